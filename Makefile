@@ -1,0 +1,22 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test
+
+demo: .venv/installed
+	$(BIN)/python -m inksift.evaluation.sample_page build/invoice.png
+	$(BIN)/inksift ask build/invoice.png "What is the invoice number?" "What is the total due?"
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+# torch is pinned to the release that the documented figures were measured on.
+.venv/installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
