@@ -1,0 +1,1 @@
+"""A config per model, and the compression settings that they share."""

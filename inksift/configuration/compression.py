@@ -1,0 +1,164 @@
+"""The `compression=` setting."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+
+METHODS = ("none", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+")
+_CHOICES = {
+    "method": METHODS,
+    "sampling": ("guided", "random", "uniform"),
+    "unit": ("patch", "cell"),
+    "positions": ("original", "renumbered"),
+}
+_FLAGS = ("skip_blank", "drop_blank_cells", "global_branch", "local_branch", "normalize_merge")
+_RANGES = {"keep_ratio": (0, 1), "similarity_threshold": (-1, 1), "ink_threshold": (0, 1)}
+_LAYERS = ("low_layer", "deep_layer")
+
+
+@dataclasses.dataclass(frozen=True)
+class CompressionConfig:
+    """
+    Which patches the vision tower computes, and which image tokens reach the decoder.
+
+    A field left at `None` takes the host model's calibrated value. Layers count from 1, and from the end if negative.
+    The token selection is that of TokenCorr (https://huggingface.co/papers/2407.14439).
+
+    Args:
+        method: `none`, `skip-blank`, `fast`, `tokencorr`, `prumerge` or `prumerge+`.
+        skip_blank: Whether the tower skips blank paper. Combines with any method; `skip-blank` and `fast` imply it.
+        drop_blank_cells: Whether cells that were skipped whole also stay out of the decoder.
+        ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
+        ink_margin: How many patches around the ink are computed too.
+        keep_ratio: A fixed share for the local branch, in place of each crop's information density.
+        similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
+        similarity_limit: A patch is redundant if more than this many are like it (the paper's k).
+        low_layer: The layer whose keys give the density and whose attention guides the local branch.
+        deep_layer: The layer whose attention gives the outliers and the merge weights.
+        global_branch: Whether `tokencorr` keeps the outliers of the deep layer's attention.
+        local_branch: Whether `tokencorr` keeps a sample of the crop.
+        sampling: How that sample is drawn: `guided` by attention, `random`, or `uniform` over the grid.
+        unit: What is selected: single patches (`patch`), which are then packed into cells, or whole cells (`cell`).
+        merge_neighbors: How many nearest patches are merged into each kept one. 0 turns merging off.
+        normalize_merge: Whether the merge is an attention-weighted mean, rather than a sum with raw weights.
+        positions: Whether kept tokens stay at their `original` distances in the decoder or are `renumbered`.
+        seed: The seed of the draws outside training.
+    """
+
+    method: str = "tokencorr"
+    _: dataclasses.KW_ONLY
+    skip_blank: bool = False
+    drop_blank_cells: bool | None = None
+    ink_threshold: float = 0.125
+    ink_margin: int = 1
+    keep_ratio: float | None = None
+    similarity_threshold: float | None = None
+    similarity_limit: int | None = None
+    low_layer: int | None = None
+    deep_layer: int = -1
+    global_branch: bool = True
+    local_branch: bool = True
+    sampling: str = "guided"
+    unit: str | None = None
+    merge_neighbors: int = 3
+    normalize_merge: bool = False
+    positions: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                _check(field.name, value)
+        if self.method == "tokencorr" and not (self.global_branch or self.local_branch):
+            raise ValueError("compression: global_branch and local_branch cannot both be off")
+        if self.keep_ratio is not None and self.method not in ("tokencorr", "prumerge+"):
+            raise ValueError(f"compression: keep_ratio applies to tokencorr and prumerge+, not to {self.method}")
+        if self.method in ("skip-blank", "fast"):
+            object.__setattr__(self, "skip_blank", True)
+
+    @property
+    def selects_tokens(self) -> bool:
+        """Whether tokens are chosen from the tower's keys and attention."""
+        return self.method in ("tokencorr", "prumerge", "prumerge+")
+
+    @property
+    def is_active(self) -> bool:
+        """Whether anything differs from the host's own computation."""
+        return self.skip_blank or self.selects_tokens
+
+    @classmethod
+    def parse(cls, setting: "CompressionLike") -> "CompressionConfig":
+        """Reads a config, a dict of its fields, a name, or a name with fields: `"tokencorr,keep_ratio=0.5"`."""
+        if isinstance(setting, CompressionConfig):
+            return setting
+        if isinstance(setting, str):
+            method, *assignments = (part.strip() for part in setting.split(","))
+            pairs = (assignment.partition("=") for assignment in assignments)
+            setting = {"method": method} | {name.strip(): _literal(value.strip()) for name, _, value in pairs}
+        if not isinstance(setting, Mapping):
+            raise ValueError(f"compression must be a name or a CompressionConfig, got {setting!r}")
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := [name for name in setting if name not in known]:
+            raise ValueError(f"compression has no setting {unknown[0]!r}; the settings are {', '.join(known)}")
+        return cls(**setting)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+CompressionLike = CompressionConfig | str | Mapping[str, Any]
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads(text.lower())
+    except ValueError:
+        return text
+
+
+def _check(name: str, value: Any) -> None:
+    if name in _CHOICES:
+        valid, expected = value in _CHOICES[name], f"one of {', '.join(_CHOICES[name])}"
+    elif name in _FLAGS:
+        valid, expected = isinstance(value, bool), "true or false"
+    elif name in _RANGES:
+        low, high = _RANGES[name]
+        valid = isinstance(value, int | float) and not isinstance(value, bool) and low < value <= high
+        expected = f"a number above {low} and at most {high}"
+    elif name in _LAYERS:
+        valid, expected = type(value) is int and value != 0, "a layer number, counted from 1 or back from -1"
+    else:
+        valid, expected = type(value) is int and 0 <= value < 2**63, "a whole number, 0 or more"
+    if not valid:
+        raise ValueError(f"compression: {name} must be {expected}, got {value!r}")
+
+
+class CompressionHostConfigMixin:
+    """Gives a host's config a `compression` field that takes any spelling and is saved in `config.json`."""
+
+    compression: Any
+    vision_config: Any
+    compression_defaults: ClassVar[Mapping[str, Any]]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, CompressionConfig.parse(value) if name == "compression" else value)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"compression": self.compression.to_dict()}  # type: ignore[misc]
+
+    def resolve_compression(self, setting: CompressionLike | None = None) -> CompressionConfig:
+        """`setting`, or else this config's own, with the host's defaults filled in and layers counted from 1."""
+        config = CompressionConfig.parse(self.compression if setting is None else setting)
+        depth = self.vision_config.num_hidden_layers
+        # The default layer is calibrated on the released tower; a shallower one uses its last.
+        defaults = {**self.compression_defaults, "low_layer": min(self.compression_defaults["low_layer"], depth)}
+        fields = config.to_dict()
+        fields |= {name: value for name, value in defaults.items() if fields[name] is None}
+        for name in _LAYERS:
+            if abs(fields[name]) > depth:
+                raise ValueError(f"compression: {name} is {fields[name]}, but the vision tower has {depth} layers")
+            fields[name] %= depth + 1
+        return CompressionConfig(**fields)

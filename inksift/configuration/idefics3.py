@@ -1,0 +1,45 @@
+"""Configuration of SmolVLM and other Idefics3 models with compression."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from huggingface_hub.dataclasses import strict
+from transformers import Idefics3Config
+
+from .compression import CompressionHostConfigMixin
+
+
+@strict
+class TokenCorrIdefics3Config(CompressionHostConfigMixin, Idefics3Config):
+    """
+    [`Idefics3Config`], plus:
+
+    Args:
+        compression (`CompressionConfig` or `str`, defaults to `"skip-blank"`):
+            The compression used by calls that name none.
+        answer_instruction (`str`):
+            What the pipeline appends to a question to get a short answer.
+    """
+
+    model_type = "tokencorr_idefics3"
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["cache", "compression"]
+    # Calibrated on SmolVLM-500M-Instruct: see docs/results.md.
+    compression_defaults: ClassVar[Mapping[str, Any]] = {
+        "drop_blank_cells": True,
+        "similarity_threshold": 0.7,
+        "similarity_limit": 50,
+        "low_layer": 8,
+        "unit": "cell",
+        "positions": "original",
+    }
+
+    compression: Any = "skip-blank"
+    answer_instruction: str = "\nGive a very brief answer."
+
+    @classmethod
+    def get_config_dict(cls, *args: Any, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        config_dict, kwargs = super().get_config_dict(*args, **kwargs)
+        # A stock checkpoint is ours as it stands, so it loads without the warning about another model type.
+        if config_dict.get("model_type") == Idefics3Config.model_type:
+            config_dict["model_type"] = cls.model_type
+        return config_dict, kwargs

@@ -1,0 +1,1 @@
+"""The models, and the compression that runs inside them."""

@@ -1,0 +1,1 @@
+"""Compression as functions of tensors. Nothing here knows a host model."""

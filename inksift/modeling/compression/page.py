@@ -1,0 +1,82 @@
+"""From a page's crops to the features and cells that go on to the host's connector."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...configuration.compression import CompressionConfig
+from .blank_cache import BlankCropCache
+from .compressor import LayerStatistics, compress_crops
+from .grid import PageLayout
+from .ink import add_margin, find_ink, paper_color
+from .tower import VisionTower, encode_crops
+
+
+class EncodedPage(NamedTuple):
+    """`features` is (crops, patches, width), `computed_patches` bool (crops, patches), `kept_cells` (crops, cells)."""
+
+    features: Tensor
+    computed_patches: Tensor
+    kept_cells: Tensor
+
+
+def encode_page(
+    tower: VisionTower,
+    pixels: Tensor,
+    layout: PageLayout,
+    config: CompressionConfig,
+    blank_crops: BlankCropCache,
+    training: bool = False,
+) -> EncodedPage:
+    """Encodes `pixels`, (crops, channels, height, width), under a resolved config. The global view is kept whole."""
+    tiles, grid = layout.tiles, tower.grid
+    ink = pixels.new_ones(len(pixels), grid.shape[0] * grid.shape[1], dtype=torch.bool)
+    blank = None
+    if config.skip_blank and tiles:
+        ink[tiles], paper = _ink_and_paper(tower, pixels[tiles], layout, config)
+        if not ink.all():
+            blank = blank_crops.get(tower, paper, like=pixels[0])
+
+    assert config.low_layer is not None
+    observed = (config.low_layer, config.deep_layer) if config.selects_tokens and tiles else ()
+    # A CPU is fastest on one crop, whose activations stay in its caches; an accelerator on all at once.
+    step = 1 if pixels.device.type == "cpu" else len(pixels)
+    chunks = [
+        encode_crops(tower, some_pixels, some_ink, blank, observed)
+        for some_pixels, some_ink in zip(pixels.split(step), ink.split(step), strict=True)
+    ]
+    features = torch.cat([chunk_features for chunk_features, _ in chunks])
+
+    has_ink = grid.by_cell(ink).any(-1)
+    keep = torch.ones_like(has_ink)
+    if observed:
+        low, deep = (_join([statistics[number] for _, statistics in chunks], tiles) for number in observed)
+        features[tiles], keep[tiles] = compress_crops(features[tiles], low, deep, grid, config, tiles, training)
+    # Once patches are repacked, a cell no longer stands for a place on the page.
+    if config.drop_blank_cells and not (observed and config.unit == "patch"):
+        keep = _without_blank_cells(keep, has_ink)
+    return EncodedPage(features, ink, keep)
+
+
+def _ink_and_paper(
+    tower: VisionTower, tiles: Tensor, layout: PageLayout, config: CompressionConfig
+) -> tuple[Tensor, Tensor]:
+    """Normalised (tiles, channels, height, width) to bool (tiles, patches) and a colour, (channels,)."""
+    mean, std = (
+        torch.tensor(values, device=tiles.device)[:, None, None] for values in (tower.image_mean, tower.image_std)
+    )
+    tiles = torch.addcmul(mean, tiles.detach(), std)
+    paper = paper_color(tiles)
+    ink = find_ink(tiles, paper, tower.patch_size, config.ink_threshold)
+    return add_margin(ink, layout.rows, layout.columns, config.ink_margin).flatten(1), paper
+
+
+def _join(chunks: list[LayerStatistics], crops: list[int]) -> LayerStatistics:
+    return LayerStatistics(*(torch.cat(parts)[crops] for parts in zip(*chunks, strict=True)))
+
+
+def _without_blank_cells(keep: Tensor, has_ink: Tensor) -> Tensor:
+    """All bool (crops, cells). A crop that would be left empty keeps its first kept cell."""
+    inked = keep & has_ink
+    return inked.where(inked.any(-1, keepdim=True), keep & (keep.cumsum(-1) == 1))
