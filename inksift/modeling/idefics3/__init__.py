@@ -1,0 +1,1 @@
+"""SmolVLM and other Idefics3 models as a host."""
