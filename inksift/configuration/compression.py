@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-
 METHODS = ("none", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+")
 _CHOICES = {
     "method": METHODS,

@@ -27,7 +27,7 @@ class Shortening:
 
     def positions(self, renumber: bool, position_ids: Tensor | None = None) -> Tensor:
         """
-        Rotary positions, (batch, kept): the original ones, or with the gaps closed. The caller's own are only gathered.
+        Rotary positions, (batch, kept): the original ones, or with the gaps closed. Given ones are only gathered.
 
         Original positions are shifted to end where renumbered ones do. Attention sees only their differences, and any
         later call can then go on from the cache with the positions that it would assume anyway.

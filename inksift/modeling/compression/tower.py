@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
 from .attention import attend, received_attention
 from .compressor import LayerStatistics
 from .grid import PatchGrid
@@ -57,7 +56,7 @@ class VisionTower(ABC):
 
 @dataclass(frozen=True)
 class BlankCrop:
-    """A crop of bare paper: its `features`, and each layer's probe queries, keys and values, all (1, tokens, width)."""
+    """A crop of bare paper: its `features`, and each layer's probes, keys and values, all (1, tokens, width)."""
 
     features: Tensor
     layers: list[tuple[Tensor, Tensor, Tensor]]
@@ -83,7 +82,7 @@ def encode_crops(
     """
     Computes the patches marked in `ink`, bool (crops, patches), of `pixels`, (crops, channels, height, width).
 
-    They attend to one another and to `blank` at the other positions, which also get its features. `blank` may be `None`
+    They attend to one another and to `blank` at the other positions, which also get its features. It may be `None`
     if every patch is ink. Returns (crops, patches, width), and the statistics of `observed_layers`, counted from 1.
     """
     patches = slice(tower.prefix_tokens, None)

@@ -1,0 +1,3 @@
+"""Defaults that the command line shows without importing Transformers."""
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
