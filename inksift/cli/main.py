@@ -1,0 +1,57 @@
+"""The commands: answers and tables go to standard output, everything else to standard error."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+import transformers
+
+from ..evaluation.accuracy import accuracy_table, predict
+from ..evaluation.data import read_questions
+from ..evaluation.predictions import PredictionFile
+from ..evaluation.speed import benchmark, speed_table
+from ..evaluation.variants import list_variants
+from ..pipeline.factory import pipeline
+from ..processing.pages import load_page
+from ..processing.prompts import check_question
+from .parser import build_parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    try:
+        {"ask": _ask, "eval": _evaluate, "bench": _bench}[options.command](options)
+    except (OSError, ValueError) as error:
+        print(f"inksift: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _ask(options: Namespace) -> None:
+    for question in options.questions:
+        check_question(question)
+    page = load_page(options.file)
+    qa = pipeline(options.model, compression=options.compression, device=options.device, dtype=options.dtype)
+    results = qa([{"image": page, "question": question} for question in options.questions])
+    for question, (best, *_) in zip(options.questions, results, strict=True):
+        print(json.dumps({"question": question} | best) if options.json else " ".join(best["answer"].splitlines()))
+
+
+def _evaluate(options: Namespace) -> None:
+    datasets = {str(path): read_questions(path, options.max_pages) for path in options.data}
+    variants = list_variants(options.model, options.compression, options.downscale)
+    saved = PredictionFile(options.predictions)
+    qa = pipeline(options.model, device=options.device, dtype=options.dtype)
+    questions = [question for dataset in datasets.values() for question in dataset]
+    print(accuracy_table(datasets, predict(qa, questions, variants, saved)))
+
+
+def _bench(options: Namespace) -> None:
+    questions = [question for path in options.data for question in read_questions(path, options.max_pages)]
+    variants = list_variants(options.model, options.compression, options.downscale)
+    print(speed_table(benchmark(options.model, questions, variants, options.repeats, options.device, options.dtype)))

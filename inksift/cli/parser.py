@@ -1,0 +1,103 @@
+"""The command line's arguments. This module imports nothing slow."""
+
+import argparse
+import importlib.metadata
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from ..configuration.compression import METHODS, CompressionConfig
+from ..configuration.defaults import DEFAULT_MODEL
+
+_COMPRESSION_HELP = f"{', '.join(METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
+_DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, or a folder that holds questions.jsonl'
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="inksift", description="Fast, OCR-free document question answering.")
+    parser.add_argument("--version", action="version", version=f"inksift {importlib.metadata.version('inksift')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+        # An abbreviation that works today would break when a later flag shares its start.
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        command.add_argument("--model", default=DEFAULT_MODEL, help="a folder or Hub id (default: %(default)s)")
+        command.add_argument("--device", help="such as cpu or cuda:1 (default: the accelerator, if there is one)")
+        command.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="(default: the fastest)")
+        return command
+
+    ask = add_command("ask", "answer questions about a page")
+    ask.add_argument("file", metavar="FILE", help="an image file or URL")
+    ask.add_argument("questions", metavar="QUESTION", nargs="+")
+    ask.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
+    ask.add_argument(
+        "--json", action="store_true", help="print a JSON object a line, with the score and what was kept"
+    )
+
+    evaluate = add_command("eval", "score compressions side by side on labelled questions")
+    evaluate.add_argument("data", metavar="DATA", nargs="+", type=Path, help=_DATA_HELP)
+    _add_comparison(evaluate, max_pages=None)
+    evaluate.add_argument(
+        "--predictions",
+        metavar="FILE",
+        type=Path,
+        default=Path("predictions.jsonl"),
+        help="where answers are saved as they come, and reused from (default: %(default)s)",
+    )
+
+    bench = add_command("bench", "time a page's first question against the stock model")
+    bench.add_argument("data", metavar="DATA", nargs="*", type=Path, help=f"{_DATA_HELP} (default: a drawn page)")
+    _add_comparison(bench, max_pages=5)
+    bench.add_argument("--repeats", metavar="N", type=_positive, default=1, help="runs of each page (default: 1)")
+    return parser
+
+
+def _add_comparison(command: argparse.ArgumentParser, max_pages: int | None) -> None:
+    command.add_argument(
+        "--compression", metavar="C", nargs="+", action="extend", type=_compression, default=[], help=_COMPRESSION_HELP
+    )
+    command.add_argument(
+        "--downscale",
+        metavar="PIXELS",
+        nargs="+",
+        action="extend",
+        type=_positive,
+        default=[],
+        help="also compare no compression, with the page's longest edge scaled to this",
+    )
+    command.add_argument(
+        "--max-pages",
+        metavar="N",
+        type=_positive,
+        default=max_pages,
+        help=f"use this many pages of each DATA, evenly spaced (default: {max_pages or 'all'})",
+    )
+
+
+def _compression(text: str) -> str:
+    try:
+        CompressionConfig.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).removeprefix("compression: ")) from error
+    return text
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, got {text!r}")
+    return int(text)
+
+
+def parse_early_if_run_as_command() -> None:
+    """Under `inksift` or `python -m inksift`, exits on `--help` or a usage error. Otherwise does nothing."""
+    # In both cases the script or module stands just before the arguments on the interpreter's own command line.
+    if 0 < len(sys.argv) < len(sys.orig_argv) and Path(sys.orig_argv[-len(sys.argv)]).name in (
+        "inksift",
+        "inksift.exe",
+    ):
+        build_parser().parse_args()

@@ -1,0 +1,5 @@
+"""Measuring accuracy and speed."""
+
+from .metrics import score
+
+__all__ = ["score"]

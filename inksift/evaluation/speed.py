@@ -1,0 +1,101 @@
+"""`inksift bench`: the stock model and ours, taking turns on the same pages."""
+
+import contextlib
+import multiprocessing
+import os
+import statistics
+import tempfile
+from concurrent import futures
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+import transformers
+from tabulate import tabulate
+from tqdm import tqdm
+
+from ..pipeline.hardware import choose_device, choose_dtype
+from . import contestant
+from .contestant import PHASES, Timing
+from .data import Question, by_page
+from .sample_page import SAMPLE_ANSWERS, draw_invoice
+from .variants import Variant
+
+STOCK = "stock"
+_MEMORY_SAMPLING_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Each contestant's `timings`, in one order of pages, and a description of the `conditions`."""
+
+    timings: dict[str, list[Timing]]
+    conditions: str
+
+
+def benchmark(
+    model: str,
+    questions: list[Question],
+    variants: list[Variant],
+    repeats: int = 1,
+    device_name: str | None = None,
+    dtype_name: str | None = None,
+) -> Benchmark:
+    """Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page."""
+    device = choose_device(device_name)
+    dtype = choose_dtype(device, dtype_name)
+    entries: dict[str, Variant | None] = {STOCK: None, **{variant.name: variant for variant in variants}}
+    timings: dict[str, list[Timing]] = {name: [] for name in entries}
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        sample = Question(folder / "page.png", next(iter(SAMPLE_ANSWERS)), ())
+        draw_invoice().save(sample.image)
+        pages = [on_page[0] for on_page in by_page(questions).values()] or [sample]
+        progress = stack.enter_context(tqdm(total=(1 + len(pages) * repeats) * len(entries), unit="run"))
+
+        workers = {}
+        for name, variant in entries.items():
+            workers[name] = stack.enter_context(futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            workers[name].submit(contestant.enter, model, variant, device, dtype).result()
+            _take_turn(workers[name], sample)
+            progress.update()
+        names = list(entries)
+        for turn, question in enumerate(pages * repeats):
+            # The order rotates, so that nobody always follows the same rival.
+            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                timings[name].append(_take_turn(workers[name], question))
+                progress.update()
+
+    hardware = torch.cpu.get_capabilities().get("cpu_name", "CPU") if device.type == "cpu" else str(device)
+    conditions = (
+        f"{model}, {str(dtype).removeprefix('torch.')}, {hardware}, {torch.get_num_threads()} threads, "
+        f"torch {torch.__version__}, transformers {transformers.__version__}; pages: {len(pages)}, repeats: {repeats}"
+    )
+    return Benchmark(timings, conditions)
+
+
+def _take_turn(worker: futures.Executor, question: Question) -> Timing:
+    process = psutil.Process(worker.submit(os.getpid).result())
+    turn = worker.submit(contestant.take_turn, question.image, question.text)
+    resident = process.memory_info().rss
+    while futures.wait([turn], _MEMORY_SAMPLING_SECONDS).not_done:
+        resident = max(resident, process.memory_info().rss)
+    return Timing(turn.result().seconds, turn.result().peak_memory or resident)
+
+
+def speed_table(result: Benchmark) -> str:
+    totals = {name: [sum(timing.seconds) for timing in timings] for name, timings in result.timings.items()}
+    lines = []
+    for name, timings in result.timings.items():
+        ratios = [stock / own for stock, own in zip(totals[STOCK], totals[name], strict=True)]
+        speedup = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        columns = (totals[name], *zip(*(timing.seconds for timing in timings), strict=True))
+        memory = f"{max(timing.peak_memory or 0 for timing in timings) / 1e9:.2f} GB"
+        lines.append(
+            [name, "" if name == STOCK else speedup, *(f"{statistics.median(c):.2f}" for c in columns), memory]
+        )
+    headers = ["Variant", "Speed-up", "Seconds", *(phase.capitalize() for phase in PHASES), "Peak memory"]
+    table = tabulate(lines, headers, "github", disable_numparse=True)
+    legend = "Times are medians, from file to answer. The speed-up is the median of each run's ratio, with its range."
+    return f"{result.conditions}\n\n{table}\n\n{legend}"
