@@ -26,9 +26,9 @@ class TokenCorrIdefics3Config(CompressionHostConfigMixin, Idefics3Config):
     # Calibrated on SmolVLM-500M-Instruct: see docs/results.md.
     compression_defaults: ClassVar[Mapping[str, Any]] = {
         "drop_blank_cells": True,
-        "similarity_threshold": 0.7,
+        "similarity_threshold": 0.65,
         "similarity_limit": 50,
-        "low_layer": 8,
+        "low_layer": 3,
         "unit": "cell",
         "positions": "original",
     }
