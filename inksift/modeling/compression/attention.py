@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
-    """Unmasked scaled dot-product attention, in the shape of `queries`."""
+def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, key_bias: Tensor | None = None) -> Tensor:
+    """Scaled dot-product attention, in the shape of `queries`. `key_bias`, (crops, keys), is added to the scores."""
     queries, keys, values = (_split_heads(states, heads) for states in (queries, keys, values))
+    bias = None if key_bias is None else key_bias[:, None, None].to(queries.dtype)
     if _products_beat_fused_attention(queries.device, queries.dtype):
-        by_head = zip(queries.unbind(1), keys.unbind(1), values.unbind(1), strict=True)
-        return torch.cat([_weights(query, key) @ value for query, key, value in by_head], dim=-1)
-    return torch.nn.functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+        by_head = zip(queries.split(1, dim=1), keys.split(1, dim=1), values.split(1, dim=1), strict=True)
+        attended = torch.cat([_weights(query, key, bias) @ value for query, key, value in by_head], dim=1)
+    else:
+        attended = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, bias)
+    return attended.transpose(1, 2).flatten(2)
 
 
 def received_attention(queries: Tensor, keys: Tensor, heads: int) -> Tensor:
@@ -24,8 +27,9 @@ def _split_heads(states: Tensor, heads: int) -> Tensor:
     return states.unflatten(-1, (heads, states.shape[-1] // heads)).transpose(1, 2)
 
 
-def _weights(queries: Tensor, keys: Tensor) -> Tensor:
-    return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1)
+def _weights(queries: Tensor, keys: Tensor, bias: Tensor | None = None) -> Tensor:
+    scores = queries * queries.shape[-1] ** -0.5 @ keys.mT
+    return (scores if bias is None else scores.add_(bias)).softmax(-1)
 
 
 @functools.cache

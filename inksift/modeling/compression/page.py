@@ -10,6 +10,7 @@ from .blank_cache import BlankCropCache
 from .compressor import LayerStatistics, compress_crops
 from .grid import PageLayout
 from .ink import add_margin, find_ink, paper_color
+from .stand_ins import choose_stand_ins
 from .tower import VisionTower, encode_crops
 
 
@@ -32,21 +33,25 @@ def encode_page(
     """Encodes `pixels`, (crops, channels, height, width), under a resolved config. The global view is kept whole."""
     tiles, grid = layout.tiles, tower.grid
     ink = pixels.new_ones(len(pixels), grid.shape[0] * grid.shape[1], dtype=torch.bool)
+    stand_ins = torch.arange(ink.shape[1], device=ink.device).expand_as(ink)
     blank = None
     if config.skip_blank and tiles:
         ink[tiles], paper = _ink_and_paper(tower, pixels[tiles], layout, config)
         if not ink.all():
             blank = blank_crops.get(tower, paper, like=pixels[0])
+            stand_ins = choose_stand_ins(ink, blank.attention, grid.shape)
 
     assert config.low_layer is not None
     observed = (config.low_layer, config.deep_layer) if config.selects_tokens and tiles else ()
+    # A crop without ink takes the blank crop's features, unless a method needs its keys and attention.
+    needed = ink.any(-1) | bool(observed)
     # A CPU is fastest on one crop, whose activations stay in its caches; an accelerator on all at once.
     step = 1 if pixels.device.type == "cpu" else len(pixels)
-    chunks = [
-        encode_crops(tower, some_pixels, some_ink, blank, observed)
-        for some_pixels, some_ink in zip(pixels.split(step), ink.split(step), strict=True)
-    ]
-    features = torch.cat([chunk_features for chunk_features, _ in chunks])
+    groups = needed.nonzero()[:, 0].split(step) if needed.any() else ()
+    chunks = [encode_crops(tower, pixels[group], stand_ins[group], observed) for group in groups]
+    encoded = (crop for chunk_features, _ in chunks for crop in chunk_features)
+    features = torch.stack([blank.features if blank and not run else next(encoded) for run in needed.tolist()])
+    computed = torch.zeros_like(ink).scatter(1, stand_ins, True) & needed[:, None]
 
     has_ink = grid.by_cell(ink).any(-1)
     keep = torch.ones_like(has_ink)
@@ -56,7 +61,7 @@ def encode_page(
     # Once patches are repacked, a cell no longer stands for a place on the page.
     if config.drop_blank_cells and not (observed and config.unit == "patch"):
         keep = _without_blank_cells(keep, has_ink)
-    return EncodedPage(features, ink, keep)
+    return EncodedPage(features, computed, keep)
 
 
 def _ink_and_paper(

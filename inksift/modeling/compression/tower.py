@@ -1,8 +1,7 @@
-"""A vision transformer run on some of its patches, with a blank crop standing in for the rest."""
+"""A vision transformer run on some of its patches, each of which may stand in for others."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -54,64 +53,42 @@ class VisionTower(ABC):
         return slice(0, 1) if self.prefix_tokens else slice(None, None, QUERY_STRIDE)
 
 
-@dataclass(frozen=True)
-class BlankCrop:
-    """A crop of bare paper: its `features`, and each layer's probes, keys and values, all (1, tokens, width)."""
-
-    features: Tensor
-    layers: list[tuple[Tensor, Tensor, Tensor]]
-
-
-def encode_blank(tower: VisionTower, hidden: Tensor) -> BlankCrop:
-    """Runs one embedded crop, (tokens, width), and records what other crops will borrow from it."""
-    layers = []
-    for layer in tower.layers:
-        queries, keys, values = (states[None] for states in tower.before_attention(layer, hidden))
-        layers.append((queries[:, tower.probes].clone(), keys, values))
-        hidden = tower.after_attention(layer, hidden, attend(queries, keys, values, tower.heads)[0])
-    return BlankCrop(tower.final_norm(hidden)[None], layers)
-
-
 def encode_crops(
-    tower: VisionTower,
-    pixels: Tensor,
-    ink: Tensor,
-    blank: BlankCrop | None,
-    observed_layers: Collection[int] = (),
+    tower: VisionTower, pixels: Tensor, stand_ins: Tensor, observed_layers: Collection[int] = ()
 ) -> tuple[Tensor, dict[int, LayerStatistics]]:
     """
-    Computes the patches marked in `ink`, bool (crops, patches), of `pixels`, (crops, channels, height, width).
+    Runs the tower on `pixels`, (crops, channels, height, width), as if each patch were a copy of its stand-in.
 
-    They attend to one another and to `blank` at the other positions, which also get its features. It may be `None`
-    if every patch is ink. Returns (crops, patches, width), and the statistics of `observed_layers`, counted from 1.
+    `stand_ins`, (crops, patches), indexes the patches that are computed, which stand for themselves too. Returns
+    (crops, patches, width), and the statistics of `observed_layers`, counted from 1.
     """
-    patches = slice(tower.prefix_tokens, None)
-    active = torch.cat([ink.any(-1, keepdim=True).expand(-1, tower.prefix_tokens), ink], dim=1)
-    longest = int(active.sum(-1).max())
-    if blank is not None and longest == 0 and not observed_layers:
-        return blank.features[:, patches].expand(len(pixels), -1, -1), {}
+    prefix = torch.arange(tower.prefix_tokens, device=pixels.device).expand(len(pixels), -1)
+    stand_ins = torch.cat([prefix, stand_ins + tower.prefix_tokens], dim=1)
+    copies = torch.zeros_like(stand_ins).scatter_add(1, stand_ins, torch.ones_like(stand_ins))
+    computed = copies > 0
 
-    # Tokens of all crops are packed end to end; only attention sees them crop by crop.
-    crop, position = active.nonzero(as_tuple=True)
-    slot = active.cumsum(-1)[crop, position] - 1
+    # The computed tokens of all crops are packed end to end; only attention sees them crop by crop.
+    crop, position = computed.nonzero(as_tuple=True)
+    slot = computed.cumsum(-1)[crop, position] - 1
+    packed_index = (computed.flatten().cumsum(0) - 1).view_as(computed).gather(1, stand_ins)
+    longest = int(slot.max()) + 1
 
-    def on_grid(packed: Tensor, background: Tensor | None) -> Tensor:
-        if background is None:
-            return packed.unflatten(0, active.shape)
-        return background.expand(*active.shape, -1).index_put((crop, position), packed)
+    def by_crop(packed: Tensor) -> Tensor:
+        if len(packed) == len(pixels) * longest:
+            return packed.unflatten(0, (len(pixels), longest))
+        return packed.new_zeros(len(pixels), longest, *packed.shape[1:]).index_put_((crop, slot), packed)
 
     hidden = tower.embed(pixels)[crop, position]
+    # Adding log(n) to a key's score equals attending to n copies of it. Padding has none, and so is masked.
+    key_bias = None if computed.all() else by_crop(copies[crop, position]).float().log()
+    patches = slice(tower.prefix_tokens, None)
     statistics = {}
     for number, layer in enumerate(tower.layers, start=1):
-        blank_probes, blank_keys, blank_values = blank.layers[number - 1] if blank else (None, None, None)
         queries, keys, values = tower.before_attention(layer, hidden)
-        keys, values = on_grid(keys, blank_keys), on_grid(values, blank_values)
         if number in observed_layers:
-            probes = on_grid(queries, queries.new_zeros(()).expand(keys.shape))[:, tower.probes]
-            if blank_probes is not None:
-                probes = probes.where(active[:, tower.probes, None], blank_probes)
-            attention = received_attention(probes, keys, tower.heads)
-            statistics[number] = LayerStatistics(keys[:, patches], attention[:, patches])
-        padded = queries.new_zeros(len(pixels), longest, queries.shape[-1]).index_put_((crop, slot), queries)
-        hidden = tower.after_attention(layer, hidden, attend(padded, keys, values, tower.heads)[crop, slot])
-    return on_grid(tower.final_norm(hidden), blank.features if blank else None)[:, patches], statistics
+            all_keys = keys[packed_index]
+            attention = received_attention(queries[packed_index[:, tower.probes]], all_keys, tower.heads)
+            statistics[number] = LayerStatistics(all_keys[:, patches], attention[:, patches])
+        attended = attend(by_crop(queries), by_crop(keys), by_crop(values), tower.heads, key_bias)
+        hidden = tower.after_attention(layer, hidden, attended[crop, slot])
+    return tower.final_norm(hidden)[packed_index[:, patches]], statistics
