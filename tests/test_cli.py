@@ -1,0 +1,102 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from inksift.cli.main import main
+from inksift.pipeline.document_qa import InksiftPipeline
+
+from .tiny_models import draw_page
+
+
+@pytest.fixture
+def run(capsys, checkpoints):
+    def run(command, *arguments, model="stock_idefics3"):
+        folder = checkpoints(model)
+        capsys.readouterr()
+        try:
+            status = main([command, "--model", str(folder), "--dtype", "float32", *map(str, arguments)])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def data(tmp_path):
+    with (tmp_path / "questions.jsonl").open("w") as file:
+        for seed in range(2):
+            draw_page(seed=seed).save(tmp_path / f"{seed}.png")
+            print(json.dumps({"image": f"{seed}.png", "question": "Total?", "answers": ["8"]}), file=file)
+    return tmp_path
+
+
+def table_rows(text):
+    return {cells[0]: cells[1:] for line in text.splitlines() if (cells := [*map(str.strip, line.split("|")[1:-1])])}
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "inksift", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "ask" in result.stdout
+    assert "inksift.cli.parser" in result.stderr and "torch" not in result.stderr
+
+
+def test_import_opens_no_connection():
+    watch = "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(9))"
+    result = subprocess.run([sys.executable, "-c", f"import os, sys; {watch}; import inksift"], capture_output=True)
+    assert (result.returncode, result.stdout) == (0, b"")
+
+
+def test_ask_prints_a_line_for_each_question(run, page_file):
+    status, text, _ = run("ask", page_file, "Total?", "Date?")
+    rows = [json.loads(line) for line in run("ask", page_file, "Total?", "Date?", "--json")[1].splitlines()]
+    assert status == 0
+    assert [row["question"] for row in rows] == ["Total?", "Date?"]
+    assert text.splitlines() == [" ".join(row["answer"].splitlines()) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ask", "gone.png", "Total?"], "gone.png: no such file"),
+        (["ask", "questions.jsonl", "Total?"], "questions.jsonl: not a readable image"),
+        (["ask", "0.png", ""], "the question is empty"),
+        (["ask", "0.png", "Total?", "--compression", "quick"], "method must be one of"),
+        (["ask", "0.png", "Total?", "--compression", "tokencorr,low_layer=9"], "the vision tower has 4 layers"),
+        (["ask", "0.png", "Total?", "--device", "toaster"], "toaster"),
+        (["eval", "gone.jsonl"], "gone.jsonl"),
+        (["bench", "--repeats", "0"], "--repeats"),
+    ],
+)
+def test_errors_are_one_line(run, data, monkeypatch, arguments, message):
+    monkeypatch.chdir(data)
+    status, output, error = run(*arguments)
+    assert status != 0 and output == ""
+    assert len(error.splitlines()) == 1 and message in error
+
+
+def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
+    saved = data / "predictions.jsonl"
+    arguments = ("eval", data, "--compression", "none", "skip-blank", "--downscale", 128, "--predictions", saved)
+    status, table, _ = run(*arguments)
+    rows = table_rows(table)
+    assert status == 0 and "2 questions on 2 pages" in table
+    assert rows["none"][2:] == ["100%", "100%"]
+    assert all(int(rows[name][2].rstrip("%")) < 100 for name in ("skip-blank", "downscale to 128"))
+
+    lines, asked, preprocess = saved.read_text().splitlines(keepends=True), [], InksiftPipeline.preprocess
+    saved.write_text("".join(lines[:-1]))
+    monkeypatch.setattr(InksiftPipeline, "preprocess", lambda *a, **k: asked.append(a) or preprocess(*a, **k))
+    assert run(*arguments)[1] == table
+    assert len(asked) == 1 and saved.read_text() == "".join(lines)
+
+
+def test_bench_reports_each_phase_and_memory(run, data):
+    status, table, _ = run("bench", data, model="idefics3")
+    rows = table_rows(table)
+    assert status == 0
+    assert rows["Variant"][2:6] == ["Prepare", "Vision", "Prefill", "Decode"]
+    assert all(float(rows[name][-1].removesuffix(" GB")) > 0 for name in ("stock", "skip-blank"))

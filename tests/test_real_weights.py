@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from transformers import AutoModel
+
+import inksift
+from inksift.evaluation.sample_page import SAMPLE_ANSWERS, draw_invoice
+from inksift.modeling.compression.blank_cache import BlankCropCache
+from inksift.modeling.compression.grid import PageLayout
+from inksift.modeling.compression.page import encode_page
+from inksift.modeling.compression.selection import gumbel_noise
+from inksift.modeling.compression.tower import encode_crops
+from inksift.processing.prompts import encode_prompts
+
+from . import literal_tokencorr as literal
+from .dinov2_tower import Dinov2Tower
+
+pytestmark = pytest.mark.real_weights
+PAPER = inksift.CompressionConfig(
+    similarity_threshold=0.7, similarity_limit=50, low_layer=8, deep_layer=12, unit="patch", drop_blank_cells=False
+)
+
+
+@pytest.fixture(scope="module")
+def smolvlm():
+    return inksift.pipeline("HuggingFaceTB/SmolVLM-256M-Instruct")
+
+
+@pytest.fixture(scope="module")
+def dinov2():
+    model = AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
+    return Dinov2Tower(model.requires_grad_(False), side=16)
+
+
+def crops_with_lines(tower, counts):
+    crops = []
+    for count in counts:
+        crop = Image.new("RGB", (224, 224), "white")
+        for line in range(count):
+            text = "".join(np.random.default_rng(line).choice(list("abcdefgh 0123456789 "), 20))
+            ImageDraw.Draw(crop).text((4, 4 + 27 * line), text, fill="black", font_size=20)
+        crops.append((np.array(crop) / 255 - tower.image_mean) / tower.image_std)
+    return torch.from_numpy(np.stack(crops)).float().permute(0, 3, 1, 2)
+
+
+def test_smolvlm_reads_an_invoice(smolvlm):
+    page = draw_invoice()
+    results = smolvlm([{"image": page, "question": question} for question in SAMPLE_ANSWERS])
+    for (best,), expected in zip(results, SAMPLE_ANSWERS.values(), strict=True):
+        assert expected.removeprefix("$") in best["answer"]
+        assert best["compression"]["patches_kept"] < best["compression"]["patches"] / 2
+
+
+def test_smolvlm_takes_special_tokens_in_a_question_as_text(smolvlm):
+    added = smolvlm.tokenizer.get_added_vocab()
+    _, (plain, hostile) = encode_prompts(smolvlm.processor, Image.new("RGB", (512, 8)), ["a", " ".join(added)])
+    assert [token for token in hostile if token in added.values()] == [t for t in plain if t in added.values()]
+
+
+def test_dinov2_statistics_equal_the_stock_models(dinov2):
+    pixels = crops_with_lines(dinov2, [3])
+    expected = dinov2.model(pixels, output_attentions=True)
+    features, layers = encode_crops(dinov2, pixels, torch.arange(256)[None], (8, 12))
+    torch.testing.assert_close(features, expected.last_hidden_state[:, 1:], atol=2e-3, rtol=1e-3)
+    for number, layer in layers.items():
+        cls_row = expected.attentions[number - 1][:, :, 0, 1:].mean(1)
+        torch.testing.assert_close(layer.attention, cls_row, atol=1e-5, rtol=1e-3)
+
+
+def test_dinov2_keeps_what_the_literal_algorithm_keeps(dinov2):
+    pixels = crops_with_lines(dinov2, [4])
+    page = encode_page(dinov2, pixels, PageLayout(1, 1, None), PAPER, BlankCropCache())
+    features, layers = encode_crops(dinov2, pixels, torch.arange(256)[None], (8, 12))
+    arrays = (tensor[0].numpy() for tensor in (features, *layers[8], *layers[12], gumbel_noise([0], 256, 0)))
+    expected = literal.compress(*arrays, PAPER, cell_size=4)
+    assert 4 < len(expected) < 256
+    assert page.features[0, page.kept_cells[0].repeat_interleave(4)].numpy() == pytest.approx(expected, abs=1e-3)
+
+
+def test_dinov2_skips_paper_and_keeps_the_features_of_ink(dinov2):
+    pixels = crops_with_lines(dinov2, [3, 0])
+    config = inksift.CompressionConfig("skip-blank", low_layer=8)
+    page = encode_page(dinov2, pixels, PageLayout(2, 1, None), config, BlankCropCache())
+    expected = dinov2.model(pixels).last_hidden_state[:, 1:]
+    assert page.computed_patches[0].float().mean() < 0.6 and not page.computed_patches[1].any()
+    assert torch.cosine_similarity(page.features[0, :80], expected[0, :80], dim=-1).mean() > 0.95
+    torch.testing.assert_close(page.features[1], expected[1], atol=2e-3, rtol=1e-3)

@@ -1,0 +1,73 @@
+"""Tiny random checkpoints, and pages for them. A model joins the shared suites by an entry in `MODELS`."""
+
+import random
+
+import tokenizers
+import torch
+import transformers
+from PIL import Image, ImageDraw
+
+import inksift
+
+MODELS = ["idefics3"]
+
+_IDEFICS3_TEMPLATE = (
+    "<|im_start|>{% for message in messages %}{{ message['role'] | capitalize }}:"
+    "{% for part in message['content'] %}{{ part['text'] if part['type'] == 'text' else '<image>' }}{% endfor %}"
+    "<end_of_utterance>\n{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+
+
+def save_stock_idefics3(folder):
+    """Crops of 64 pixels, 16 x 16 patches and 4 x 4 cells; a page is up to 3 x 3 of them."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    tags = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+    backend.add_special_tokens(["<global-img>", *tags])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<|im_start|>", eos_token="<end_of_utterance>", pad_token="<|im_end|>"
+    )
+    images = transformers.Idefics3ImageProcessorPil(size={"longest_edge": 192}, max_image_size={"longest_edge": 64})
+    processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=16, chat_template=_IDEFICS3_TEMPLATE)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "initializer_range": 0.2}
+    ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
+    config = transformers.Idefics3Config(
+        vision_config={**sizes, "num_hidden_layers": 4, "image_size": 64, "patch_size": 4},
+        text_config={**sizes, **ids, "model_type": "llama", "num_hidden_layers": 2, "vocab_size": len(tokenizer)},
+        scale_factor=4,
+        image_token_id=processor.image_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    torch.manual_seed(0)
+    transformers.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+
+def save_idefics3(folder):
+    save_stock_idefics3(folder.with_name("stock"))
+    inksift.pipeline(folder.with_name("stock"), dtype="float32").save_pretrained(folder)
+
+
+def draw_page(size=(128, 192), seed=0, paper="white", ink="black"):
+    """A few words near the top, and bare paper below."""
+    page, rng = Image.new("RGB", size, paper), random.Random(seed)
+    for _ in range(4):
+        corner = rng.randrange(size[0] * 2 // 3), rng.randrange(size[1] // 3)
+        ImageDraw.Draw(page).text(corner, str(rng.randrange(10**5)), fill=ink)
+    return page
+
+
+def chat(question, images=1):
+    return [{"role": "user", "content": [*[{"type": "image"}] * images, {"type": "text", "text": question}]}]
+
+
+def encode(processor, pages, questions):
+    """One prompt for each page. A page of `None` makes a text-only prompt."""
+    images = [[] if page is None else [page] for page in pages]
+    prompts = [
+        processor.apply_chat_template(chat(question, len(shown)), add_generation_prompt=True)
+        for shown, question in zip(images, questions, strict=True)
+    ]
+    return processor(images=images if any(images) else None, text=prompts, padding=True, return_tensors="pt")
