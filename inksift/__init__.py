@@ -7,14 +7,22 @@ _parser.parse_early_if_run_as_command()
 
 from . import evaluation
 from .configuration.compression import CompressionConfig
+from .configuration.docowl import TokenCorrDocOwlConfig
 from .configuration.idefics3 import TokenCorrIdefics3Config
+from .modeling.docowl.model import TokenCorrDocOwlForConditionalGeneration
 from .modeling.idefics3.model import TokenCorrIdefics3ForConditionalGeneration
 from .pipeline.factory import pipeline
 from .pipeline.registration import register as _register
+from .processing.docowl import TokenCorrDocOwlProcessor
+from .processing.docowl_images import TokenCorrDocOwlImageProcessor
 from .processing.idefics3 import TokenCorrIdefics3Processor
 
 __all__ = [
     "CompressionConfig",
+    "TokenCorrDocOwlConfig",
+    "TokenCorrDocOwlForConditionalGeneration",
+    "TokenCorrDocOwlImageProcessor",
+    "TokenCorrDocOwlProcessor",
     "TokenCorrIdefics3Config",
     "TokenCorrIdefics3ForConditionalGeneration",
     "TokenCorrIdefics3Processor",

@@ -94,9 +94,13 @@ def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
     assert len(asked) == 1 and saved.read_text() == "".join(lines)
 
 
-def test_bench_reports_each_phase_and_memory(run, data):
-    status, table, _ = run("bench", data, model="idefics3")
+@pytest.mark.parametrize(("model", "baseline"), [("idefics3", "stock"), ("docowl", "none")])
+def test_bench_reports_each_phase_and_memory(run, data, model, baseline):
+    status, table, _ = run("bench", data, "--compression", "skip-blank", "--max-new-tokens", 2, model=model)
     rows = table_rows(table)
     assert status == 0
-    assert rows["Variant"][2:6] == ["Prepare", "Vision", "Prefill", "Decode"]
-    assert all(float(rows[name][-1].removesuffix(" GB")) > 0 for name in ("stock", "skip-blank"))
+    assert rows["Variant"][2:9] == ["First token", "Prepare", "Vision", "Compress", "Prefill", "Decode", "Cache"]
+    for name in (baseline, "skip-blank"):
+        first_token, *phases = map(float, rows[name][2:7])
+        assert min(phases) >= 0 and first_token == pytest.approx(sum(phases), abs=0.03)
+        assert float(rows[name][-1].removesuffix(" GB")) > 0

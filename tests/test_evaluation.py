@@ -1,7 +1,6 @@
 import json
 import math
 import statistics
-from pathlib import Path
 
 import pytest
 
@@ -9,6 +8,8 @@ from inksift.evaluation import score
 from inksift.evaluation.accuracy import mean_and_error
 from inksift.evaluation.data import read_questions
 from inksift.evaluation.predictions import PredictionFile
+
+from .original_docowl import ORACLE
 
 LINE = '{"image": "page.png", "question": "Café?", "answers": ["x", 8.20]}'
 ROW = {"settings": {}, "image_sha256": "0", "question": "Total?", "answer": "8", "compression": {}}
@@ -23,7 +24,7 @@ def test_anls(prediction, answers, expected):
 
 
 def test_docowl_anls_equals_the_authors_evaluator():
-    cases = json.loads((Path(__file__).parent / "fixtures" / "docowl_anls.json").read_text())
+    cases = json.loads((ORACLE / "metrics.json").read_text())["anls"]["cases"]
     scores = [score("anls", [case["prediction"]], [case["answers"]], protocol="docowl") for case in cases]
     assert scores == pytest.approx([case["score"] for case in cases])
 

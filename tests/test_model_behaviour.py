@@ -5,12 +5,12 @@ import copy
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, TextIteratorStreamer, pipeline
 
 from inksift import CompressionConfig
 from inksift.configuration.compression import METHODS
 
-from .tiny_models import draw_page, encode
+from .tiny_models import chat, draw_page, encode
 
 COMPRESSIONS = [
     *METHODS,
@@ -81,7 +81,7 @@ def test_report_counts_each_crop(model, processor):
     assert crops[0] > crops[1] > crops[2] == 0
     assert (report.patches_kept <= report.patches).all()
     assert report.patches_kept[0].min() == 0
-    assert report.tokens_kept[0].min() == 1
+    assert report.tokens_kept[0].min() == 1 + model._closing_tokens
     assert (report.patches_kept[0] == report.patches[0]).any()
 
 
@@ -159,8 +159,49 @@ def test_generation_continues_from_its_cache(model, inputs, positions):
     assert_close(rest.logits[:3], whole.logits[2:])
 
 
+@pytest.mark.parametrize("compression", ["none", HALF])
+def test_streaming_gives_the_generated_text(model, processor, inputs, compression):
+    streamer = TextIteratorStreamer(processor.tokenizer, skip_prompt=True)
+    output = model.generate(**inputs, compression=compression, streamer=streamer, repetition_penalty=1.2, **DETAILED)
+    assert "".join(streamer) == processor.decode(output.sequences[0, -5:])
+
+
+def test_image_text_to_text_pipeline_equals_generate(checkpoint, model, processor, inputs):
+    messages = chat(QUESTIONS[0])
+    messages[0]["content"][0] = {"type": "image", "image": PAGES[0]}
+    describe = pipeline("image-text-to-text", model=str(checkpoint), dtype=torch.float32)
+    (result,) = describe(text=messages, max_new_tokens=5, return_tensors=True)
+    assert result["generated_token_ids"].tolist() == model.generate(**inputs, max_new_tokens=5)[0].tolist()
+
+
+@pytest.mark.parametrize("compression", ["none", "tokencorr,keep_ratio=0.5,skip_blank=true"])
+@pytest.mark.parametrize("offloaded", ["model.text_model.layers.1", ("model.vision_model.encoder", "model.conn")])
+def test_offloading_to_disk_changes_nothing(checkpoint, model, inputs, tmp_path, compression, offloaded):
+    parts = ["model.connector", "lm_head"]
+    parts += [f"model.vision_model.{name}" for name, _ in model.model.vision_model.named_children()]
+    parts += [f"model.text_model.{name}" for name in ("embed_tokens", "layers.0", "layers.1", "norm", "rotary_emb")]
+    device_map = {part: "disk" if part.startswith(offloaded) else "cpu" for part in parts}
+    spread = AutoModelForImageTextToText.from_pretrained(checkpoint, device_map=device_map, offload_folder=tmp_path)
+    assert any(weight.is_meta for weight in spread.parameters())
+    actual, expected = (each.generate(**inputs, compression=compression, **DETAILED) for each in (spread, model))
+    assert_close(actual.logits, expected.logits)
+
+
+def test_activation_checkpointing_keeps_the_gradients(model, inputs):
+    def gradients():
+        model.zero_grad()
+        model(**inputs, labels=inputs["input_ids"], compression="skip-blank", use_cache=False).loss.backward()
+        return [weight.grad.clone() for weight in model.parameters()]
+
+    model.train()
+    expected = gradients()
+    model.activation_checkpointing_enable()
+    assert_close(gradients(), expected)
+
+
 def test_max_length_counts_the_callers_tokens(model, inputs):
     length = inputs["input_ids"].shape[1] + 3
+    model.generation_config.max_new_tokens = None
     assert model.generate(**inputs, compression=HALF, max_length=length, min_length=length).shape[1] == length
 
 

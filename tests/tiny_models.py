@@ -7,9 +7,19 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-import inksift
+from inksift.cli.main import main
 
-MODELS = ["idefics3"]
+from .original_docowl import ORACLE, save_original
+
+MODELS = ["idefics3", "docowl"]
+
+_SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+ORIGINAL_DOCOWL = {
+    **_SIZES,
+    "num_hidden_layers": 2,
+    "vocab_size": 512,
+    "visual_config": {"visual_model": {**_SIZES, "num_hidden_layers": 4, "image_size": 48, "patch_size": 4}},
+}
 
 _IDEFICS3_TEMPLATE = (
     "<|im_start|>{% for message in messages %}{{ message['role'] | capitalize }}:"
@@ -31,7 +41,7 @@ def save_stock_idefics3(folder):
     )
     images = transformers.Idefics3ImageProcessorPil(size={"longest_edge": 192}, max_image_size={"longest_edge": 64})
     processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=16, chat_template=_IDEFICS3_TEMPLATE)
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "initializer_range": 0.2}
+    sizes = {**_SIZES, "initializer_range": 0.2}
     ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
     config = transformers.Idefics3Config(
         vision_config={**sizes, "num_hidden_layers": 4, "image_size": 64, "patch_size": 4},
@@ -47,7 +57,24 @@ def save_stock_idefics3(folder):
 
 def save_idefics3(folder):
     save_stock_idefics3(folder.with_name("stock"))
-    inksift.pipeline(folder.with_name("stock"), dtype="float32").save_pretrained(folder)
+    assert main(["convert", "idefics3", str(folder.with_name("stock")), str(folder)]) == 0
+
+
+def save_docowl(folder, config=ORIGINAL_DOCOWL):
+    """Crops of 48 pixels, 12 x 12 patches and 12 x 3 cells."""
+    save_original(folder.with_name("original"), config)
+    assert main(["convert", "docowl", str(folder.with_name("original")), str(folder)]) == 0
+
+
+def save_wide_docowl(folder):
+    """bitsandbytes quantises blocks of 64 weights."""
+    sizes = {"hidden_size": 64, "intermediate_size": 128}
+    tower = ORIGINAL_DOCOWL["visual_config"]["visual_model"] | sizes
+    save_docowl(folder, ORIGINAL_DOCOWL | sizes | {"visual_config": {"visual_model": tower}})
+
+
+def save_oracle_docowl(folder):
+    assert main(["convert", "docowl", str(ORACLE / "checkpoint"), str(folder)]) == 0
 
 
 def draw_page(size=(128, 192), seed=0, paper="white", ink="black"):

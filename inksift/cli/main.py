@@ -1,12 +1,18 @@
 """The commands: answers and tables go to standard output, everything else to standard error."""
 
 import json
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
 import transformers
+from huggingface_hub.utils import validate_repo_id
 
+from ..conversion_scripts import docowl, idefics3
+from ..conversion_scripts.checkpoint import check_output, write_checkpoint
+from ..conversion_scripts.hub import push
+from ..conversion_scripts.source import Source
 from ..evaluation.accuracy import accuracy_table, predict
 from ..evaluation.data import read_questions
 from ..evaluation.predictions import PredictionFile
@@ -23,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     try:
-        {"ask": _ask, "eval": _evaluate, "bench": _bench}[options.command](options)
+        {"ask": _ask, "eval": _evaluate, "bench": _bench, "convert": _convert}[options.command](options)
     except (OSError, ValueError) as error:
         print(f"inksift: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
@@ -54,4 +60,27 @@ def _evaluate(options: Namespace) -> None:
 def _bench(options: Namespace) -> None:
     questions = [question for path in options.data for question in read_questions(path, options.max_pages)]
     variants = list_variants(options.model, options.compression, options.downscale)
-    print(speed_table(benchmark(options.model, questions, variants, options.repeats, options.device, options.dtype)))
+    settings = options.repeats, options.max_new_tokens, options.device, options.dtype
+    print(speed_table(benchmark(options.model, questions, variants, *settings)))
+
+
+def _convert(options: Namespace) -> None:
+    source, repo = Source(options.source), options.push_to_hub
+    check_output(options.output, source)
+    if repo is not None:
+        validate_repo_id(repo)
+    elif options.private:
+        raise ValueError("--private needs --push-to-hub")
+    # Being terminated then clears the half-written files, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    if options.kind == "docowl":
+        model, processor = docowl.convert(source, options.global_image)
+        write_checkpoint(model, processor, source, options.output, docowl.SUMMARY, repo)
+        detail = f", {'with' if processor.image_processor.add_global_image else 'without'} the global image"
+    else:
+        write_checkpoint(*idefics3.convert(source), source, options.output, idefics3.SUMMARY, repo)
+        detail = ""
+    print(f"Wrote and checked {options.output}{detail}", file=sys.stderr)
+    if repo is not None:
+        print(f"Pushed to {push(options.output, repo, options.private)}", file=sys.stderr)

@@ -54,7 +54,31 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument("data", metavar="DATA", nargs="*", type=Path, help=f"{_DATA_HELP} (default: a drawn page)")
     _add_comparison(bench, max_pages=5)
     bench.add_argument("--repeats", metavar="N", type=_positive, default=1, help="runs of each page (default: 1)")
+    bench.add_argument(
+        "--max-new-tokens", metavar="N", type=_positive, default=64, help="the longest answer (default: 64)"
+    )
+
+    _add_converters(commands.add_parser("convert", help="convert an original checkpoint", allow_abbrev=False))
     return parser
+
+
+def _add_converters(command: argparse.ArgumentParser) -> None:
+    kinds = command.add_subparsers(dest="kind", required=True)
+
+    def add_converter(name: str, summary: str) -> argparse.ArgumentParser:
+        converter = kinds.add_parser(name, help=summary, description=f"Convert {summary}.", allow_abbrev=False)
+        converter.add_argument("source", metavar="SOURCE", help="a folder or Hub id")
+        converter.add_argument("output", metavar="OUTPUT", type=Path, help="a new or empty folder")
+        converter.add_argument("--push-to-hub", metavar="REPO", help="also upload the result to this repository")
+        converter.add_argument("--private", action="store_true", help="upload only to a private repository")
+        return converter
+
+    add_converter("docowl", "mPLUG-DocOwl 1.5, as its authors released it").add_argument(
+        "--global-image",
+        action=argparse.BooleanOptionalAction,
+        help="whether the model also sees the whole page (default: yes, unless SOURCE is named stage1)",
+    )
+    add_converter("idefics3", "a stock SmolVLM or Idefics3 checkpoint")
 
 
 def _add_comparison(command: argparse.ArgumentParser, max_pages: int | None) -> None:

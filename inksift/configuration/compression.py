@@ -43,6 +43,7 @@ class CompressionConfig:
         merge_neighbors: How many nearest patches are merged into each kept one. 0 turns merging off.
         normalize_merge: Whether the merge is an attention-weighted mean, rather than a sum with raw weights.
         positions: Whether kept tokens stay at their `original` distances in the decoder or are `renumbered`.
+            By default only repacked patches are renumbered.
         seed: The seed of the draws outside training.
     """
 
@@ -156,6 +157,9 @@ class CompressionHostConfigMixin:
         defaults = {**self.compression_defaults, "low_layer": min(self.compression_defaults["low_layer"], depth)}
         fields = config.to_dict()
         fields |= {name: value for name, value in defaults.items() if fields[name] is None}
+        if fields["positions"] is None:
+            # Repacked patches have no place on the page to keep.
+            fields["positions"] = "renumbered" if config.selects_tokens and fields["unit"] == "patch" else "original"
         for name in _LAYERS:
             if abs(fields[name]) > depth:
                 raise ValueError(f"compression: {name} is {fields[name]}, but the vision tower has {depth} layers")

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 from huggingface_hub.dataclasses import strict
 from transformers import Idefics3Config
 
+from .auto_import import AutoImportMixin
 from .compression import CompressionHostConfigMixin
 
 
 @strict
-class TokenCorrIdefics3Config(CompressionHostConfigMixin, Idefics3Config):
+class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefics3Config):
     """
     [`Idefics3Config`], plus:
 
@@ -22,6 +23,7 @@ class TokenCorrIdefics3Config(CompressionHostConfigMixin, Idefics3Config):
     """
 
     model_type = "tokencorr_idefics3"
+    auto_import = ("AutoConfig", "TokenCorrIdefics3Config")
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["cache", "compression"]
     # Calibrated on SmolVLM-500M-Instruct: see docs/results.md.
     compression_defaults: ClassVar[Mapping[str, Any]] = {
@@ -30,7 +32,6 @@ class TokenCorrIdefics3Config(CompressionHostConfigMixin, Idefics3Config):
         "similarity_limit": 50,
         "low_layer": 3,
         "unit": "cell",
-        "positions": "original",
     }
 
     compression: Any = "skip-blank"

@@ -11,19 +11,19 @@ import torch
 import transformers
 from transformers import Idefics3Config, Idefics3ForConditionalGeneration, Idefics3Processor, LogitsProcessorList
 
-from ..pipeline.document_qa import InksiftPipeline
 from ..pipeline.factory import load_config, pipeline
 from ..processing.pages import load_page
 from .variants import Variant
 
-PHASES = ("prepare", "vision", "prefill", "decode")
+PHASES = ("prepare", "vision", "compress", "prefill", "decode")
 
 
 @dataclass(frozen=True)
 class Timing:
-    """The `seconds` of each of `PHASES`, and the peak memory in bytes if it was an accelerator's."""
+    """The `seconds` of each of `PHASES`, and in bytes the prompt's cache and, on an accelerator, the peak memory."""
 
     seconds: tuple[float, ...]
+    cache_size: int
     peak_memory: int | None
 
 
@@ -33,6 +33,7 @@ class Contestant:
     def __init__(self, name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
         self._starts: dict[str, float] = {}
+        self._cache_size = 0
         self._answer: Callable[..., Any]
         if variant is None:
             model, self._answer = _stock(name, device, dtype)
@@ -42,27 +43,33 @@ class Contestant:
         # Ours embeds the text before it looks at the crops, and the stock model after.
         for module in (model.get_input_embeddings(), model.model.vision_model):
             module.register_forward_pre_hook(lambda *_: self._start("vision"))
-        model.model.text_model.register_forward_pre_hook(lambda *_: self._start("prefill"))
+        # The tower ends once for each crop, and the last time counts.
+        model.model.vision_model.post_layernorm.register_forward_hook(lambda *_: self._start("compress", again=True))
+        model.model.connector.register_forward_pre_hook(lambda *_: self._start("prefill"))
+        model.model.text_model.register_forward_hook(self._measure_cache)
 
-    def _start(self, phase: str) -> None:
-        if phase not in self._starts:
+    def _start(self, phase: str, again: bool = False) -> None:
+        if again or phase not in self._starts:
             if self.device.type != "cpu":
                 torch.accelerator.synchronize(self.device)
             self._starts[phase] = time.perf_counter()
 
-    def time(self, image: Path, question: str) -> Timing:
+    def _measure_cache(self, module: torch.nn.Module, inputs: Any, output: Any) -> None:
+        if "decode" not in self._starts:
+            self._cache_size = sum(layer.keys.nbytes + layer.values.nbytes for layer in output.cache.layers)
+
+    def time(self, image: Path, question: str, max_new_tokens: int) -> Timing:
         def on_logits(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             self._start("decode")
             return scores
 
         self._starts.clear()
         self._start("prepare")
-        self._answer(image, question, logits_processor=LogitsProcessorList([on_logits]))
+        self._answer(image, question, max_new_tokens=max_new_tokens, logits_processor=LogitsProcessorList([on_logits]))
         self._start("end")
         seconds = tuple(self._starts[end] - self._starts[start] for start, end in itertools.pairwise((*PHASES, "end")))
-        return Timing(
-            seconds, None if self.device.type == "cpu" else torch.accelerator.max_memory_allocated(self.device)
-        )
+        peak_memory = None if self.device.type == "cpu" else torch.accelerator.max_memory_allocated(self.device)
+        return Timing(seconds, self._cache_size, peak_memory)
 
 
 def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Callable[..., str]]:
@@ -70,13 +77,12 @@ def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Ca
     stock_config = Idefics3Config(**{key: value for key, value in config.to_dict().items() if key != "model_type"})
     model = Idefics3ForConditionalGeneration.from_pretrained(name, config=stock_config, dtype=dtype).to(device)
     processor = Idefics3Processor.from_pretrained(name)
-    max_new_tokens = InksiftPipeline._default_generation_config.max_new_tokens
 
     def answer(image: Path, question: str, **kwargs: Any) -> str:
         content = [{"type": "image"}, {"type": "text", "text": question + config.answer_instruction}]
         prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         inputs = processor(images=[load_page(image)], text=prompt, return_tensors="pt").to(device)
-        tokens = model.generate(**inputs, max_new_tokens=max_new_tokens, **kwargs)
+        tokens = model.generate(**inputs, **kwargs)
         return processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
     return model, answer
@@ -90,5 +96,5 @@ def enter(name: str, variant: Variant | None, device: torch.device, dtype: torch
     _in_this_process.append(Contestant(name, variant, device, dtype))
 
 
-def take_turn(image: Path, question: str) -> Timing:
-    return _in_this_process[-1].time(image, question)
+def take_turn(image: Path, question: str, max_new_tokens: int) -> Timing:
+    return _in_this_process[-1].time(image, question, max_new_tokens)

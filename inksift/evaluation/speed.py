@@ -6,7 +6,7 @@ import os
 import statistics
 import tempfile
 from concurrent import futures
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -15,6 +15,7 @@ import transformers
 from tabulate import tabulate
 from tqdm import tqdm
 
+from ..pipeline.factory import load_config
 from ..pipeline.hardware import choose_device, choose_dtype
 from . import contestant
 from .contestant import PHASES, Timing
@@ -22,13 +23,12 @@ from .data import Question, by_page
 from .sample_page import SAMPLE_ANSWERS, draw_invoice
 from .variants import Variant
 
-STOCK = "stock"
 _MEMORY_SAMPLING_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Each contestant's `timings`, in one order of pages, and a description of the `conditions`."""
+    """Each contestant's `timings`, the baseline first and in one order of pages, and the `conditions` in words."""
 
     timings: dict[str, list[Timing]]
     conditions: str
@@ -38,14 +38,15 @@ def benchmark(
     model: str,
     questions: list[Question],
     variants: list[Variant],
-    repeats: int = 1,
+    repeats: int,
+    max_new_tokens: int,
     device_name: str | None = None,
     dtype_name: str | None = None,
 ) -> Benchmark:
     """Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page."""
     device = choose_device(device_name)
     dtype = choose_dtype(device, dtype_name)
-    entries: dict[str, Variant | None] = {STOCK: None, **{variant.name: variant for variant in variants}}
+    entries = _baseline(model) | {variant.name: variant for variant in variants}
     timings: dict[str, list[Timing]] = {name: [] for name in entries}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -58,13 +59,13 @@ def benchmark(
         for name, variant in entries.items():
             workers[name] = stack.enter_context(futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
             workers[name].submit(contestant.enter, model, variant, device, dtype).result()
-            _take_turn(workers[name], sample)
+            _take_turn(workers[name], sample, max_new_tokens)
             progress.update()
         names = list(entries)
         for turn, question in enumerate(pages * repeats):
             # The order rotates, so that nobody always follows the same rival.
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                timings[name].append(_take_turn(workers[name], question))
+                timings[name].append(_take_turn(workers[name], question, max_new_tokens))
                 progress.update()
 
     hardware = torch.cpu.get_capabilities().get("cpu_name", "CPU") if device.type == "cpu" else str(device)
@@ -75,27 +76,36 @@ def benchmark(
     return Benchmark(timings, conditions)
 
 
-def _take_turn(worker: futures.Executor, question: Question) -> Timing:
+def _baseline(model: str) -> dict[str, Variant | None]:
+    """The stock classes, where Transformers has them, or else ours with no compression."""
+    config = load_config(model)
+    if isinstance(config, transformers.Idefics3Config):
+        return {"stock": None}
+    return {"none": Variant("none", config.resolve_compression("none"))}
+
+
+def _take_turn(worker: futures.Executor, question: Question, max_new_tokens: int) -> Timing:
     process = psutil.Process(worker.submit(os.getpid).result())
-    turn = worker.submit(contestant.take_turn, question.image, question.text)
+    turn = worker.submit(contestant.take_turn, question.image, question.text, max_new_tokens)
     resident = process.memory_info().rss
     while futures.wait([turn], _MEMORY_SAMPLING_SECONDS).not_done:
         resident = max(resident, process.memory_info().rss)
-    return Timing(turn.result().seconds, turn.result().peak_memory or resident)
+    return replace(turn.result(), peak_memory=turn.result().peak_memory or resident)
 
 
 def speed_table(result: Benchmark) -> str:
-    totals = {name: [sum(timing.seconds) for timing in timings] for name, timings in result.timings.items()}
-    lines = []
+    baseline, lines = next(iter(result.timings.values())), []
     for name, timings in result.timings.items():
-        ratios = [stock / own for stock, own in zip(totals[STOCK], totals[name], strict=True)]
+        ratios = [sum(base.seconds) / sum(own.seconds) for base, own in zip(baseline, timings, strict=True)]
         speedup = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        columns = (totals[name], *zip(*(timing.seconds for timing in timings), strict=True))
+        rows = [(sum(timing.seconds), sum(timing.seconds[:-1]), *timing.seconds) for timing in timings]
+        seconds = [f"{statistics.median(column):.2f}" for column in zip(*rows, strict=True)]
+        cache = f"{statistics.median(timing.cache_size for timing in timings) / 1e6:.0f} MB"
         memory = f"{max(timing.peak_memory or 0 for timing in timings) / 1e9:.2f} GB"
-        lines.append(
-            [name, "" if name == STOCK else speedup, *(f"{statistics.median(c):.2f}" for c in columns), memory]
-        )
-    headers = ["Variant", "Speed-up", "Seconds", *(phase.capitalize() for phase in PHASES), "Peak memory"]
+        lines.append([name, "" if timings is baseline else speedup, *seconds, cache, memory])
+    headers = ["Variant", "Speed-up", "Answer", "First token", *map(str.capitalize, PHASES), "Cache", "Peak memory"]
     table = tabulate(lines, headers, "github", disable_numparse=True)
-    legend = "Times are medians, from file to answer. The speed-up is the median of each run's ratio, with its range."
+    legend = (
+        "Times are median seconds. The speed-up is the median of each run's ratio, file to answer, with its range."
+    )
     return f"{result.conditions}\n\n{table}\n\n{legend}"

@@ -1,6 +1,7 @@
 """What a cropping model inherits to run compression inside `forward()` and `generate()`."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +13,17 @@ from transformers.utils import ModelOutput
 from ..configuration.compression import CompressionConfig, CompressionLike
 from .compression.blank_cache import BlankCropCache
 from .compression.grid import PageLayout
-from .compression.page import encode_page
+from .compression.page import EncodedPage, encode_page
 from .compression.sequence import Shortening
 from .compression.tower import VisionTower
+
+_CONSUMED = ("input_ids", "pixel_values", "pixel_attention_mask", "image_layouts")
 
 
 @dataclass
 class CompressionReport(ModelOutput):
     """
-    What a call kept. Counts are (batch, crops), in the order of `pixel_values`, and 0 for a crop that is padding.
+    What a call kept. Counts are (batch, crops), in the order of `pixel_values`, and 0 past the crops of a row.
 
     Args:
         patches: The patches in each crop.
@@ -40,104 +43,118 @@ class CompressionReport(ModelOutput):
 
 
 class CompressionHostMixin:
-    """Goes before the stock model among a host's bases. The host supplies the first four methods."""
+    """Goes first among a host's bases. The host supplies the four methods that are not implemented here."""
 
     config: Any
     generation_config: GenerationConfig
     training: bool
     get_input_embeddings: Any
+    # The tokens that the connector adds after a crop's cells. They are always kept.
+    _closing_tokens = 0
+
+    def __init__(self, config: Any, compression: CompressionLike | None = None) -> None:
+        # `from_pretrained` hands `compression` to the config, unless it is given a config object.
+        if compression is not None:
+            config.compression = compression
+        config.resolve_compression()
+        super().__init__(config)  # type: ignore[call-arg]
 
     def _tower(self) -> VisionTower:
         raise NotImplementedError
 
-    def _real_crops(self, pixel_values: Tensor) -> Tensor:
-        """Which of `pixel_values`, (batch, crops, channels, height, width), are not padding: bool (batch, crops)."""
+    def _crops(self, inputs: dict[str, Any]) -> Tensor:
+        """The crops of a call's `inputs`, without padding: (crops, channels, height, width)."""
         raise NotImplementedError
 
-    def _page_layouts(self, input_ids: Tensor) -> list[PageLayout]:
-        """The images of one prompt, (length,), in order."""
+    def _page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+        """The images of a call's `inputs`, in order."""
         raise NotImplementedError
 
     def _connect(self, features: Tensor) -> Tensor:
-        """The connector: (crops, patches, width) to (crops, cells, decoder width)."""
+        """The connector: (crops, patches, width) to (crops, cells + closing tokens, decoder width)."""
         raise NotImplementedError
 
     @functools.cached_property
     def _blank_crops(self) -> BlankCropCache:
         return BlankCropCache()
 
+    def _encode_pages(self, config: CompressionConfig, inputs: dict[str, Any], like: Tensor) -> EncodedPage:
+        """All pages of a call as one. `like` has the model's dtype, and the device that offloaded weights visit."""
+        tower, crops, layouts = self._tower(), self._crops(inputs), self._page_layouts(inputs)
+        found, needed = int((inputs["input_ids"] == self.config.image_token_id).sum()), self._tokens_per_crop()
+        if found != needed * len(crops):
+            raise ValueError(f"The prompts have {found} image tokens, but their crops need {needed * len(crops)}")
+        if sum(sizes := [layout.crops for layout in layouts]) != len(crops):
+            raise ValueError(f"The pages are laid out as {sum(sizes)} crops, but pixel_values has {len(crops)}")
+        weight = next(tower.layers[0].parameters())
+        crops = crops.to(like.device if weight.is_meta else weight.device, like.dtype)
+        pages = [
+            encode_page(tower, pixels, layout, config, self._blank_crops, self.training)
+            for pixels, layout in zip(crops.split(sizes), layouts, strict=True)
+        ]
+        return EncodedPage(*(torch.cat(parts) for parts in zip(*pages, strict=True)))
+
     def _compress(
-        self, pixel_values: Tensor, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool
+        self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool
     ) -> tuple[dict[str, Any], CompressionReport]:
-        """Turns the other arguments of a call, `inputs`, into those of the stock model's shorter, text-only call."""
-        inputs = dict(inputs)
-        input_ids = inputs.pop("input_ids", None)
-        if input_ids is None or inputs.get("inputs_embeds") is not None:
-            raise ValueError('Compression needs input_ids. To pass inputs_embeds, set compression="none".')
-        mask = inputs.get("attention_mask")
+        """Turns the arguments of a call, `inputs`, into those of a shorter call on embeddings."""
+        input_ids, mask = inputs["input_ids"], inputs.get("attention_mask")
         mask = torch.ones_like(input_ids) if mask is None else mask
         if mask.shape != input_ids.shape:
             raise ValueError(f"attention_mask is {tuple(mask.shape)}, but input_ids is {tuple(input_ids.shape)}")
 
-        real, tower = self._real_crops(pixel_values), self._tower()
-        is_image = input_ids == self.config.image_token_id
-        cells = tower.grid.cell_grid[0] * tower.grid.cell_grid[1]
-        if (found := is_image.sum(-1).tolist()) != (needed := (real.sum(-1) * cells).tolist()):
-            raise ValueError(f"The prompts have {found} image tokens, but their crops need {needed}")
-        pixel_pad_mask = inputs.pop("pixel_attention_mask", None)
-        if pixel_pad_mask is not None and not pixel_pad_mask.flatten(2).all(-1)[real].all():
-            raise ValueError('Compression needs whole crops. To mask pixels, set compression="none".')
-
-        embeds = self.get_input_embeddings()(input_ids)
-        layouts = [layout for row in input_ids for layout in self._page_layouts(row)]
-        crops = pixel_values[real].to(embeds).split([layout.crops for layout in layouts])
-        pages = [
-            encode_page(tower, pixels, layout, config, self._blank_crops, self.training)
-            for pixels, layout in zip(crops, layouts, strict=True)
-        ]
-        features, computed, kept_cells = (torch.cat(parts) for parts in zip(*pages, strict=True))
-        embeds = embeds.masked_scatter(is_image[..., None].to(embeds.device), self._connect(features).to(embeds))
-
-        keep = (~is_image).masked_scatter(is_image, kept_cells.to(is_image.device))
+        embeds, is_image = self.get_input_embeddings()(input_ids), input_ids == self.config.image_token_id
+        pages = self._encode_pages(config, inputs, like=embeds)
+        embeds = embeds.masked_scatter(is_image[..., None].to(embeds.device), self._connect(pages.features).to(embeds))
+        kept_tokens = torch.nn.functional.pad(pages.kept_cells, (0, self._closing_tokens), value=True)
+        keep = (~is_image).masked_scatter(is_image, kept_tokens.to(is_image.device))
         shortening = Shortening(keep & mask.bool() if drop_padding else keep, mask)
-        inputs["inputs_embeds"] = shortening.apply(embeds)
-        inputs["attention_mask"] = shortening.attention_mask
-        inputs["position_ids"] = shortening.positions(config.positions == "renumbered", inputs.get("position_ids"))
+
+        short = {name: value for name, value in inputs.items() if name not in _CONSUMED}
+        short["inputs_embeds"] = shortening.apply(embeds)
+        short["attention_mask"] = shortening.attention_mask
+        short["position_ids"] = shortening.positions(config.positions == "renumbered", inputs.get("position_ids"))
         if inputs.get("labels") is not None:
-            inputs["labels"] = shortening.labels(inputs["labels"])
+            short["labels"] = shortening.labels(inputs["labels"])
+        if inputs.get("mm_token_type_ids") is not None:
+            short["mm_token_type_ids"] = shortening.apply(inputs["mm_token_type_ids"])
 
-        report = self._report_all_kept(real, mask)
-        report.patches_kept = real.long().masked_scatter(real, computed.sum(-1).to(real.device))
-        report.tokens_kept = real.long().masked_scatter(real, kept_cells.sum(-1).to(real.device))
+        report = self._report_all_kept(input_ids, mask)
+        assert report.patches is not None
+        report.patches_kept, report.tokens_kept = (
+            report.patches.masked_scatter(report.patches > 0, kept.sum(-1).to(input_ids.device))
+            for kept in (pages.computed_patches, kept_tokens)
+        )
         report.keep_mask, report.attention_mask = shortening.keep, shortening.attention_mask
-        return inputs, report
+        return short, report
 
-    def _report_all_kept(self, real_crops: Tensor, attention_mask: Tensor) -> CompressionReport:
-        grid = self._tower().grid
-        patches = real_crops * (grid.shape[0] * grid.shape[1])
-        tokens = patches // grid.cell_size
-        keep = torch.ones_like(attention_mask, dtype=torch.bool)
-        return CompressionReport(patches, patches, tokens, tokens, keep, attention_mask)
+    def _tokens_per_crop(self) -> int:
+        return math.prod(self._tower().grid.cell_grid) + self._closing_tokens
+
+    def _report_all_kept(self, input_ids: Tensor, attention_mask: Tensor | None) -> CompressionReport:
+        crops = (input_ids == self.config.image_token_id).sum(-1, keepdim=True) // self._tokens_per_crop()
+        real = torch.arange(int(crops.max()), device=crops.device) < crops
+        patches, tokens = real * math.prod(self._tower().grid.shape), real * self._tokens_per_crop()
+        keep = torch.ones_like(input_ids, dtype=torch.bool)
+        mask = keep.long() if attention_mask is None else attention_mask
+        return CompressionReport(patches, patches, tokens, tokens, keep, mask)
 
     def _prepare_call(
         self, compression: CompressionLike | None, inputs: dict[str, Any], generating: bool
     ) -> tuple[dict[str, Any], CompressionReport | None]:
-        """The arguments for the stock `forward` or `generate`, and the report if the call has images."""
-        pixel_values = inputs.get("pixel_values")
-        if pixel_values is None:
+        """The arguments for the uncompressed `forward` or `generate`, and a report if they have ids and images."""
+        if inputs.get("pixel_values") is None:
             return inputs, None
-        config = self.config.resolve_compression(compression)
-        real = self._real_crops(pixel_values)
-        if config.is_active and real.any():
-            others = {name: value for name, value in inputs.items() if name != "pixel_values"}
-            shortened, report = self._compress(pixel_values, config, others, drop_padding=generating)
-            _check_cache(inputs.get("cache"), inputs["input_ids"] == self.config.image_token_id, report, generating)
-            return shortened, report
-        mask = inputs.get("attention_mask")
-        if mask is None:
-            tokens = inputs["inputs_embeds"] if inputs.get("input_ids") is None else inputs["input_ids"]
-            mask = tokens.new_ones(tokens.shape[:2], dtype=torch.long)
-        return inputs, self._report_all_kept(real, mask)
+        config, input_ids = self.config.resolve_compression(compression), inputs.get("input_ids")
+        if not config.is_active or not inputs["pixel_values"].any():
+            return inputs, None if input_ids is None else self._report_all_kept(
+                input_ids, inputs.get("attention_mask")
+            )
+        if input_ids is None or inputs.get("inputs_embeds") is not None:
+            raise ValueError('Compression needs input_ids. To pass inputs_embeds, set compression="none".')
+        short, report = self._compress(config, inputs, drop_padding=generating)
+        _check_cache(inputs.get("cache"), input_ids == self.config.image_token_id, report, generating)
+        return short, report
 
     @torch.no_grad()
     def generate(

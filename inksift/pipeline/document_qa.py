@@ -138,8 +138,10 @@ class InksiftPipeline(Pipeline):
         page.cache.batch_repeat_interleave(beams)
         page_ids = inputs["page"]["input_ids"][page.compression.keep_mask][None]
         prompts = [torch.cat([page_ids, ending], dim=1) for ending in inputs["endings"]]
+        # Generating extends the cache, so only the last question may have the original.
+        candidates = [self._complete(prompt, copy.deepcopy(page.cache), kwargs) for prompt in prompts[:-1]]
         return {
-            "candidates": [self._complete(prompt, copy.deepcopy(page.cache), kwargs) for prompt in prompts],
+            "candidates": [*candidates, self._complete(prompts[-1], page.cache, kwargs)],
             "counts": {name: int(page.compression[name].sum()) for name in COUNTS},
         }
 

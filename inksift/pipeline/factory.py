@@ -51,6 +51,8 @@ def pipeline(
 
 def load_config(model: str) -> PreTrainedConfig:
     """The config of one of our models for the checkpoint `model`, which may be a stock one."""
+    if PreTrainedConfig.get_config_dict(model)[0].get("model_type") == "mplug_docowl":
+        raise ValueError(f"{model}: an original DocOwl checkpoint; run `inksift convert docowl` on it first")
     config = AutoConfig.from_pretrained(model, trust_remote_code=False)
     if type(config) is Idefics3Config:
         return TokenCorrIdefics3Config.from_pretrained(model)

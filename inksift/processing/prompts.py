@@ -1,5 +1,6 @@
 """A chat prompt in two parts: the page, which questions share, and each question."""
 
+import functools
 from typing import Any
 
 from PIL import Image
@@ -33,8 +34,10 @@ def encode_prompts(
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _PLACEHOLDER}]}]
     before, after = processor.apply_chat_template(chat, add_generation_prompt=True).split(_PLACEHOLDER)
     page_inputs = processor(images=[page], text=[before], return_tensors="pt", **processor_kwargs)
-    encode = processor.tokenizer.encode
-    ending = encode(after, add_special_tokens=False)
+    # Plain text after the question is tokenised with it, as it would be in the whole prompt.
+    cut = min((after.index(token) for token in processor.tokenizer.get_added_vocab() if token in after), default=None)
+    plain, marked = (after, "") if cut is None else (after[:cut], after[cut:])
+    encode = functools.partial(processor.tokenizer.encode, add_special_tokens=False)
     return page_inputs, [
-        encode(question, add_special_tokens=False, split_special_tokens=True) + ending for question in questions
+        encode(question + plain, split_special_tokens=True) + encode(marked) for question in questions
     ]

@@ -29,21 +29,18 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
 
     config: TokenCorrIdefics3Config
 
-    def __init__(self, config: TokenCorrIdefics3Config, compression: CompressionLike | None = None) -> None:
-        # `from_pretrained` hands `compression` to the config, unless it is given a config object.
-        if compression is not None:
-            config.compression = compression
-        config.resolve_compression()
-        super().__init__(config)
-
     def _tower(self) -> Idefics3Tower:
-        return Idefics3Tower(self.model.vision_model, self.config.scale_factor)
+        return Idefics3Tower(self.model.vision_model, (self.config.scale_factor, self.config.scale_factor))
 
-    def _real_crops(self, pixel_values: Tensor) -> Tensor:
-        return pixel_values.flatten(2).any(-1)
+    def _crops(self, inputs: dict[str, Any]) -> Tensor:
+        real, mask = inputs["pixel_values"].flatten(2).any(-1), inputs.get("pixel_attention_mask")
+        if mask is not None and not mask.flatten(2).all(-1)[real].all():
+            raise ValueError('Compression needs whole crops. To mask pixels, set compression="none".')
+        return inputs["pixel_values"][real]
 
-    def _page_layouts(self, input_ids: Tensor) -> list[PageLayout]:
-        return read_page_layouts(input_ids, self.config.image_token_id, self.model.image_seq_len)
+    def _page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+        image, length = self.config.image_token_id, self.model.image_seq_len
+        return [layout for row in inputs["input_ids"] for layout in read_page_layouts(row, image, length)]
 
     def _connect(self, features: Tensor) -> Tensor:
         return self.model.connector(features)

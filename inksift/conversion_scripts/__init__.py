@@ -1,0 +1,1 @@
+"""From original checkpoints to ours, and on to the Hub."""

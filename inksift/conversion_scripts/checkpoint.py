@@ -1,0 +1,70 @@
+"""Writing a converted checkpoint: whole and checked, or not at all."""
+
+import contextlib
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoProcessor, PreTrainedModel, ProcessorMixin
+
+from .model_card import write_model_card
+from .source import Source
+
+SHARD_SIZE = "2GB"
+
+
+def check_output(output: Path, source: Source) -> None:
+    if source.folder is not None and output.resolve().is_relative_to(source.folder):
+        raise ValueError(f"{output}: lies in the source, which is never written to")
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise FileExistsError(f"{output}: already exists; give a new or empty folder")
+
+
+def check_keys(source: Source, missing: Collection[str], unexpected: Collection[str]) -> None:
+    for keys, problem in ((missing, "lack"), (unexpected, "have the unknown key")):
+        if keys:
+            others = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
+            raise ValueError(f"{source.location}: the weights {problem} {min(keys)}{others}")
+
+
+def write_checkpoint(
+    model: PreTrainedModel, processor: ProcessorMixin, source: Source, output: Path, summary: str, repo: str | None
+) -> None:
+    """`summary` opens the model card, whose example loads `repo`, or else the folder."""
+    with _staged(output) as folder:
+        try:
+            model.save_pretrained(folder, max_shard_size=SHARD_SIZE)
+        except SafetensorError as error:
+            raise OSError(f"{output}: the weights could not be written: {error}") from error
+        processor.save_pretrained(folder)
+        write_model_card(folder, source, summary, repo or output.resolve().name)
+        _check_reload(folder, model, processor, output)
+
+
+@contextlib.contextmanager
+def _staged(output: Path) -> Iterator[Path]:
+    output = output.resolve()
+    # The name is fixed, so that the next run clears what a killed one left.
+    folder = output.with_name(f".{output.name}.inksift-partial")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+        folder.replace(output)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _check_reload(folder: Path, model: PreTrainedModel, processor: ProcessorMixin, output: Path) -> None:
+    reloaded, report = type(model).from_pretrained(folder, dtype=model.dtype, output_loading_info=True)
+    problems = [str(key) for keys in report.values() for key in keys]
+    expected = model.state_dict()
+    problems += [
+        key for key, value in reloaded.state_dict().items() if not torch.equal(value, expected[key].to(value))
+    ]
+    if type(AutoProcessor.from_pretrained(folder)) is not type(processor):
+        problems.append("the processor")
+    if problems:
+        raise OSError(f"{output}: not written, because {problems[0]} did not survive saving and loading")

@@ -1,0 +1,87 @@
+"""Reading an original checkpoint, which is never written to."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, HFValidationError, RepositoryNotFoundError
+from safetensors.torch import load_file
+from torch import Tensor
+
+# A whole file goes before an index: one of DocOwl's exporters writes a stale index beside it.
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "pytorch_model.bin",
+    "model.safetensors.index.json",
+    "pytorch_model.bin.index.json",
+)
+
+
+class Source:
+    """A folder or a Hub id. From the Hub, only the files that are asked for are downloaded."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.folder = Path(location).resolve() if Path(location).exists() else None
+        if self.folder is not None and not self.folder.is_dir():
+            raise ValueError(f"{location}: is a file; give the checkpoint's folder")
+
+    @property
+    def name(self) -> str:
+        """The Hub id, or the folder's own name without the user's path to it."""
+        return self.location if self.folder is None else self.folder.name
+
+    def find(self, filename: str) -> Path | None:
+        if self.folder is not None:
+            return path if (path := Path(self.location, filename)).is_file() else None
+        try:
+            return Path(hf_hub_download(self.location, filename))
+        except EntryNotFoundError:
+            return None
+        except (HFValidationError, RepositoryNotFoundError) as error:
+            raise FileNotFoundError(f"{self.location}: no such folder, and no such model on the Hub") from error
+
+    def require(self, filename: str) -> Path:
+        if (path := self.find(filename)) is None:
+            place = "in the folder" if self.folder else "on the Hub, and there is no such folder"
+            raise FileNotFoundError(f"{self.location}: {filename} was not found {place}")
+        return path
+
+    def read_json(self, filename: str) -> dict[str, Any]:
+        path = self.require(filename)
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{path}: not valid JSON: {error}") from error
+        if not isinstance(content, dict):
+            raise ValueError(f"{path}: not a JSON object")
+        return content
+
+    def read_config(self, *model_types: str) -> dict[str, Any]:
+        config = self.read_json("config.json")
+        if (found := config.get("model_type")) not in model_types:
+            raise ValueError(f"{self.location}: config.json has model_type {found!r}, not {model_types[0]!r}")
+        return config
+
+    def read_weights(self) -> dict[str, Tensor]:
+        """The tensors are mapped from their files, so they take no memory of their own."""
+        name = next((name for name in _WEIGHT_FILES if self.find(name)), None)
+        if name is None:
+            raise FileNotFoundError(f"{self.location}: has none of {', '.join(_WEIGHT_FILES)}")
+        shards = sorted(set(self.read_json(name).get("weight_map", {}).values())) if name.endswith(".json") else [name]
+        return {key: tensor for shard in shards for key, tensor in _read_tensors(self.require(shard)).items()}
+
+
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise ValueError(f"{path}: is truncated, damaged, or holds more than tensors") from error
+    if not isinstance(tensors, dict) or not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
+        raise ValueError(f"{path}: is not a flat dictionary of tensors")
+    return tensors

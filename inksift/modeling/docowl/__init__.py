@@ -1,0 +1,1 @@
+"""mPLUG-DocOwl 1.5 as a host."""

@@ -1,0 +1,89 @@
+"""mPLUG-DocOwl 1.5 without compression and without its head."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import CLIPVisionModel, PreTrainedModel, initialization
+from transformers.modeling_outputs import BaseModelOutputWithPast, BaseModelOutputWithPooling
+from transformers.utils import can_return_tuple
+
+from ...configuration.docowl import TokenCorrDocOwlConfig
+from .decoder import DocOwlTextModel, Modalities
+from .reducer import HReducer
+
+
+class DocOwlPreTrainedModel(PreTrainedModel):
+    config: TokenCorrDocOwlConfig
+    base_model_prefix = "model"
+    input_modalities = ("image", "text")
+    supports_gradient_checkpointing = True
+    # Compression calls the parts of the tower's blocks itself, so the tower has to be on one device.
+    _no_split_modules = ("CLIPVisionModel", "HReducer")
+    _supports_sdpa = True
+    _supports_flash_attn = True
+    _supports_attention_backend = True
+    _can_compile_fullgraph = True
+
+    def _init_weights(self, module: nn.Module) -> None:
+        super()._init_weights(module)
+        if isinstance(module, HReducer):
+            initialization.normal_(module.end_of_crop, std=self.config.text_config.initializer_range)
+
+
+class DocOwlModel(DocOwlPreTrainedModel):
+    def __init__(self, config: TokenCorrDocOwlConfig) -> None:
+        super().__init__(config)
+        self.vision_model = CLIPVisionModel._from_config(config.vision_config)
+        self.connector = HReducer(config)
+        self.text_model = DocOwlTextModel._from_config(config.text_config)
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.text_model.get_input_embeddings()
+
+    def set_input_embeddings(self, value: nn.Module) -> None:
+        self.text_model.set_input_embeddings(value)
+
+    @can_return_tuple
+    def get_image_features(self, pixel_values: Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
+        """
+        Encodes (crops, channels, height, width). `last_hidden_state` is the tower's (crops, 1 + patches, width), and
+        `pooler_output` has the decoder's (tokens, decoder width) for each crop.
+        """
+        output = self.vision_model(pixel_values, return_dict=True, **kwargs)
+        # CLIP normalises only its CLS token, and DocOwl every token.
+        output.last_hidden_state = self.vision_model.post_layernorm(output.last_hidden_state)
+        output.pooler_output = list(self.connector(output.last_hidden_state[:, 1:]))
+        return output
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        pixel_values: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        mm_token_type_ids: Tensor | None = None,
+        mm_encoder_outputs: dict[str, BaseModelOutputWithPooling] | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutputWithPast:
+        if (input_ids is None) == (inputs_embeds is None):
+            raise ValueError("Pass exactly one of input_ids and inputs_embeds")
+        if inputs_embeds is not None:
+            embeds, is_image = inputs_embeds, None if mm_token_type_ids is None else mm_token_type_ids.bool()
+        else:
+            embeds, is_image = self.get_input_embeddings()(input_ids), None
+
+        images = (mm_encoder_outputs or {}).get("image")
+        if pixel_values is not None:
+            images = self.get_image_features(pixel_values, return_dict=True)
+        if images is not None:
+            is_image = is_image if input_ids is None else input_ids == self.config.image_token_id
+            if is_image is None:
+                raise ValueError("With inputs_embeds and images, mm_token_type_ids must mark the image tokens")
+            tokens = torch.cat(list(images.pooler_output)).to(embeds)
+            if (found := int(is_image.sum())) != len(tokens):
+                raise ValueError(f"The prompts have {found} image tokens, but their crops need {len(tokens)}")
+            embeds = embeds.masked_scatter(is_image[..., None].to(embeds.device), tokens)
+
+        modalities = Modalities.from_mask(is_image) if is_image is not None and is_image.any() else None
+        return self.text_model(inputs_embeds=embeds, modalities=modalities, **kwargs)

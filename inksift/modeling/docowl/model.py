@@ -1,0 +1,121 @@
+"""mPLUG-DocOwl 1.5 with compression."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+from transformers import Cache, GenerationMixin
+from transformers.modeling_outputs import BaseModelOutputWithPooling, CausalLMOutputWithPast
+from transformers.utils import can_return_tuple
+from transformers.utils.deprecation import deprecate_kwarg
+
+from ...configuration.compression import CompressionConfig, CompressionLike
+from ...configuration.docowl import TokenCorrDocOwlConfig
+from ..compression.grid import PageLayout
+from ..host import CompressionHostMixin, CompressionReport
+from .backbone import DocOwlModel, DocOwlPreTrainedModel
+from .tower import DocOwlTower
+
+
+@dataclass
+class TokenCorrDocOwlOutput(CausalLMOutputWithPast):
+    """A language model's output, and `compression`: what was kept, if the call had images."""
+
+    compression: CompressionReport | None = None
+
+
+class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTrainedModel, GenerationMixin):
+    """mPLUG-DocOwl 1.5, with the TokenCorr compressor between its vision tower and its H-Reducer."""
+
+    config: TokenCorrDocOwlConfig
+    _tied_weights_keys: ClassVar[dict[str, str]] = {"lm_head.weight": "model.text_model.embed_tokens.weight"}
+    _closing_tokens = 1
+
+    def __init__(self, config: TokenCorrDocOwlConfig, compression: CompressionLike | None = None) -> None:
+        super().__init__(config, compression)
+        self.model = DocOwlModel(config)
+        self.lm_head = nn.Linear(config.text_config.hidden_size, config.text_config.vocab_size, bias=False)
+        self.post_init()
+
+    def get_image_features(self, pixel_values: Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
+        """The uncompressed features of (crops, channels, height, width): see [`DocOwlModel.get_image_features`]."""
+        return self.model.get_image_features(pixel_values, **kwargs)
+
+    def _tower(self) -> DocOwlTower:
+        return DocOwlTower(self.model.vision_model, (1, self.config.cell_width))
+
+    def _crops(self, inputs: dict[str, Any]) -> Tensor:
+        return inputs["pixel_values"]
+
+    def _page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+        if inputs.get("image_layouts") is None:
+            raise ValueError('Compression needs the processor\'s image_layouts. Pass them, or set compression="none".')
+        layouts = inputs["image_layouts"].tolist()
+        return [PageLayout(rows, columns, 0 if has_global else None) for rows, columns, has_global in layouts]
+
+    def _connect(self, features: Tensor) -> Tensor:
+        return self.model.connector(features)
+
+    def _compress(
+        self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool
+    ) -> tuple[dict[str, Any], CompressionReport]:
+        # Once the ids have become embeddings, only this tells the decoder which branch serves a position.
+        token_types = (inputs["input_ids"] == self.config.image_token_id).long()
+        return super()._compress(config, inputs | {"mm_token_type_ids": token_types}, drop_padding)
+
+    @can_return_tuple
+    @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        pixel_values: Tensor | None = None,
+        image_layouts: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        cache: Cache | None = None,
+        inputs_embeds: Tensor | None = None,
+        mm_token_type_ids: Tensor | None = None,
+        mm_encoder_outputs: dict[str, BaseModelOutputWithPooling] | None = None,
+        labels: Tensor | None = None,
+        use_cache: bool | None = None,
+        logits_to_keep: int | Tensor = 0,
+        compression: CompressionLike | None = None,
+        **kwargs: Any,
+    ) -> TokenCorrDocOwlOutput:
+        """
+        The logits and the cache cover the tokens that compression keeps: see `output.compression`.
+
+        Args:
+            pixel_values: The crops of all images, (crops, channels, height, width).
+            image_layouts: Each image's rows and columns of crops, and 1 if a global view comes first, (images, 3).
+            mm_token_type_ids: With `inputs_embeds`, 1 at image positions and 0 at text, (batch, length).
+            labels: In the shape of `input_ids`, with -100 where there is no loss.
+            compression: A name or a [`CompressionConfig`], in place of the config's setting.
+        """
+        inputs = {
+            "input_ids": input_ids,
+            "pixel_values": pixel_values,
+            "image_layouts": image_layouts,
+            "attention_mask": attention_mask,
+            "position_ids": position_ids,
+            "cache": cache,
+            "inputs_embeds": inputs_embeds,
+            "mm_token_type_ids": mm_token_type_ids,
+            "mm_encoder_outputs": mm_encoder_outputs,
+            "labels": labels,
+        }
+        inputs, report = self._prepare_call(compression, inputs, generating=False)
+        labels = inputs.pop("labels")
+        inputs.pop("image_layouts", None)
+        output = self.model(**inputs, use_cache=use_cache, return_dict=True, **kwargs)
+
+        last = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+        logits = self.lm_head(output.last_hidden_state[:, last])
+        return TokenCorrDocOwlOutput(
+            loss=None if labels is None else self.loss_function(logits, labels, logits.shape[-1], **kwargs),
+            logits=logits,
+            cache=output.cache,
+            hidden_states=output.hidden_states,
+            attentions=output.attentions,
+            compression=report,
+        )
