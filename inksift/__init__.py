@@ -9,13 +9,16 @@ from . import evaluation
 from .configuration.compression import CompressionConfig
 from .configuration.docowl import TokenCorrDocOwlConfig
 from .configuration.idefics3 import TokenCorrIdefics3Config
+from .configuration.visfocus import VisFocusConfig
 from .modeling.docowl.model import TokenCorrDocOwlForConditionalGeneration
 from .modeling.idefics3.model import TokenCorrIdefics3ForConditionalGeneration
+from .modeling.visfocus.model import VisFocusForConditionalGeneration
 from .pipeline.factory import pipeline
 from .pipeline.registration import register as _register
 from .processing.docowl import TokenCorrDocOwlProcessor
 from .processing.docowl_images import TokenCorrDocOwlImageProcessor
 from .processing.idefics3 import TokenCorrIdefics3Processor
+from .processing.visfocus import VisFocusProcessor
 
 __all__ = [
     "CompressionConfig",
@@ -26,6 +29,9 @@ __all__ = [
     "TokenCorrIdefics3Config",
     "TokenCorrIdefics3ForConditionalGeneration",
     "TokenCorrIdefics3Processor",
+    "VisFocusConfig",
+    "VisFocusForConditionalGeneration",
+    "VisFocusProcessor",
     "evaluation",
     "pipeline",
 ]

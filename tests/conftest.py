@@ -9,6 +9,7 @@ import threading
 
 import hypothesis
 import pytest
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from . import tiny_models
 
@@ -29,9 +30,25 @@ def checkpoints(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session", params=tiny_models.MODELS)
-def checkpoint(request, checkpoints):
-    return checkpoints(request.param)
+@pytest.fixture
+def checkpoint(checkpoints, name):
+    """This and the next three are of the model that the test's parameter `name` gives."""
+    return checkpoints(name)
+
+
+@pytest.fixture
+def model(checkpoint):
+    return AutoModelForImageTextToText.from_pretrained(checkpoint, dtype="float32")
+
+
+@pytest.fixture
+def processor(checkpoint):
+    return AutoProcessor.from_pretrained(checkpoint)
+
+
+@pytest.fixture
+def inputs(processor):
+    return tiny_models.encode(processor, [tiny_models.draw_page()], ["Total?"])
 
 
 @pytest.fixture

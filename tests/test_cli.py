@@ -78,6 +78,12 @@ def test_errors_are_one_line(run, data, monkeypatch, arguments, message):
     assert len(error.splitlines()) == 1 and message in error
 
 
+@pytest.mark.parametrize("model", ["docowl", "visfocus"])
+def test_eval_scores_every_model(run, data, model):
+    status, table, _ = run("eval", data, "--max-pages", 1, "--predictions", data / "saved.jsonl", model=model)
+    assert status == 0 and "1 questions on 1 pages" in table
+
+
 def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
     saved = data / "predictions.jsonl"
     arguments = ("eval", data, "--compression", "none", "skip-blank", "--downscale", 128, "--predictions", saved)

@@ -12,6 +12,7 @@ import transformers
 
 from .loopback_hub import Hub
 from .original_docowl import ORACLE
+from .tiny_models import VISFOCUS_ORACLE
 
 LOAD_WITHOUT_IMPORT = """
 import json, sys, transformers
@@ -39,9 +40,10 @@ def python(hub, tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", ["docowl", "idefics3"])
+@pytest.mark.parametrize("kind", ["docowl", "idefics3", "visfocus"])
 def test_round_trip_from_an_id_to_a_process_that_never_imports_inksift(hub, python, checkpoints, page_file, kind):
-    original = ORACLE / "checkpoint" if kind == "docowl" else checkpoints("stock_idefics3")
+    oracles = {"docowl": ORACLE / "checkpoint", "visfocus": VISFOCUS_ORACLE / "checkpoint-1"}
+    original = oracles.get(kind) or checkpoints("stock_idefics3")
     hub.files["them/original"] = {path.name: path.read_bytes() for path in original.iterdir()}
     pushed = python("-m", "inksift", "convert", kind, "them/original", "out", "--push-to-hub", "me/ours", "--private")
     assert pushed.returncode == 0, pushed.stderr

@@ -1,22 +1,25 @@
+import shutil
+
 import pytest
 import torch
 import transformers
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import inksift
 from inksift.pipeline.document_qa import TASK, InksiftPipeline
 from inksift.pipeline.hardware import choose_device, choose_dtype
 
-from .tiny_models import draw_page, encode
+from .tiny_models import HOSTS, MODELS, draw_page, encode
 
 
-@pytest.fixture(scope="session")
-def qa(checkpoint):
-    return transformers.pipeline(TASK, model=str(checkpoint), dtype=torch.float32, max_new_tokens=4)
+@pytest.fixture(scope="session", params=MODELS)
+def qa(checkpoints, request):
+    return transformers.pipeline(TASK, model=str(checkpoints(request.param)), dtype=torch.float32, max_new_tokens=4)
 
 
 def test_call_forms_agree(qa, page_file, file_server):
-    assert type(qa) is InksiftPipeline
+    assert isinstance(qa, InksiftPipeline)
     expected = qa(image=str(page_file), question="Total?")
     assert len(expected) == 1 and expected[0]["page"] == 1 and 0 < expected[0]["score"] <= 1
     request = {"image": page_file, "question": "Total?"}
@@ -30,6 +33,7 @@ def test_call_forms_agree(qa, page_file, file_server):
 
 
 @pytest.mark.parametrize("compression", ["none", "skip-blank", "tokencorr,keep_ratio=0.5"])
+@pytest.mark.parametrize("qa", HOSTS, indirect=True)
 def test_questions_that_share_a_page_get_the_answers_of_plain_generate(qa, compression):
     page, questions = draw_page(), ["Total?", "Who signed?"]
     results = qa([{"image": page, "question": question} for question in questions], compression=compression)
@@ -51,6 +55,7 @@ def test_top_k_ranks_distinct_beams(qa):
     assert scores == sorted(scores, reverse=True)
 
 
+@pytest.mark.parametrize("qa", HOSTS, indirect=True)
 def test_special_tokens_in_a_question_stay_text(qa):
     def special_ids(question):
         ids = qa.preprocess((draw_page(), [question]))["endings"][0][0].tolist()
@@ -83,12 +88,23 @@ def test_bad_calls_name_the_cause(qa, arguments, message):
         qa(**{"image": draw_page(), "question": "Total?", **arguments})
 
 
+@pytest.mark.parametrize("name", HOSTS)
 def test_compression_can_be_set_when_the_pipeline_is_built(checkpoint):
     settings = {"model": str(checkpoint), "compression": "tokencorr,keep_ratio=0.2", "max_new_tokens": 1}
     for qa in (transformers.pipeline(TASK, **settings), inksift.pipeline(**settings)):
         built, called = (qa(draw_page(), "Total?", **call)[0]["compression"] for call in ({}, {"compression": "none"}))
         assert built["patches_kept"] == built["patches"]
         assert built["tokens_kept"] < called["tokens_kept"] == called["tokens"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_incomplete_checkpoint_is_refused(checkpoint, tmp_path):
+    weights = shutil.copytree(checkpoint, tmp_path / "cut") / "model.safetensors"
+    tensors = load_file(checkpoint / weights.name)
+    del tensors[missing := max(tensors)]
+    save_file(tensors, weights)
+    with pytest.raises(ValueError, match=f"incomplete; it lacks {missing}"):
+        inksift.pipeline(weights.parent)
 
 
 def layoutlm():

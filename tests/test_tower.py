@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import Dinov2Config, Dinov2Model
 
-from inksift.modeling.compression import attention
+from inksift.modeling import attention
 from inksift.modeling.compression.stand_ins import choose_stand_ins
 from inksift.modeling.compression.tower import encode_crops
 
@@ -60,7 +60,7 @@ def test_only_paper_is_replaced_and_only_by_paper_nearby(seed, share, rows, colu
 def test_attention_by_head_equals_fused_attention(monkeypatch):
     generator = torch.Generator().manual_seed(0)
     states = torch.randn(3, 2, 5, 8, generator=generator)
-    bias = torch.tensor([[1, 2, 3, 1, 1], [4, 1, 1, 0, 0]]).log()
-    fused = attention.attend(*states, heads=2, key_bias=bias)
+    bias = torch.tensor([[1, 2, 3, 1, 1], [4, 1, 1, 0, 0]]).log()[:, None, None]
+    fused = attention.attend(*states, heads=2, bias=bias)
     monkeypatch.setattr(attention, "_products_beat_fused_attention", lambda *_: True)
-    torch.testing.assert_close(attention.attend(*states, heads=2, key_bias=bias), fused)
+    torch.testing.assert_close(attention.attend(*states, heads=2, bias=bias), fused)

@@ -1,6 +1,7 @@
 """Tiny random checkpoints, and pages for them. A model joins the shared suites by an entry in `MODELS`."""
 
 import random
+import string
 
 import tokenizers
 import torch
@@ -11,7 +12,9 @@ from inksift.cli.main import main
 
 from .original_docowl import ORACLE, save_original
 
-MODELS = ["idefics3", "docowl"]
+HOSTS = ["idefics3", "docowl"]
+MODELS = [*HOSTS, "visfocus", "donut"]
+VISFOCUS_ORACLE = ORACLE.with_name("visfocus")
 
 _SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
 ORIGINAL_DOCOWL = {
@@ -77,6 +80,61 @@ def save_oracle_docowl(folder):
     assert main(["convert", "docowl", str(ORACLE / "checkpoint"), str(folder)]) == 0
 
 
+def save_visfocus(folder):
+    assert main(["convert", "visfocus", str(VISFOCUS_ORACLE), str(folder)]) == 0
+
+
+def save_stock_t5(folder):
+    tokenizer = transformers.T5Tokenizer.from_pretrained(VISFOCUS_ORACLE / "checkpoint-1")
+    sizes = {"d_model": 24, "d_kv": 8, "d_ff": 32, "num_heads": 2, "num_layers": 1, "num_decoder_layers": 2}
+    torch.manual_seed(0)
+    config = transformers.T5Config(**sizes, vocab_size=len(tokenizer) + 6)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def save_stock_swinv2(folder):
+    torch.manual_seed(0)
+    config = transformers.Swinv2Config(
+        image_size=64, embed_dim=8, depths=[2, 2, 2], num_heads=[1, 2, 4], window_size=4
+    )
+    transformers.Swinv2ForImageClassification(config).save_pretrained(folder)
+
+
+def save_stock_donut(folder):
+    """The page's 100 x 72 pixels give odd grids, and the decoder is narrower than the encoder."""
+    characters = "\N{LOWER ONE EIGHTH BLOCK}" + string.ascii_letters + string.digits + string.punctuation
+    vocabulary = [(piece, -1.0) for piece in ("<s>", "<pad>", "</s>", "<unk>", *characters, "<mask>")]
+    tokenizer = transformers.XLMRobertaTokenizer(vocab=vocabulary)
+    tokenizer.add_tokens(["<s_docvqa>", "<s_question>", "</s_question>", "<s_answer>", "</s_answer>"])
+    encoder = transformers.DonutSwinConfig(
+        image_size=[100, 72], embed_dim=8, depths=[2, 2, 2], num_heads=[1, 2, 4], window_size=4, initializer_range=0.3
+    )
+    sizes = {"d_model": 24, "decoder_layers": 2, "decoder_attention_heads": 2, "decoder_ffn_dim": 32}
+    decoder = transformers.MBartConfig(**sizes, vocab_size=len(tokenizer), max_position_embeddings=96, init_std=0.3)
+    torch.manual_seed(0)
+    config = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
+    transformers.VisionEncoderDecoderModel(config).save_pretrained(folder)
+    images = transformers.DonutImageProcessorPil(size={"height": 100, "width": 72})
+    transformers.DonutProcessor(images, tokenizer).save_pretrained(folder)
+
+
+def save_new_donut(folder):
+    stock, t5 = folder.with_name("stock"), folder.with_name("t5")
+    save_stock_donut(stock)
+    save_stock_t5(t5)
+    assert main(["convert", "donut", str(stock), str(folder), "--t5", str(t5)]) == 0
+
+
+def save_donut(folder):
+    """As if fine-tuned: the ViLMA layers are no longer the identity."""
+    save_new_donut(folder)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder, disable_mmap=True)
+    for layer in model.vision_model.vilma.values():
+        torch.nn.init.ones_(layer.norm.weight)
+    model.save_pretrained(folder)
+
+
 def draw_page(size=(128, 192), seed=0, paper="white", ink="black"):
     """A few words near the top, and bare paper below."""
     page, rng = Image.new("RGB", size, paper), random.Random(seed)
@@ -92,6 +150,8 @@ def chat(question, images=1):
 
 def encode(processor, pages, questions):
     """One prompt for each page. A page of `None` makes a text-only prompt."""
+    if processor.chat_template is None:
+        return processor(images=pages, text=questions, padding=True, return_tensors="pt")
     images = [[] if page is None else [page] for page in pages]
     prompts = [
         processor.apply_chat_template(chat(question, len(shown)), add_generation_prompt=True)

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import transformers
 from huggingface_hub.utils import validate_repo_id
 
-from ..conversion_scripts import docowl, idefics3
+from ..configuration.defaults import T5_MODELS
+from ..conversion_scripts import docowl, donut, idefics3, swin_t5, visfocus
 from ..conversion_scripts.checkpoint import check_output, write_checkpoint
 from ..conversion_scripts.hub import push
 from ..conversion_scripts.source import Source
@@ -74,13 +75,17 @@ def _convert(options: Namespace) -> None:
     # Being terminated then clears the half-written files, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
+    detail = ""
     if options.kind == "docowl":
-        model, processor = docowl.convert(source, options.global_image)
-        write_checkpoint(model, processor, source, options.output, docowl.SUMMARY, repo)
-        detail = f", {'with' if processor.image_processor.add_global_image else 'without'} the global image"
+        converted = docowl.convert(source, options.global_image)
+        detail = f", {'with' if converted.processor.image_processor.add_global_image else 'without'} the global image"
+    elif options.kind == "swin-t5":
+        converted = swin_t5.convert(source, Source(options.t5 or T5_MODELS[options.size]), options.image_size)
+    elif options.kind == "donut":
+        converted = donut.convert(source, Source(options.t5))
     else:
-        write_checkpoint(*idefics3.convert(source), source, options.output, idefics3.SUMMARY, repo)
-        detail = ""
+        converted = {"idefics3": idefics3.convert, "visfocus": visfocus.convert}[options.kind](source)
+    write_checkpoint(converted, source, options.output, repo)
     print(f"Wrote and checked {options.output}{detail}", file=sys.stderr)
     if repo is not None:
         print(f"Pushed to {push(options.output, repo, options.private)}", file=sys.stderr)

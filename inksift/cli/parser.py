@@ -4,10 +4,10 @@ import argparse
 import importlib.metadata
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ..configuration.compression import METHODS, CompressionConfig
-from ..configuration.defaults import DEFAULT_MODEL
+from ..configuration.defaults import DEFAULT_MODEL, SWINV2_MODEL, T5_MODELS
 
 _COMPRESSION_HELP = f"{', '.join(METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
 _DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, or a folder that holds questions.jsonl'
@@ -65,9 +65,11 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_converters(command: argparse.ArgumentParser) -> None:
     kinds = command.add_subparsers(dest="kind", required=True)
 
-    def add_converter(name: str, summary: str) -> argparse.ArgumentParser:
+    def add_converter(name: str, summary: str, source: str | None = None) -> argparse.ArgumentParser:
         converter = kinds.add_parser(name, help=summary, description=f"Convert {summary}.", allow_abbrev=False)
-        converter.add_argument("source", metavar="SOURCE", help="a folder or Hub id")
+        optional: dict[str, Any] = {"nargs": "?", "default": source} if source else {}
+        text = f"a folder or Hub id (default: {source})" if source else "a folder or Hub id"
+        converter.add_argument("source", metavar="SOURCE", help=text, **optional)
         converter.add_argument("output", metavar="OUTPUT", type=Path, help="a new or empty folder")
         converter.add_argument("--push-to-hub", metavar="REPO", help="also upload the result to this repository")
         converter.add_argument("--private", action="store_true", help="upload only to a private repository")
@@ -79,6 +81,16 @@ def _add_converters(command: argparse.ArgumentParser) -> None:
         help="whether the model also sees the whole page (default: yes, unless SOURCE is named stage1)",
     )
     add_converter("idefics3", "a stock SmolVLM or Idefics3 checkpoint")
+    add_converter("visfocus", "a checkpoint trained with the official VisFocus code")
+
+    new = add_converter("swin-t5", "a pretrained SwinV2 and T5 to an untrained VisFocus", source=SWINV2_MODEL)
+    new.add_argument("--size", choices=T5_MODELS, default="small", help="which T5 to use (default: %(default)s)")
+    new.add_argument("--t5", metavar="M", help="the folder or Hub id of a T5, in place of --size")
+    new.add_argument("--image-size", metavar=("H", "W"), nargs=2, type=_positive, help="(default: 1536 768)")
+
+    add_converter("donut", "a trained Donut to a VisFocus that starts with its answers").add_argument(
+        "--t5", metavar="M", default=T5_MODELS["small"], help="the prompt encoder's source (default: %(default)s)"
+    )
 
 
 def _add_comparison(command: argparse.ArgumentParser, max_pages: int | None) -> None:

@@ -1,3 +1,5 @@
 """Defaults that the command line shows without importing Transformers."""
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"
+T5_MODELS = {"small": "google-t5/t5-small", "base": "google-t5/t5-base"}

@@ -2,8 +2,9 @@
 
 import contextlib
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError
@@ -15,6 +16,14 @@ from .source import Source
 SHARD_SIZE = "2GB"
 
 
+class Converted(NamedTuple):
+    """`summary` opens the model card."""
+
+    model: PreTrainedModel
+    processor: ProcessorMixin
+    summary: str
+
+
 def check_output(output: Path, source: Source) -> None:
     if source.folder is not None and output.resolve().is_relative_to(source.folder):
         raise ValueError(f"{output}: lies in the source, which is never written to")
@@ -22,17 +31,9 @@ def check_output(output: Path, source: Source) -> None:
         raise FileExistsError(f"{output}: already exists; give a new or empty folder")
 
 
-def check_keys(source: Source, missing: Collection[str], unexpected: Collection[str]) -> None:
-    for keys, problem in ((missing, "lack"), (unexpected, "have the unknown key")):
-        if keys:
-            others = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
-            raise ValueError(f"{source.location}: the weights {problem} {min(keys)}{others}")
-
-
-def write_checkpoint(
-    model: PreTrainedModel, processor: ProcessorMixin, source: Source, output: Path, summary: str, repo: str | None
-) -> None:
-    """`summary` opens the model card, whose example loads `repo`, or else the folder."""
+def write_checkpoint(converted: Converted, source: Source, output: Path, repo: str | None) -> None:
+    """The example in the model card loads `repo`, or else the folder."""
+    model, processor, summary = converted
     with _staged(output) as folder:
         try:
             model.save_pretrained(folder, max_shard_size=SHARD_SIZE)

@@ -9,16 +9,16 @@ from huggingface_hub.errors import StrictDataclassError
 from transformers import GenerationConfig, LlamaTokenizer, PreTrainedTokenizerFast
 
 from ..configuration.docowl import VISION_DEFAULTS, TokenCorrDocOwlConfig
-from ..modeling.docowl.model import TokenCorrDocOwlForConditionalGeneration
 from ..processing.docowl import IMAGE_TOKEN, TokenCorrDocOwlProcessor
 from ..processing.docowl_images import TokenCorrDocOwlImageProcessor
+from .checkpoint import Converted
 from .docowl_weights import load_original_weights
 from .source import Source
 
-SUMMARY = (
+_SUMMARY = (
     "mPLUG-DocOwl 1.5, from [X-PLUG/mPLUG-DocOwl](https://github.com/X-PLUG/mPLUG-DocOwl), for current Transformers. "
     "By default it drops redundant visual tokens with [TokenCorr](https://huggingface.co/papers/2407.14439), "
-    "which trades some accuracy for speed."
+    "which trades some accuracy for speed. `compression='none'` turns that off."
 )
 # Where one is absent, the release's default is also that of `LlamaConfig`.
 _TEXT_FIELDS = (
@@ -43,9 +43,7 @@ _VISION_FIELDS = (*VISION_DEFAULTS, "attention_dropout", "initializer_range")
 _SPARE_TOKEN = "<0xFF>"
 
 
-def convert(
-    source: Source, global_image: bool | None = None
-) -> tuple[TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor]:
+def convert(source: Source, global_image: bool | None = None) -> Converted:
     """No file records `global_image`. By default it is on, unless the source is named as the stage1 model."""
     original = source.read_config("mplug_docowl")
     tokenizer, legacy = _convert_tokenizer(source)
@@ -67,9 +65,10 @@ def convert(
         global_image = not _is_stage1(source)
     side = config.vision_config.image_size
     images = TokenCorrDocOwlImageProcessor(size={"height": side, "width": side}, add_global_image=global_image)
-    return model, TokenCorrDocOwlProcessor(
+    processor = TokenCorrDocOwlProcessor(
         images, tokenizer, image_seq_length=config.image_seq_length, space_after_eos=legacy
     )
+    return Converted(model, processor, _SUMMARY)
 
 
 def _is_stage1(source: Source) -> bool:

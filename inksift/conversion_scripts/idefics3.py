@@ -1,25 +1,16 @@
 """`inksift convert idefics3`: a stock SmolVLM or Idefics3 checkpoint to one that the Auto classes load as ours."""
 
-from safetensors import SafetensorError
-
 from ..configuration.idefics3 import TokenCorrIdefics3Config
 from ..modeling.idefics3.model import TokenCorrIdefics3ForConditionalGeneration
 from ..processing.idefics3 import TokenCorrIdefics3Processor
-from .checkpoint import check_keys
+from .checkpoint import Converted
 from .source import Source
+from .weights import load_stock
 
-SUMMARY = "An Idefics3 model whose vision tower skips blank paper."
+_SUMMARY = 'An Idefics3 model whose vision tower skips blank paper. `compression="none"` turns that off.'
 
 
-def convert(source: Source) -> tuple[TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor]:
+def convert(source: Source) -> Converted:
     source.read_config("idefics3", TokenCorrIdefics3Config.model_type)
     processor = TokenCorrIdefics3Processor.from_pretrained(source.location)
-    try:
-        model, report = TokenCorrIdefics3ForConditionalGeneration.from_pretrained(
-            source.location, dtype="auto", output_loading_info=True
-        )
-    except (SafetensorError, RuntimeError) as error:
-        source.read_weights()  # Names the file, if one is damaged.
-        raise ValueError(f"{source.location}: the weights do not fit config.json: {error}") from error
-    check_keys(source, report["missing_keys"], report["unexpected_keys"])
-    return model, processor
+    return Converted(load_stock(TokenCorrIdefics3ForConditionalGeneration, source), processor, _SUMMARY)

@@ -18,7 +18,7 @@ _TEXT = """\
 
 # {name}
 
-{summary} It was converted from `{source}` by `inksift convert`, with no further training.
+{summary} It was converted from `{source}` by `inksift convert`.
 
 ## Usage
 
@@ -33,7 +33,6 @@ qa(image="invoice.png", question="What is the total?")
 ```
 
 Passing `trust_remote_code=True` takes the place of `import inksift`. The code here is only that import.
-`compression="none"` turns compression off.
 
 ## Licence
 

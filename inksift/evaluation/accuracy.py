@@ -54,7 +54,7 @@ def _model_digest(qa: InksiftPipeline) -> str:
     """Tells checkpoints apart by content, since a folder may be trained over. A sample of each tensor is enough."""
     generation = qa.model.generation_config.to_diff_dict()
     generation.pop("transformers_version", None)
-    prompt = qa.model.config.answer_instruction, qa.processor.chat_template, qa.image_processor.size
+    prompt = getattr(qa.model.config, "answer_instruction", ""), qa.processor.chat_template, qa.image_processor.size
     digest = hashlib.sha256(repr((prompt, sorted(generation.items()))).encode())
     for weights in qa.model.parameters():
         sample = weights.detach().flatten()[:: max(weights.numel() // _SAMPLED_WEIGHTS - 1, 1)]

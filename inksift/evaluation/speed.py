@@ -79,6 +79,8 @@ def benchmark(
 def _baseline(model: str) -> dict[str, Variant | None]:
     """The stock classes, where Transformers has them, or else ours with no compression."""
     config = load_config(model)
+    if config.is_encoder_decoder:
+        raise ValueError(f"{model}: bench compares compressions, and VisFocus has none")
     if isinstance(config, transformers.Idefics3Config):
         return {"stock": None}
     return {"none": Variant("none", config.resolve_compression("none"))}

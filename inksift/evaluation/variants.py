@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from transformers import Idefics3Config
+
 from ..configuration.compression import CompressionConfig
 from ..pipeline.factory import load_config
 
@@ -27,7 +29,9 @@ def list_variants(model: str, compressions: list[str], longest_edges: list[int])
     if too_long := [edge for edge in longest_edges if edge > MAX_LONGEST_EDGE]:
         raise ValueError(f"cannot scale pages to {too_long[0]} pixels; the limit is {MAX_LONGEST_EDGE}")
     config = load_config(model)
+    if longest_edges and not isinstance(config, Idefics3Config):
+        raise ValueError(f"{model}: only Idefics3 models can be downscaled, since the others choose their own size")
     variants = [Variant(name, config.resolve_compression(name)) for name in compressions]
-    variants = variants or [Variant(config.compression.method, config.resolve_compression())]
+    variants = variants or [Variant(config.resolve_compression().method, config.resolve_compression())]
     variants += [Variant(f"downscale to {edge}", config.resolve_compression("none"), edge) for edge in longest_edges]
     return list(dict.fromkeys(variants))

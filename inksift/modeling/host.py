@@ -16,6 +16,7 @@ from .compression.grid import PageLayout
 from .compression.page import EncodedPage, encode_page
 from .compression.sequence import Shortening
 from .compression.tower import VisionTower
+from .generation import generation_setting
 
 _CONSUMED = ("input_ids", "pixel_values", "pixel_attention_mask", "image_layouts")
 
@@ -178,8 +179,7 @@ class CompressionHostMixin:
         config = self.config.resolve_compression(compression)
 
         def setting(name: str) -> Any:
-            values = (kwargs.get(name), getattr(generation_config, name, None), getattr(self.generation_config, name))
-            return next((value for value in values if value is not None), None)
+            return generation_setting(name, kwargs, generation_config, self.generation_config)
 
         compressing = config.is_active and kwargs.get("pixel_values") is not None
         if compressing and setting("prefill_chunk_size") is not None:

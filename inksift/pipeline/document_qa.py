@@ -1,22 +1,19 @@
 """The `document-question-answering` pipeline of inksift's models."""
 
-import copy
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import torch
 from PIL import Image
 from torch import Tensor
-from transformers import Cache, GenerationConfig, Pipeline
+from transformers import GenerationConfig, Pipeline
 
 from ..configuration.compression import CompressionLike
 from ..processing.pages import DOWNLOAD_TIMEOUT, PageSource, load_page
-from ..processing.prompts import check_question, encode_prompts
+from ..processing.prompts import check_question
 
 TASK = "document-question-answering"
-COUNTS = ("patches", "patches_kept", "tokens", "tokens_kept")
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model.
 _EXTRACTIVE_ARGUMENTS = (
     "doc_stride",
@@ -42,7 +39,8 @@ class InksiftPipeline(Pipeline):
     [{'answer': '86.20', 'score': 0.93, 'page': 1, 'compression': {...}}]
     ```
 
-    The three stages work on one page with all its questions, so that the page is encoded once.
+    The three stages work on one page with all its questions, so that the page is encoded once. Each kind of model
+    has a subclass.
     """
 
     _pipeline_calls_generate = True
@@ -117,49 +115,38 @@ class InksiftPipeline(Pipeline):
         processor_kwargs: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         source, questions = page
-        questions = [question.strip() + self.model.config.answer_instruction for question in questions]
-        inputs, endings = encode_prompts(
-            self.processor, load_page(source, timeout), questions, **processor_kwargs or {}
-        )
-        return {"page": dict(inputs), "endings": [torch.tensor([ids]) for ids in endings]}
+        page_image = load_page(source, timeout)
+        return self._encode(page_image, [question.strip() for question in questions], **processor_kwargs or {})
 
-    def _forward(
-        self, inputs: dict[str, Any], compression: CompressionLike | None = None, top_k: int = 1, **kwargs: Any
-    ) -> dict[str, Any]:
+    def _encode(self, page: Image.Image, questions: list[str], **processor_kwargs: Any) -> dict[str, Any]:
+        """The inputs of `_forward`, which gives each question's `candidates` from `_generate`, and the `counts`."""
+        raise NotImplementedError
+
+    def _decode(self, tokens: Tensor) -> list[str]:
+        """The answers in generated tokens, (answers, new)."""
+        raise NotImplementedError
+
+    def _generation_arguments(self, top_k: int = 1, **kwargs: Any) -> tuple[dict[str, Any], int]:
+        """The arguments for `_generate`, and the number of beams."""
         beams = self._get_set_generation_params(self._prepare_generate_kwargs(kwargs)).get("num_beams") or 1
-        kwargs = self._prepare_generate_kwargs(
-            kwargs,
-            num_return_sequences=min(top_k, beams),
-            output_logits=True,
-            return_dict_in_generate=True,
-            use_cache=True,
-        )
-        page = self.model(**inputs["page"], compression=compression, use_cache=True, logits_to_keep=1)
-        page.cache.batch_repeat_interleave(beams)
-        page_ids = inputs["page"]["input_ids"][page.compression.keep_mask][None]
-        prompts = [torch.cat([page_ids, ending], dim=1) for ending in inputs["endings"]]
-        # Generating extends the cache, so only the last question may have the original.
-        candidates = [self._complete(prompt, copy.deepcopy(page.cache), kwargs) for prompt in prompts[:-1]]
-        return {
-            "candidates": [*candidates, self._complete(prompts[-1], page.cache, kwargs)],
-            "counts": {name: int(page.compression[name].sum()) for name in COUNTS},
-        }
+        needed = {"output_logits": True, "return_dict_in_generate": True, "use_cache": True}
+        return self._prepare_generate_kwargs(kwargs, num_return_sequences=min(top_k, beams), **needed), beams
 
-    def _complete(self, prompt: Tensor, cache: Cache, generate_kwargs: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        """Continues a partly cached `prompt`, (1, length): tokens (answers, new) and probabilities (answers,)."""
-        output = self.model.generate(prompt, attention_mask=torch.ones_like(prompt), cache=cache, **generate_kwargs)
+    def _generate(self, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        """Completes one prompt: the tokens, (answers, new), and their probabilities, (answers,)."""
+        output = self.model.generate(**kwargs)
         log_probabilities = self.model.compute_transition_scores(
             output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
         )
-        return output.sequences[:, prompt.shape[1] :], log_probabilities.sum(-1).exp()
+        return output.sequences[:, -log_probabilities.shape[1] :], log_probabilities.sum(-1).exp()
 
     def postprocess(self, outputs: dict[str, Any]) -> list[Answers]:
         results = []
         for tokens, probabilities in outputs["candidates"]:
-            texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
+            texts = self._decode(tokens)
             best: dict[str, float] = {}
             for probability, text in sorted(zip(probabilities.tolist(), texts, strict=True), reverse=True):
-                best.setdefault(text.strip().removesuffix("."), probability)
+                best.setdefault(text, probability)
             results.append(
                 [
                     {"answer": answer, "score": score, "page": 1, "compression": dict(outputs["counts"])}

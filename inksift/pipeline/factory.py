@@ -14,6 +14,8 @@ from .document_qa import TASK, InksiftPipeline
 from .hardware import choose_device, choose_dtype
 from .registration import MODELS
 
+_CONVERTERS = {"mplug_docowl": "docowl", "vision-encoder-decoder": "donut"}
+
 
 def pipeline(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
@@ -38,21 +40,24 @@ def pipeline(
     dtype = choose_dtype(device, dtype)
     compression = None if compression is None else CompressionConfig.parse(compression)
     config = load_config(model)
-    if compression is not None:
-        config.compression = compression
-    model_class, processor_class = MODELS[type(config)]
+    config.resolve_compression(compression)
+    model_class, processor_class, pipeline_class = MODELS[type(config)]
     processor = processor_class.from_pretrained(model)
     try:
-        loaded = model_class.from_pretrained(model, config=config, dtype=dtype)
+        loaded, report = model_class.from_pretrained(
+            model, config=config, compression=compression, dtype=dtype, output_loading_info=True
+        )
     except SafetensorError as error:
         raise OSError(f"{model}: the weights are damaged: {error}") from error
-    return InksiftPipeline(model=loaded, processor=processor, task=TASK, device=device, **kwargs)
+    if report["missing_keys"]:
+        raise ValueError(f"{model}: the checkpoint is incomplete; it lacks {min(report['missing_keys'])}")
+    return pipeline_class(model=loaded, processor=processor, task=TASK, device=device, **kwargs)
 
 
 def load_config(model: str) -> PreTrainedConfig:
     """The config of one of our models for the checkpoint `model`, which may be a stock one."""
-    if PreTrainedConfig.get_config_dict(model)[0].get("model_type") == "mplug_docowl":
-        raise ValueError(f"{model}: an original DocOwl checkpoint; run `inksift convert docowl` on it first")
+    if kind := _CONVERTERS.get(PreTrainedConfig.get_config_dict(model)[0].get("model_type")):
+        raise ValueError(f"{model}: not an inksift checkpoint; run `inksift convert {kind}` on it first")
     config = AutoConfig.from_pretrained(model, trust_remote_code=False)
     if type(config) is Idefics3Config:
         return TokenCorrIdefics3Config.from_pretrained(model)

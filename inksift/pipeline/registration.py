@@ -14,17 +14,23 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from ..configuration.docowl import TokenCorrDocOwlConfig
 from ..configuration.idefics3 import TokenCorrIdefics3Config
+from ..configuration.visfocus import VisFocusConfig
 from ..modeling.docowl.model import TokenCorrDocOwlForConditionalGeneration
 from ..modeling.idefics3.model import TokenCorrIdefics3ForConditionalGeneration
+from ..modeling.visfocus.model import VisFocusForConditionalGeneration
 from ..processing.docowl import TokenCorrDocOwlProcessor
 from ..processing.docowl_images import TokenCorrDocOwlImageProcessor
 from ..processing.idefics3 import TokenCorrIdefics3Processor
-from .document_qa import TASK, InksiftPipeline
+from ..processing.visfocus import VisFocusProcessor
+from .chat import ChatPipeline
+from .document_qa import TASK
+from .visfocus import VisFocusPipeline
 
-# Each config's model and processor.
-MODELS: dict[Any, tuple[Any, Any]] = {
-    TokenCorrDocOwlConfig: (TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor),
-    TokenCorrIdefics3Config: (TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor),
+# Each config's model, processor and pipeline.
+MODELS: dict[Any, tuple[Any, Any, Any]] = {
+    TokenCorrDocOwlConfig: (TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor, ChatPipeline),
+    TokenCorrIdefics3Config: (TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor, ChatPipeline),
+    VisFocusConfig: (VisFocusForConditionalGeneration, VisFocusProcessor, VisFocusPipeline),
 }
 
 
@@ -36,7 +42,7 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
     _load_tokenizer = None
 
     def __new__(cls, model: Any, processor: Any = None, **kwargs: Any) -> Any:
-        if isinstance(model.config, tuple(MODELS)):
+        if ours := [classes[2] for config, classes in MODELS.items() if isinstance(model.config, config)]:
             if processor is None:
                 raise ValueError(
                     f"No processor could be loaded for {model.name_or_path or 'the model'}: pass processor="
@@ -44,16 +50,17 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
             for part in ("tokenizer", "image_processor", "feature_extractor", "video_processor"):
                 kwargs.pop(part, None)
             # The factory also hands the model's arguments to the tokenizer, which then cannot be saved.
-            for argument in ("dtype", "device_map", "quantization_config"):
-                processor.tokenizer.init_kwargs.pop(argument, None)
-            return InksiftPipeline(model=model, processor=processor, **kwargs)
+            for part in (name for name in processor.get_attributes() if name.endswith("tokenizer")):
+                for argument in ("dtype", "device_map", "quantization_config"):
+                    getattr(processor, part).init_kwargs.pop(argument, None)
+            return ours[0](model=model, processor=processor, **kwargs)
         if kwargs.get("tokenizer") is None:
             raise ValueError(f"No tokenizer could be loaded for {model.name_or_path or 'the model'}: pass tokenizer=")
         return DocumentQuestionAnsweringPipeline(model=model, **kwargs)
 
 
 def register() -> None:
-    for config, (model, processor) in MODELS.items():
+    for config, (model, processor, _) in MODELS.items():
         AutoConfig.register(config.model_type, config, exist_ok=True)
         AutoModelForImageTextToText.register(config, model, exist_ok=True)
         AutoModelForDocumentQuestionAnswering.register(config, model, exist_ok=True)

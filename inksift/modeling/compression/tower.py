@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .attention import attend, received_attention
+from ..attention import attend, received_attention
 from .compressor import LayerStatistics
 from .grid import PatchGrid
 
@@ -80,7 +80,7 @@ def encode_crops(
 
     hidden = tower.embed(pixels)[crop, position]
     # Adding log(n) to a key's score equals attending to n copies of it. Padding has none, and so is masked.
-    key_bias = None if computed.all() else by_crop(copies[crop, position]).float().log()
+    key_bias = None if computed.all() else by_crop(copies[crop, position]).float().log()[:, None, None]
     patches = slice(tower.prefix_tokens, None)
     statistics = {}
     for number, layer in enumerate(tower.layers, start=1):

@@ -1,0 +1,1 @@
+"""VisFocus: a vision encoder that the question guides."""

@@ -1,0 +1,85 @@
+"""SwinV2's block as VisFocus has it, with no mask on shifted windows, and without the stock block's large tensors."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from transformers.models.swinv2.modeling_swinv2 import Swinv2Layer, Swinv2SelfAttention
+
+from ..attention import attend
+
+# A CPU is fastest on this many tokens at a time, whose activations stay in its caches.
+_CPU_TOKENS = 2304
+_MAX_LOGIT_SCALE = math.log(100)
+
+
+class WindowAttention(nn.Module):
+    """Takes over the weights of the stock attention, but not its buffers, which tie it to one window size."""
+
+    def __init__(self, stock: Swinv2SelfAttention) -> None:
+        super().__init__()
+        self.heads, self.pretrained_window = stock.num_attention_heads, stock.pretrained_window_size[0]
+        self.logit_scale, self.continuous_position_bias_mlp = stock.logit_scale, stock.continuous_position_bias_mlp
+        self.query, self.key, self.value = stock.query, stock.key, stock.value
+
+    def position_bias(self, window: int, like: Tensor) -> Tensor:
+        """The bias of each query and key in a window, (1, heads, window², window²)."""
+        # Offsets run downwards, so that a query's biases are one slice of their table, and need no gather.
+        offsets = torch.arange(window - 1, -window, -1, device=like.device)
+        offsets = 8 * offsets / max((self.pretrained_window or window) - 1, 1)
+        offsets = (offsets.sign() * offsets.abs().log1p() / math.log(8)).to(like.dtype)
+        table = 16 * self.continuous_position_bias_mlp(torch.cartesian_prod(offsets, offsets).view(-1, 2)).sigmoid()
+        slices = table.T.reshape(-1, len(offsets), len(offsets)).contiguous().unfold(1, window, 1).unfold(2, window, 1)
+        return slices.flip(1, 2).reshape(1, -1, window**2, window**2)
+
+    def forward(self, windows: Tensor, bias: Tensor) -> Tensor:
+        """Cosine attention within each of (windows, tokens, width), in that shape."""
+        queries, keys = (
+            nn.functional.normalize(project(windows).unflatten(-1, (self.heads, -1)), dim=-1)
+            for project in (self.query, self.key)
+        )
+        queries = queries * self.logit_scale.clamp(max=_MAX_LOGIT_SCALE).exp()[:, 0]
+        return attend(queries.flatten(2), keys.flatten(2), self.value(windows), self.heads, bias, scale=1.0)
+
+
+class Swinv2Block(nn.Module):
+    """Takes the place and the weights of a stock block."""
+
+    def __init__(self, stock: Swinv2Layer, window: int, shifted: bool) -> None:
+        super().__init__()
+        self.window, self.shifted = window, shifted
+        self.attention = nn.ModuleDict(
+            {"self": WindowAttention(stock.attention.self), "output": stock.attention.output}
+        )
+        self.layernorm_before, self.layernorm_after = stock.layernorm_before, stock.layernorm_after
+        self.intermediate, self.output, self.drop_path = stock.intermediate, stock.output, stock.drop_path
+
+    def forward(self, hidden: Tensor, grid: tuple[int, int], output_attentions: bool = False) -> tuple[Tensor]:
+        """(batch, rows * columns, width), to that shape."""
+        # The shorter side decides, where the stock block looks only at the height.
+        window = min(self.window, *grid)
+        shift = window // 2 if self.shifted and min(grid) > self.window else 0
+        page = hidden.unflatten(1, grid)
+        if any(padding := [-side % window for side in grid]):
+            page = nn.functional.pad(page, (0, 0, 0, padding[1], 0, padding[0]))
+        page = page.roll((-shift, -shift), (1, 2)) if shift else page
+
+        batch, rows, columns, width = page.shape
+        tiles = (batch, rows // window, columns // window, window, window, width)
+        windows = page.unflatten(2, (-1, window)).unflatten(1, (-1, window)).transpose(2, 3)
+        windows = windows.reshape(batch, -1, window**2, width)
+        bias = self.attention["self"].position_bias(window, like=hidden)
+        # In training, drop path has to draw once for the whole image.
+        piecewise = hidden.device.type == "cpu" and not self.training
+        parts = windows.split(max(_CPU_TOKENS // (batch * window**2), 1), dim=1) if piecewise else [windows]
+        page = torch.cat([self._transform(part, bias) for part in parts], dim=1)
+
+        page = page.view(tiles).transpose(2, 3).reshape(batch, rows, columns, width)
+        page = page.roll((shift, shift), (1, 2)) if shift else page
+        return (page[:, : grid[0], : grid[1]].flatten(1, 2),)
+
+    def _transform(self, windows: Tensor, bias: Tensor) -> Tensor:
+        """(batch, windows, tokens, width), to that shape."""
+        attended = self.attention["output"](self.attention["self"](windows.flatten(0, 1), bias), None)
+        windows = windows + self.drop_path(self.layernorm_before(attended.view(windows.shape)))
+        return windows + self.drop_path(self.layernorm_after(self.output(self.intermediate(windows))))

@@ -1,0 +1,58 @@
+"""ViLMA: visual tokens attend to the prompt."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Prompt(NamedTuple):
+    """The prompt encoder's `states`, (batch, length, width), and the `mask` of real tokens, bool (batch, length)."""
+
+    states: Tensor
+    mask: Tensor
+
+
+class ViLMA(nn.Module):
+    """
+    Gives `(1 - alpha) x + alpha A(x, prompt)`, or `x + A(x, prompt)` if `alpha` is `None`.
+
+    With a `grid` of (rows, columns), a learned table of positions enters the queries, and only them.
+    """
+
+    def __init__(
+        self, width: int, heads: int, prompt_width: int, grid: tuple[int, int] | None, alpha: float | None
+    ) -> None:
+        super().__init__()
+        self.heads, self.alpha = heads, alpha
+        self.positions = None if grid is None else nn.Parameter(torch.empty(*grid, width))
+        self.q_proj = nn.Linear(width, width)
+        self.k_proj = nn.Linear(prompt_width, width)
+        self.v_proj = nn.Linear(prompt_width, width)
+        self.o_proj = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, hidden: Tensor, prompt: Prompt) -> tuple[Tensor, Tensor]:
+        """
+        `hidden` is (batch, rows, columns, width), where a batch of 1 serves every prompt. Returns that shape, and the
+        attention, (batch, heads, rows, columns, prompt length).
+        """
+        grid = hidden.shape[1:3]
+        queries = self.q_proj(hidden if self.positions is None else hidden + self.positions).flatten(1, 2)
+        states = prompt.states.to(queries)
+        queries, keys, values = (
+            projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for projected in (queries, self.k_proj(states), self.v_proj(states))
+        )
+        scores = queries @ (keys * keys.shape[-1] ** -0.5).mT
+        is_padding = ~prompt.mask[:, None, None].to(scores.device)
+        weights = scores.masked_fill(is_padding, torch.finfo(scores.dtype).min).softmax(-1)
+        attended = self.norm(self.o_proj((weights @ values).transpose(1, 2).flatten(2))).unflatten(1, grid)
+        mixed = hidden + attended if self.alpha is None else hidden.lerp(attended.to(hidden.dtype), self.alpha)
+        return mixed, weights.unflatten(2, grid)
+
+    def resize_positions(self, grid: tuple[int, int]) -> None:
+        if self.positions is not None:
+            table = self.positions.detach().permute(2, 0, 1)[None].float()
+            table = nn.functional.interpolate(table, grid, mode="bicubic")[0].permute(1, 2, 0)
+            self.positions = nn.Parameter(table.to(self.positions.dtype).contiguous(), self.positions.requires_grad)

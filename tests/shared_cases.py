@@ -1,0 +1,22 @@
+"""The inputs and settings of the shared suites."""
+
+import torch
+
+from inksift import CompressionConfig
+from inksift.configuration.compression import METHODS
+
+from .tiny_models import draw_page
+
+COMPRESSIONS = [
+    *METHODS,
+    "tokencorr,keep_ratio=0.4,unit=patch,positions=renumbered",
+    "tokencorr,keep_ratio=0.4,unit=cell,positions=original,skip_blank=true",
+]
+HALF = CompressionConfig("tokencorr", keep_ratio=0.5)
+PAGES = [draw_page(), draw_page((200, 60), seed=1, paper="wheat"), None]
+QUESTIONS = ["Total?", "Who signed this letter, and when?", "Hello"]
+DETAILED = {"max_new_tokens": 5, "min_new_tokens": 5, "return_dict_in_generate": True, "output_logits": True}
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-3)
