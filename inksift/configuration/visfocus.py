@@ -10,7 +10,12 @@ from transformers import AutoConfig, PreTrainedConfig, T5Config
 from .auto_import import AutoImportMixin
 from .compression import CompressionConfig, CompressionLike
 
-SWIN_DEFAULTS = {"image_size": [1536, 768], "depths": [2, 2, 18, 2], "window_size": 24, "drop_path_rate": 0.3}
+SWIN_DEFAULTS: dict[str, Any] = {
+    "image_size": [1536, 768],
+    "depths": [2, 2, 18, 2],
+    "window_size": 24,
+    "drop_path_rate": 0.3,
+}
 _T5_SIZES: dict[str, dict[str, int]] = {
     "small": {},
     "base": {"d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12},
@@ -59,8 +64,8 @@ class VisFocusConfig(AutoImportMixin, PreTrainedConfig):
     projector_dropout: float | int = 0.1
     task_token_ids: Sequence[int] = (32100, 1)
     is_encoder_decoder: bool = True
-    decoder_start_token_id: int | None = 0
-    pad_token_id: int | None = 0
+    decoder_start_token_id: int = 0
+    pad_token_id: int = 0
     eos_token_id: int | list[int] | None = 1
 
     def __post_init__(self, **kwargs: Any) -> None:

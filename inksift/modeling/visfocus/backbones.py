@@ -14,6 +14,8 @@ from .swinv2_block import Swinv2Block, WindowAttention
 
 
 class VisFocusSwinv2(PromptGuidedSwin, Swinv2Model):
+    layernorm: nn.LayerNorm
+
     def __init__(self, config: VisFocusConfig) -> None:
         if config.vision_config.attention_probs_dropout_prob:
             raise ValueError("VisFocus's SwinV2 has no attention dropout: set attention_probs_dropout_prob to 0")

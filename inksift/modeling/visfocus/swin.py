@@ -14,17 +14,18 @@ class PromptGuidedSwin(nn.Module):
 
     embeddings: Any
     encoder: Any
+    post_init: Any
     _supports_sdpa = True
 
     def __init__(self, config: VisFocusConfig) -> None:
         super().__init__(config.vision_config, add_pooling_layer=False)
         stages = self.encoder.layers
         # A stock stage runs its merge itself, where no prompt can reach it.
-        self.merges = nn.ModuleList(stage.downsample for stage in stages[:-1])
+        self.merges: Any = nn.ModuleList(stage.downsample for stage in stages[:-1])
         for stage in stages:
             stage.downsample = None
 
-        self.vilma = nn.ModuleDict()
+        self.vilma: Any = nn.ModuleDict()
         for number in config.vilma_stages or ():
             is_last = number == len(stages)
             self.vilma[str(number)] = ViLMA(

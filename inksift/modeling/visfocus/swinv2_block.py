@@ -1,6 +1,7 @@
 """SwinV2's block as VisFocus has it, with no mask on shifted windows, and without the stock block's large tensors."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,7 +49,7 @@ class Swinv2Block(nn.Module):
     def __init__(self, stock: Swinv2Layer, window: int, shifted: bool) -> None:
         super().__init__()
         self.window, self.shifted = window, shifted
-        self.attention = nn.ModuleDict(
+        self.attention: Any = nn.ModuleDict(
             {"self": WindowAttention(stock.attention.self), "output": stock.attention.output}
         )
         self.layernorm_before, self.layernorm_after = stock.layernorm_before, stock.layernorm_after
