@@ -147,7 +147,7 @@ class CompressionHostMixin:
         if inputs.get("pixel_values") is None:
             return inputs, None
         config, input_ids = self.config.resolve_compression(compression), inputs.get("input_ids")
-        if not config.is_active or not inputs["pixel_values"].any():
+        if not config.is_active or len(self._crops(inputs)) == 0:
             return inputs, None if input_ids is None else self._report_all_kept(
                 input_ids, inputs.get("attention_mask")
             )
