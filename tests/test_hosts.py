@@ -35,6 +35,18 @@ def test_report_counts_each_crop(model, processor):
     assert (report.patches_kept[0] == report.patches[0]).any()
 
 
+def test_cells_above_and_below_ink_are_kept_but_not_computed(model, processor):
+    page = Image.new("RGB", (192, 192), "white")
+    page.paste("black", (0, 90, 192, 93))
+    inputs = encode(processor, [page], ["Total?"])
+    narrow, wide = (
+        model(**inputs, compression=f"skip-blank,drop_blank_cells=true,ink_margin={margin}").compression
+        for margin in (0, 4)
+    )
+    assert wide.patches_kept.equal(narrow.patches_kept)
+    assert wide.tokens_kept.sum() > narrow.tokens_kept.sum()
+
+
 def test_global_view_is_never_compressed(model, inputs):
     report = model(**inputs, compression="tokencorr,keep_ratio=0.1,global_branch=false").compression
     assert (report.tokens_kept == report.tokens).sum() == 1

@@ -55,6 +55,7 @@ def test_heavy_noise_costs_speed_and_not_text():
 def test_margin_crosses_tile_borders():
     ink = torch.zeros(6, 4, 4, dtype=torch.bool)
     ink[0, 3, 3] = True
-    grown = add_margin(ink, rows=2, columns=3, margin=1)
+    grown = add_margin(ink, rows=2, columns=3, margin=(1, 1))
     assert grown.sum((1, 2)).tolist() == [4, 2, 0, 2, 1, 0]
     assert grown[4, 0, 0]
+    assert add_margin(ink, rows=2, columns=3, margin=(0, 1)).sum((1, 2)).tolist() == [2, 1, 0, 0, 0, 0]

@@ -28,9 +28,9 @@ class CompressionConfig:
     Args:
         method: `none`, `skip-blank`, `fast`, `tokencorr`, `prumerge` or `prumerge+`.
         skip_blank: Whether the tower skips blank paper. Combines with any method; `skip-blank` and `fast` imply it.
-        drop_blank_cells: Whether cells that were skipped whole also stay out of the decoder.
+        drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
         ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
-        ink_margin: How many patches around the ink are computed too.
+        ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density.
         similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
         similarity_limit: A patch is redundant if more than this many are like it (the paper's k).

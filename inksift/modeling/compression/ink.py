@@ -33,10 +33,14 @@ def find_ink(tiles: Tensor, paper: Tensor, patch_size: int, threshold: float) ->
     return (contrast > allowance) | (tint > PAPER_TINT)
 
 
-def add_margin(ink: Tensor, rows: int, columns: int, margin: int) -> Tensor:
-    """Grows the `ink` of a page of `rows` x `columns` tiles, bool (tiles, height, width), across tile borders too."""
+def add_margin(ink: Tensor, rows: int, columns: int, margin: tuple[int, int]) -> Tensor:
+    """
+    Grows the `ink` of a page of `rows` x `columns` tiles, bool (tiles, height, width), across tile borders too.
+
+    `margin` is the number of patches above and below, and to the left and right.
+    """
     _, height, width = ink.shape
     page = ink.view(rows, columns, height, width).transpose(1, 2).reshape(1, rows * height, columns * width)
-    margin = min(margin, max(page.shape))
-    page = functional.max_pool2d(page.float(), 2 * margin + 1, stride=1, padding=margin).bool()
+    reach = [min(side, max(page.shape)) for side in margin]
+    page = functional.max_pool2d(page.float(), [2 * side + 1 for side in reach], stride=1, padding=reach).bool()
     return page.view(rows, height, columns, width).transpose(1, 2).reshape(ink.shape)

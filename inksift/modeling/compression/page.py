@@ -34,9 +34,14 @@ def encode_page(
     tiles, grid = layout.tiles, tower.grid
     ink = pixels.new_ones(len(pixels), grid.shape[0] * grid.shape[1], dtype=torch.bool)
     stand_ins = torch.arange(ink.shape[1], device=ink.device).expand_as(ink)
-    blank = None
+    near_ink, blank = ink.clone(), None
     if config.skip_blank and tiles:
-        ink[tiles], paper = _ink_and_paper(tower, pixels[tiles], layout, config)
+        marks, paper = _ink_and_paper(tower, pixels[tiles], config)
+        # The gaps between words are computed. Those between lines are many more, and stand-ins serve them.
+        ink[tiles], near_ink[tiles] = (
+            add_margin(marks, layout.rows, layout.columns, (above, config.ink_margin)).flatten(1)
+            for above in (0, config.ink_margin)
+        )
         if not ink.all():
             blank = blank_crops.get(tower, paper, like=pixels[0])
             stand_ins = choose_stand_ins(ink, blank.attention, grid.shape)
@@ -53,7 +58,7 @@ def encode_page(
     features = torch.stack([blank.features if blank and not run else next(encoded) for run in needed.tolist()])
     computed = torch.zeros_like(ink).scatter(1, stand_ins, True) & needed[:, None]
 
-    has_ink = grid.by_cell(ink).any(-1)
+    has_ink = grid.by_cell(near_ink).any(-1)
     keep = torch.ones_like(has_ink)
     if observed:
         low, deep = (_join([statistics[number] for _, statistics in chunks], tiles) for number in observed)
@@ -64,17 +69,14 @@ def encode_page(
     return EncodedPage(features, computed, keep)
 
 
-def _ink_and_paper(
-    tower: VisionTower, tiles: Tensor, layout: PageLayout, config: CompressionConfig
-) -> tuple[Tensor, Tensor]:
-    """Normalised (tiles, channels, height, width) to bool (tiles, patches) and a colour, (channels,)."""
+def _ink_and_paper(tower: VisionTower, tiles: Tensor, config: CompressionConfig) -> tuple[Tensor, Tensor]:
+    """Normalised (tiles, channels, height, width) to bool (tiles, rows, columns) and a colour, (channels,)."""
     mean, std = (
         torch.tensor(values, device=tiles.device)[:, None, None] for values in (tower.image_mean, tower.image_std)
     )
     tiles = torch.addcmul(mean, tiles.detach(), std)
     paper = paper_color(tiles)
-    ink = find_ink(tiles, paper, tower.patch_size, config.ink_threshold)
-    return add_margin(ink, layout.rows, layout.columns, config.ink_margin).flatten(1), paper
+    return find_ink(tiles, paper, tower.patch_size, config.ink_threshold), paper
 
 
 def _join(chunks: list[LayerStatistics], crops: list[int]) -> LayerStatistics:
