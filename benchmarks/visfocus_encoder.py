@@ -10,9 +10,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
-from transformers import Swinv2Model
+from transformers import Swinv2Model, T5EncoderModel
 
-from inksift import VisFocusConfig, VisFocusForConditionalGeneration
+from inksift import VisFocusConfig
+from inksift.modeling.visfocus.backbones import BACKBONES
 from inksift.modeling.visfocus.vilma import Prompt
 
 PROMPT_TOKENS = 16
@@ -25,8 +26,8 @@ def build(name, dtype):
     pixels = torch.randn(1, 3, *config.image_size)
     if name == "stock":
         return functools.partial(Swinv2Model(config.vision_config, add_pooling_layer=False).eval(), pixels)
-    model = VisFocusForConditionalGeneration(config).eval()
-    swin, prompt_encoder, ids = model.vision_model, model.prompt_encoder, torch.arange(PROMPT_TOKENS)[None]
+    swin = BACKBONES["swinv2"](config).vision_model(config).eval()
+    prompt_encoder, ids = T5EncoderModel(config.prompt_config).eval(), torch.arange(PROMPT_TOKENS)[None]
     return lambda: swin(swin.encode_page(pixels), Prompt(prompt_encoder(ids).last_hidden_state, ids >= 0))
 
 

@@ -102,7 +102,8 @@ def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
 
 @pytest.mark.parametrize(("model", "baseline"), [("idefics3", "stock"), ("docowl", "none")])
 def test_bench_reports_each_phase_and_memory(run, data, model, baseline):
-    status, table, _ = run("bench", data, "--compression", "skip-blank", "--max-new-tokens", 2, model=model)
+    flags = ["--no-warm-up"] * (model == "docowl")
+    status, table, _ = run("bench", data, "--compression", "skip-blank", "--max-new-tokens", 2, *flags, model=model)
     rows = table_rows(table)
     assert status == 0
     assert rows["Variant"][2:9] == ["First token", "Prepare", "Vision", "Compress", "Prefill", "Decode", "Cache"]

@@ -61,7 +61,7 @@ def _evaluate(options: Namespace) -> None:
 def _bench(options: Namespace) -> None:
     questions = [question for path in options.data for question in read_questions(path, options.max_pages)]
     variants = list_variants(options.model, options.compression, options.downscale)
-    settings = options.repeats, options.max_new_tokens, options.device, options.dtype
+    settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
     print(speed_table(benchmark(options.model, questions, variants, *settings)))
 
 

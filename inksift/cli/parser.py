@@ -57,6 +57,9 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--max-new-tokens", metavar="N", type=_positive, default=64, help="the longest answer (default: 64)"
     )
+    bench.add_argument(
+        "--no-warm-up", dest="warm_up", action="store_false", help="skip the untimed run, for models that take minutes"
+    )
 
     _add_converters(commands.add_parser("convert", help="convert an original checkpoint", allow_abbrev=False))
     return parser

@@ -42,6 +42,7 @@ def benchmark(
     max_new_tokens: int,
     device_name: str | None = None,
     dtype_name: str | None = None,
+    warm_up: bool = True,
 ) -> Benchmark:
     """Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page."""
     device = choose_device(device_name)
@@ -53,14 +54,15 @@ def benchmark(
         sample = Question(folder / "page.png", next(iter(SAMPLE_ANSWERS)), ())
         draw_invoice().save(sample.image)
         pages = [on_page[0] for on_page in by_page(questions).values()] or [sample]
-        progress = stack.enter_context(tqdm(total=(1 + len(pages) * repeats) * len(entries), unit="run"))
+        progress = stack.enter_context(tqdm(total=(warm_up + len(pages) * repeats) * len(entries), unit="run"))
 
         workers = {}
         for name, variant in entries.items():
             workers[name] = stack.enter_context(futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
             workers[name].submit(contestant.enter, model, variant, device, dtype).result()
-            _take_turn(workers[name], sample, max_new_tokens)
-            progress.update()
+            if warm_up:
+                _take_turn(workers[name], sample, max_new_tokens)
+                progress.update()
         names = list(entries)
         for turn, question in enumerate(pages * repeats):
             # The order rotates, so that nobody always follows the same rival.
