@@ -2,6 +2,7 @@ import os
 
 # Read when huggingface_hub is first imported.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_DATASETS_OFFLINE"] = "1"
 
 import functools
 import http.server

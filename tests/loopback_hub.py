@@ -53,7 +53,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.reply({}, 404, X_Error_Code="RepoNotFound")
         elif not route or route.startswith("/revision/"):
             siblings = [{"rfilename": name} for name in files]
-            self.reply({"id": repo, "sha": COMMIT, "private": self.server.private.get(repo), "siblings": siblings})
+            self.reply(
+                {"id": repo, "sha": COMMIT, "private": self.server.private.get(repo), "tags": [], "siblings": siblings}
+            )
         elif re.fullmatch(r"/tree/\w+", route):
             self.reply([{"type": "file", "path": name, "size": len(files[name]), "oid": COMMIT} for name in files])
         elif (content := files.get(re.sub(r"^/resolve/\w+/", "", route))) is not None:

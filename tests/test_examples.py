@@ -4,7 +4,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 import torch
+
+import inksift
 
 from .original_docowl import ORACLE
 
@@ -23,3 +26,27 @@ def test_docdownstream_predictions_start_as_the_originals(checkpoints, tmp_path,
     printed = json.loads(capsys.readouterr().out)
     assert printed.pop("model_answer").startswith(case["greedy_text"])
     assert printed == row | {"gt_answer": "x"}
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "data", "steps", "result"),
+    [
+        ("stock_idefics3", "finetune_smolvlm.py", "questions.jsonl", [], "."),
+        ("docowl", "finetune_docowl.py", "messages.jsonl", ["2"], "."),
+        ("visfocus", "train_visfocus.py", ".", ["2"], "qa"),
+    ],
+)
+def test_training_scripts_change_the_model(checkpoint, page_file, tmp_path, monkeypatch, script, data, steps, result):
+    messages = [{"role": "user", "content": "<|image|>Total?"}, {"role": "assistant", "content": "8"}]
+    rows = {
+        "questions": {"image": "page.png", "question": "Total?", "answers": ["8"]},
+        "messages": {"image": ["page.png"], "messages": messages},
+        "ocr": {"image": "page.png", "words": ["Total", "8"], "boxes": [[0, 0, 9, 9], [10, 0, 19, 9]]},
+    }
+    for kind, row in rows.items():
+        (tmp_path / f"{kind}.jsonl").write_text(json.dumps(row))
+    monkeypatch.setattr(sys, "argv", ["", str(checkpoint), str(tmp_path / data), str(tmp_path / "out"), *steps])
+    runpy.run_path(str(EXAMPLES / script))
+    trained = inksift.pipeline(tmp_path / "out" / result, dtype="float32", compression="none")
+    original = inksift.pipeline(checkpoint, dtype="float32", compression="none")
+    assert trained(page_file, "Total?", max_new_tokens=2) != original(page_file, "Total?", max_new_tokens=2)

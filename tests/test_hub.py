@@ -20,6 +20,11 @@ qa = transformers.pipeline("document-question-answering", model="me/ours", trust
 print(json.dumps(qa(sys.argv[1], "Total?", max_new_tokens=3)))
 qa.save_pretrained("saved")
 """
+ASK_BOTH = """
+import sys, inksift
+for model in ("me/tuned", "out"):
+    print(inksift.pipeline(model)(sys.argv[1], "Total?", max_new_tokens=3))
+"""
 
 
 @pytest.fixture
@@ -65,3 +70,17 @@ def test_private_weights_never_go_to_a_public_repository(hub, python, tmp_path):
     result = python("-m", "inksift", *arguments)
     assert result.returncode == 1 and "it exists and is public" in result.stderr
     assert hub.files["me/ours"] == {} and (tmp_path / "out" / "model.safetensors").exists()
+
+
+def test_adapter_is_pushed_and_answers_by_its_id(hub, python, checkpoints, page_file):
+    hub.files["them/stock"] = {path.name: path.read_bytes() for path in checkpoints("stock_idefics3").iterdir()}
+    page_file.with_name("rows.jsonl").write_text('{"image": "page.png", "question": "Total?", "answers": ["8"]}')
+    flags = "--data rows.jsonl --output-dir out --compression tokencorr --max-steps 2 --learning-rate 0.01"
+    flags += " --model them/stock --push-to-hub --hub-model-id me/tuned"
+    trained = python("-m", "inksift", "train", *flags.split())
+    assert trained.returncode == 0, trained.stderr
+    assert not any(name.startswith(("_", "checkpoint")) for name in hub.files["me/tuned"])
+    answered = python("-c", ASK_BOTH, page_file)
+    assert answered.returncode == 0, answered.stderr
+    from_hub, from_folder = answered.stdout.splitlines()
+    assert from_hub == from_folder

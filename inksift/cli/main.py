@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub.utils import validate_repo_id
 
 from ..configuration.defaults import T5_MODELS
-from ..conversion_scripts import docowl, donut, idefics3, swin_t5, visfocus
+from ..conversion_scripts import docowl, donut, idefics3, lora, swin_t5, visfocus
 from ..conversion_scripts.checkpoint import check_output, write_checkpoint
 from ..conversion_scripts.hub import push
 from ..conversion_scripts.source import Source
@@ -22,15 +22,15 @@ from ..evaluation.variants import list_variants
 from ..pipeline.factory import pipeline
 from ..processing.pages import load_page
 from ..processing.prompts import check_question
-from .parser import build_parser
+from .parser import parse_arguments
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = build_parser().parse_args(arguments)
+    options = parse_arguments(arguments)
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     try:
-        {"ask": _ask, "eval": _evaluate, "bench": _bench, "convert": _convert}[options.command](options)
+        _COMMANDS[options.command](options)
     except (OSError, ValueError) as error:
         print(f"inksift: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
@@ -84,8 +84,24 @@ def _convert(options: Namespace) -> None:
     elif options.kind == "donut":
         converted = donut.convert(source, Source(options.t5))
     else:
-        converted = {"idefics3": idefics3.convert, "visfocus": visfocus.convert}[options.kind](source)
+        converted = {"idefics3": idefics3, "lora": lora, "visfocus": visfocus}[options.kind].convert(source)
     write_checkpoint(converted, source, options.output, repo)
     print(f"Wrote and checked {options.output}{detail}", file=sys.stderr)
     if repo is not None:
         print(f"Pushed to {push(options.output, repo, options.private)}", file=sys.stderr)
+
+
+# These two import PEFT and `Trainer`, for which the other commands should not wait.
+def _train(options: Namespace) -> None:
+    from . import train
+
+    train.run(options)
+
+
+def _make_data(options: Namespace) -> None:
+    from . import make_data
+
+    make_data.run(options)
+
+
+_COMMANDS = {"ask": _ask, "eval": _evaluate, "bench": _bench, "convert": _convert, "train": _train, "data": _make_data}

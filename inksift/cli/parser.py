@@ -3,11 +3,13 @@
 import argparse
 import importlib.metadata
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..configuration.compression import METHODS, CompressionConfig
-from ..configuration.defaults import DEFAULT_MODEL, SWINV2_MODEL, T5_MODELS
+from ..configuration.defaults import DEFAULT_MODEL, STAGES, SWINV2_MODEL, SYNTHETIC_LAYOUTS, T5_MODELS
+from .recipe import RECIPES, recipe_flags
 
 _COMPRESSION_HELP = f"{', '.join(METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
 _DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, or a folder that holds questions.jsonl'
@@ -16,6 +18,22 @@ _DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, or a folder
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def parse_arguments(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+    """The options. For `train`, `training_flags` has those that are left for `TrainingArguments`."""
+    parser, arguments = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
+    options, rest = parser.parse_known_args(arguments)
+    if options.command != "train":
+        return parser.parse_args(arguments)
+    if options.recipe is not None:
+        try:
+            # The user's flags come later, and so win.
+            options, rest = parser.parse_known_args(["train", *recipe_flags(options.recipe), *arguments[1:]])
+        except (OSError, ValueError) as error:
+            parser.error(" ".join(str(error).split()))
+    options.training_flags = rest
+    return options
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -62,7 +80,56 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     _add_converters(commands.add_parser("convert", help="convert an original checkpoint", allow_abbrev=False))
+    _add_training(commands.add_parser("train", help="train or fine-tune a model", allow_abbrev=False))
+    _add_data_makers(commands.add_parser("data", help="make training data", allow_abbrev=False))
     return parser
+
+
+def _add_training(command: argparse.ArgumentParser) -> None:
+    command.description = "Train or fine-tune a model. Any of Transformers' TrainingArguments may follow as flags."
+
+    def add(flag: str, text: str, **kwargs: Any) -> None:
+        # TrainingArguments are known by both spellings.
+        command.add_argument(*dict.fromkeys([f"--{flag}", f"--{flag.replace('-', '_')}"]), help=text, **kwargs)
+
+    files: dict[str, Any] = {"metavar": "FILE", "nargs": "+", "type": Path}
+    switch = argparse.BooleanOptionalAction
+    add("model", "a folder or Hub id (default: %(default)s)", default=DEFAULT_MODEL)
+    add("data", "JSON Lines of questions, messages, or words and boxes; or their folder", required=True, **files)
+    add("eval-data", "rows to score at the end, and as --eval-strategy says", default=[], **files)
+    add("output-dir", "a new or empty folder", metavar="DIR", type=Path, required=True)
+    add("resume", "go on from the last whole checkpoint in DIR", action="store_true")
+    add("recipe", f"a YAML file of defaults for these flags, or one of {', '.join(RECIPES)}")
+    add("compression", _COMPRESSION_HELP, metavar="C", type=_compression)
+    add("max-length", "the most tokens in a row, or for VisFocus in a target", metavar="N", type=_positive)
+    add("lora", "train an adapter (default: yes, except for VisFocus)", action=switch)
+    add("lora-rank", "(default: 16)", metavar="N", type=_positive, default=16)
+    add("lora-alpha", "(default: twice the rank)", metavar="N", type=_positive)
+    add("lora-dropout", "(default: 0.05)", metavar="P", type=float, default=0.05)
+    add("tower-cache", "keep the frozen vision tower's output in DIR while training", action=switch, default=True)
+    add("stage", "VisFocus: learn to read, masked prompts, or questions (default: qa)", choices=STAGES, default="qa")
+    add("vilma-stages", "VisFocus: the Swin stages that get ViLMA layers", metavar="N", nargs="*", type=_positive)
+    add("prompt-dropout", "VisFocus: (default: 0.5 in lmpm, else 0)", metavar="P", type=float)
+    add("prompt-encoder", "VisFocus: the T5 for new ViLMA layers (default: a copy of the model's own)", metavar="M")
+
+
+def _add_data_makers(command: argparse.ArgumentParser) -> None:
+    kinds = command.add_subparsers(dest="kind", required=True)
+    pdf = kinds.add_parser("pdf", help="pages with words and boxes, from text layers", allow_abbrev=False)
+    pdf.add_argument("files", metavar="FILE", nargs="+", type=Path)
+    pdf.add_argument("--password")
+    pdf.add_argument("--longest-edge", metavar="PIXELS", type=_positive, default=1536, help="(default: 1536)")
+
+    drawn = kinds.add_parser("synthetic", help="made-up pages with words, boxes and questions", allow_abbrev=False)
+    drawn.add_argument("--pages", metavar="N", type=_positive, default=1000, help="(default: 1000)")
+    drawn.add_argument("--seed", metavar="N", type=int, default=0, help="(default: 0)")
+    drawn.add_argument(
+        "--image-size", metavar=("H", "W"), nargs=2, type=_positive, default=(768, 576), help="(default: 768 576)"
+    )
+    drawn.add_argument("--font-size", metavar="PIXELS", type=_positive, default=20, help="(default: 20)")
+    drawn.add_argument("--layouts", nargs="+", choices=SYNTHETIC_LAYOUTS, default=SYNTHETIC_LAYOUTS)
+    for maker in (pdf, drawn):
+        maker.add_argument("--output-dir", metavar="DIR", type=Path, required=True, help="a new or empty folder")
 
 
 def _add_converters(command: argparse.ArgumentParser) -> None:
@@ -84,6 +151,7 @@ def _add_converters(command: argparse.ArgumentParser) -> None:
         help="whether the model also sees the whole page (default: yes, unless SOURCE is named stage1)",
     )
     add_converter("idefics3", "a stock SmolVLM or Idefics3 checkpoint")
+    add_converter("lora", "an adapter to a whole model, by merging it into its base")
     add_converter("visfocus", "a checkpoint trained with the official VisFocus code")
 
     new = add_converter("swin-t5", "a pretrained SwinV2 and T5 to an untrained VisFocus", source=SWINV2_MODEL)
@@ -139,4 +207,4 @@ def parse_early_if_run_as_command() -> None:
         "inksift",
         "inksift.exe",
     ):
-        build_parser().parse_args()
+        parse_arguments()

@@ -3,3 +3,5 @@
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"
 T5_MODELS = {"small": "google-t5/t5-small", "base": "google-t5/t5-base"}
+STAGES = ("ltr", "lmpm", "qa")
+SYNTHETIC_LAYOUTS = ("form", "table", "paragraph")

@@ -24,8 +24,8 @@ class Converted(NamedTuple):
     summary: str
 
 
-def check_output(output: Path, source: Source) -> None:
-    if source.folder is not None and output.resolve().is_relative_to(source.folder):
+def check_output(output: Path, source: Source | None = None) -> None:
+    if source is not None and source.folder is not None and output.resolve().is_relative_to(source.folder):
         raise ValueError(f"{output}: lies in the source, which is never written to")
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise FileExistsError(f"{output}: already exists; give a new or empty folder")
@@ -34,7 +34,7 @@ def check_output(output: Path, source: Source) -> None:
 def write_checkpoint(converted: Converted, source: Source, output: Path, repo: str | None) -> None:
     """The example in the model card loads `repo`, or else the folder."""
     model, processor, summary = converted
-    with _staged(output) as folder:
+    with staged(output) as folder:
         try:
             model.save_pretrained(folder, max_shard_size=SHARD_SIZE)
         except SafetensorError as error:
@@ -45,7 +45,8 @@ def write_checkpoint(converted: Converted, source: Source, output: Path, repo: s
 
 
 @contextlib.contextmanager
-def _staged(output: Path) -> Iterator[Path]:
+def staged(output: Path) -> Iterator[Path]:
+    """A folder that becomes `output` if the block ends well, and is removed if not."""
     output = output.resolve()
     # The name is fixed, so that the next run clears what a killed one left.
     folder = output.with_name(f".{output.name}.inksift-partial")

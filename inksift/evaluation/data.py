@@ -1,11 +1,13 @@
 """Question files: JSON Lines of `{"image", "question", "answers"}`, with image paths relative to the file."""
 
-import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..processing.pages import check_page
 from ..processing.prompts import check_question
+from .json_lines import read_json_lines
 
 MAX_FILE_BYTES = 200_000_000
 
@@ -20,19 +22,7 @@ class Question:
 def read_questions(path: Path, max_pages: int | None = None) -> list[Question]:
     """The questions in a file, or in a folder's `questions.jsonl`; with `max_pages`, those of evenly spaced pages."""
     path = path / "questions.jsonl" if path.is_dir() else path
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path}: is larger than the limit of {MAX_FILE_BYTES:,} bytes")
-    questions = []
-    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
-        try:
-            if text := line.decode("utf-8-sig").strip():
-                questions.append(_parse(text, path.parent))
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{path}, line {number}: not UTF-8 text") from error
-        except json.JSONDecodeError as error:
-            raise ValueError(f"{path}, line {number}: not a line of JSON: {error.msg}") from error
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path}, line {number}: {error}") from error
+    questions = read_json_lines(path, lambda row: _parse(row, path.parent), MAX_FILE_BYTES)
     if not questions:
         raise ValueError(f"{path}: has no questions")
 
@@ -51,17 +41,20 @@ def by_page(questions: list[Question]) -> dict[Path, list[Question]]:
     return pages
 
 
-def _parse(line: str, folder: Path) -> Question:
-    # A number among the answers is compared as it was written: 8.20 must not become 8.2.
-    row = json.loads(line, parse_float=str, parse_int=str)
-    if not isinstance(row, dict):
-        raise ValueError("not a JSON object")
-    if missing := [key for key in ("image", "question", "answers") if key not in row]:
+def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
+    """A row's question and its right answers."""
+    if missing := [key for key in ("question", "answers") if key not in row]:
         raise ValueError(f'"{missing[0]}" is missing')
-    if not isinstance(row["image"], str) or not row["image"]:
-        raise ValueError('"image" must be a path')
     check_question(row["question"])
     answers = [row["answers"]] if isinstance(row["answers"], str) else row["answers"]
     if not isinstance(answers, list) or not answers or not all(isinstance(answer, str) for answer in answers):
         raise ValueError('"answers" must be a list of one or more texts')
-    return Question(folder / row["image"], row["question"], tuple(answers))
+    return row["question"], tuple(answers)
+
+
+def _parse(row: dict[str, Any], folder: Path) -> Question:
+    if "image" not in row:
+        raise ValueError('"image" is missing')
+    if not isinstance(row["image"], str) or not row["image"]:
+        raise ValueError('"image" must be a path')
+    return Question(folder / row["image"], *parse_question(row))

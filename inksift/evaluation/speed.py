@@ -15,7 +15,7 @@ import transformers
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..pipeline.factory import load_config
+from ..pipeline.factory import adapter_base, load_config
 from ..pipeline.hardware import choose_device, choose_dtype
 from . import contestant
 from .contestant import PHASES, Timing
@@ -83,7 +83,7 @@ def _baseline(model: str) -> dict[str, Variant | None]:
     config = load_config(model)
     if config.is_encoder_decoder:
         raise ValueError(f"{model}: bench compares compressions, and VisFocus has none")
-    if isinstance(config, transformers.Idefics3Config):
+    if isinstance(config, transformers.Idefics3Config) and adapter_base(model) is None:
         return {"stock": None}
     return {"none": Variant("none", config.resolve_compression("none"))}
 

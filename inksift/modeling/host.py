@@ -11,7 +11,9 @@ from transformers import Cache, GenerationConfig
 from transformers.utils import ModelOutput
 
 from ..configuration.compression import CompressionConfig, CompressionLike
+from .adapters import AdapterFolderMixin
 from .compression.blank_cache import BlankCropCache
+from .compression.crop_store import CropStore
 from .compression.grid import PageLayout
 from .compression.page import EncodedPage, encode_page
 from .compression.sequence import Shortening
@@ -43,7 +45,7 @@ class CompressionReport(ModelOutput):
     attention_mask: Tensor | None = None
 
 
-class CompressionHostMixin:
+class CompressionHostMixin(AdapterFolderMixin):
     """Goes first among a host's bases. The host supplies the four methods that are not implemented here."""
 
     config: Any
@@ -52,6 +54,8 @@ class CompressionHostMixin:
     get_input_embeddings: Any
     # The tokens that the connector adds after a crop's cells. They are always kept.
     _closing_tokens = 0
+    # Set while a model with a frozen tower is trained.
+    _crop_store: CropStore | None = None
 
     def __init__(self, config: Any, compression: CompressionLike | None = None) -> None:
         # `from_pretrained` hands `compression` to the config, unless it is given a config object.
@@ -89,10 +93,13 @@ class CompressionHostMixin:
             raise ValueError(f"The pages are laid out as {sum(sizes)} crops, but pixel_values has {len(crops)}")
         weight = next(tower.layers[0].parameters())
         crops = crops.to(like.device if weight.is_meta else weight.device, like.dtype)
-        pages = [
-            encode_page(tower, pixels, layout, config, self._blank_crops, self.training)
-            for pixels, layout in zip(crops.split(sizes), layouts, strict=True)
-        ]
+        store = self._crop_store if self.training else None
+        # Activation checkpointing asks for the gradient of even a frozen tower's embeddings.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and store is None):
+            pages = [
+                encode_page(tower, pixels, layout, config, self._blank_crops, self.training, store)
+                for pixels, layout in zip(crops.split(sizes), layouts, strict=True)
+            ]
         return EncodedPage(*(torch.cat(parts) for parts in zip(*pages, strict=True)))
 
     def _compress(
@@ -147,7 +154,8 @@ class CompressionHostMixin:
         if inputs.get("pixel_values") is None:
             return inputs, None
         config, input_ids = self.config.resolve_compression(compression), inputs.get("input_ids")
-        if not config.is_active or len(self._crops(inputs)) == 0:
+        is_stored = self.training and self._crop_store is not None
+        if not (config.is_active or is_stored) or len(self._crops(inputs)) == 0:
             return inputs, None if input_ids is None else self._report_all_kept(
                 input_ids, inputs.get("attention_mask")
             )

@@ -1,11 +1,14 @@
 """`inksift.pipeline()`."""
 
+import json
 import os
+from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from transformers import AutoConfig, Idefics3Config, PreTrainedConfig
+from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, cached_file, find_adapter_config_file
 
 from ..configuration.compression import CompressionConfig, CompressionLike
 from ..configuration.defaults import DEFAULT_MODEL
@@ -29,7 +32,7 @@ def pipeline(
     Builds a `document-question-answering` pipeline.
 
     Args:
-        model: The folder or Hub id of an inksift checkpoint, or of a stock Idefics3 one such as SmolVLM.
+        model: The folder or Hub id of an inksift checkpoint, a stock Idefics3 one such as SmolVLM, or an adapter.
         compression: A name or a [`CompressionConfig`], in place of the checkpoint's setting.
         device: By default the accelerator if there is one.
         dtype: By default the fastest on that device.
@@ -41,21 +44,49 @@ def pipeline(
     compression = None if compression is None else CompressionConfig.parse(compression)
     config = load_config(model)
     config.resolve_compression(compression)
-    model_class, processor_class, pipeline_class = MODELS[type(config)]
-    processor = processor_class.from_pretrained(model)
+    processor, loaded = load_processor(model, config), load_model(model, config, compression, dtype)
+    return MODELS[type(config)][2](model=loaded, processor=processor, task=TASK, device=device, **kwargs)
+
+
+def load_model(model: str, config: Any, compression: CompressionConfig | None, dtype: str | torch.dtype) -> Any:
+    """The weights of the checkpoint `model`, every one of them, in the class for `config`."""
     try:
-        loaded, report = model_class.from_pretrained(
+        loaded, report = MODELS[type(config)][0].from_pretrained(
             model, config=config, compression=compression, dtype=dtype, output_loading_info=True
         )
     except SafetensorError as error:
         raise OSError(f"{model}: the weights are damaged: {error}") from error
     if report["missing_keys"]:
         raise ValueError(f"{model}: the checkpoint is incomplete; it lacks {min(report['missing_keys'])}")
-    return pipeline_class(model=loaded, processor=processor, task=TASK, device=device, **kwargs)
+    return loaded
+
+
+def load_processor(model: str, config: PreTrainedConfig) -> Any:
+    return MODELS[type(config)][1].from_pretrained(_holder_of(PROCESSOR_NAME, model))
+
+
+def adapter_base(model: str) -> str | None:
+    """The checkpoint that `model` adapts, or `None` if it is no adapter."""
+    if (path := find_adapter_config_file(model)) is None:
+        return None
+    try:
+        base = json.loads(Path(path).read_bytes())["base_model_name_or_path"]
+    except (ValueError, KeyError) as error:
+        raise ValueError(f"{path}: is damaged") from error
+    if not base or (Path(base).is_absolute() and not Path(base).exists()):
+        raise FileNotFoundError(f"{path}: its base_model_name_or_path, {base}, does not exist")
+    return base
+
+
+def _holder_of(filename: str, model: str) -> str:
+    """An adapter that was saved without its config or processor uses those of its base."""
+    base = adapter_base(model)
+    return base if base and not cached_file(model, filename, _raise_exceptions_for_missing_entries=False) else model
 
 
 def load_config(model: str) -> PreTrainedConfig:
-    """The config of one of our models for the checkpoint `model`, which may be a stock one."""
+    """The config of one of our models for the checkpoint `model`, which may be a stock one or an adapter."""
+    model = _holder_of(CONFIG_NAME, model)
     if kind := _CONVERTERS.get(PreTrainedConfig.get_config_dict(model)[0].get("model_type")):
         raise ValueError(f"{model}: not an inksift checkpoint; run `inksift convert {kind}` on it first")
     config = AutoConfig.from_pretrained(model, trust_remote_code=False)

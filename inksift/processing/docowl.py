@@ -63,12 +63,13 @@ class TokenCorrDocOwlProcessor(AutoImportMixin, ProcessorMixin):
 
     def __call__(self, images: Any = None, text: Any = None, **kwargs: Any) -> BatchFeature:
         inputs = super().__call__(images=images, text=text, **kwargs)
-        if not self.space_after_eos:
-            for ids in inputs.get("input_ids", ()):
-                self._drop_spaces_after_eos(ids)
+        for ids in inputs.get("input_ids", ()):
+            self._join_turns(ids)
         return inputs
 
-    def _drop_spaces_after_eos(self, ids: Any) -> None:
+    def _join_turns(self, ids: Any) -> None:
+        if self.space_after_eos:
+            return
         # The original cuts the boundary mark off the token, rather than tokenising the word without it.
         tokens = self.tokenizer.convert_ids_to_tokens(ids)
         for index, token in enumerate(tokens[1:], start=1):

@@ -7,7 +7,7 @@ from PIL import Image
 from transformers import BatchFeature, ProcessorMixin
 
 MAX_QUESTION_CHARACTERS = 2000
-_PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
+PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 def check_question(question: object) -> None:
@@ -31,8 +31,8 @@ def encode_prompts(
 
     A question never passes through the template or the processor, so a special token in it stays text.
     """
-    chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _PLACEHOLDER}]}]
-    before, after = processor.apply_chat_template(chat, add_generation_prompt=True).split(_PLACEHOLDER)
+    chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PLACEHOLDER}]}]
+    before, after = processor.apply_chat_template(chat, add_generation_prompt=True).split(PLACEHOLDER)
     page_inputs = processor(images=[page], text=[before], return_tensors="pt", **processor_kwargs)
     # Plain text after the question is tokenised with it, as it would be in the whole prompt.
     cut = min((after.index(token) for token in processor.tokenizer.get_added_vocab() if token in after), default=None)

@@ -8,6 +8,7 @@ from torch import Tensor
 from ...configuration.compression import CompressionConfig
 from .blank_cache import BlankCropCache
 from .compressor import LayerStatistics, compress_crops
+from .crop_store import CropStore
 from .grid import PageLayout
 from .ink import add_margin, find_ink, paper_color
 from .stand_ins import choose_stand_ins
@@ -29,6 +30,7 @@ def encode_page(
     config: CompressionConfig,
     blank_crops: BlankCropCache,
     training: bool = False,
+    store: CropStore | None = None,
 ) -> EncodedPage:
     """Encodes `pixels`, (crops, channels, height, width), under a resolved config. The global view is kept whole."""
     tiles, grid = layout.tiles, tower.grid
@@ -53,7 +55,8 @@ def encode_page(
     # A CPU is fastest on one crop, whose activations stay in its caches; an accelerator on all at once.
     step = 1 if pixels.device.type == "cpu" else len(pixels)
     groups = needed.nonzero()[:, 0].split(step) if needed.any() else ()
-    chunks = [encode_crops(tower, pixels[group], stand_ins[group], observed) for group in groups]
+    encode = encode_crops if store is None else store.encode_crops
+    chunks = [encode(tower, pixels[group], stand_ins[group], observed) for group in groups]
     encoded = (crop for chunk_features, _ in chunks for crop in chunk_features)
     features = torch.stack([blank.features if blank and not run else next(encoded) for run in needed.tolist()])
     computed = torch.zeros_like(ink).scatter(1, stand_ins, True) & needed[:, None]

@@ -13,6 +13,7 @@ from transformers.utils.deprecation import deprecate_kwarg
 
 from ...configuration.compression import CompressionLike
 from ...configuration.visfocus import VisFocusConfig
+from ..adapters import AdapterFolderMixin
 from ..generation import generation_setting
 from .backbones import BACKBONES
 from .swin import vilma_grid
@@ -45,7 +46,7 @@ class VisFocusOutput(Seq2SeqLMOutput):
     vilma_attentions: tuple[Tensor, ...] | None = None
 
 
-class VisFocusForConditionalGeneration(PreTrainedModel, GenerationMixin):
+class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, GenerationMixin):
     """An encoder-decoder whose vision encoder reads the question through ViLMA layers."""
 
     config: VisFocusConfig

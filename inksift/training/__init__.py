@@ -1,0 +1,19 @@
+"""What `Trainer` needs to train inksift's models."""
+
+from .answer_metrics import AnswerMetrics
+from .chat_collator import ChatCollator
+from .data import read_examples
+from .frozen_tower import cache_tower
+from .lora import add_lora
+from .stages import start_stage
+from .visfocus_collator import VisFocusCollator
+
+__all__ = [
+    "AnswerMetrics",
+    "ChatCollator",
+    "VisFocusCollator",
+    "add_lora",
+    "cache_tower",
+    "read_examples",
+    "start_stage",
+]

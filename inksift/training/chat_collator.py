@@ -1,0 +1,99 @@
+"""Batches for DocOwl and SmolVLM."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from ..modeling.compression.sequence import IGNORED_LABEL
+from ..processing.docowl import TokenCorrDocOwlProcessor
+from ..processing.pages import load_page
+from ..processing.prompts import PLACEHOLDER
+from .collator import Collator
+from .data import Example, as_example
+
+
+class ChatCollator(Collator):
+    """
+    Turns examples, or rows with a question or with messages, into a batch in which only the answers carry loss.
+
+    The prompts are those of the pipeline. Of several right answers, one is drawn.
+
+    Args:
+        config: The model's config.
+        processor: The model's processor.
+        max_length: The most tokens in a row, counted before compression. Only the end of the text is ever cut.
+    """
+
+    def __init__(self, config: Any, processor: Any, max_length: int | None = None) -> None:
+        self.processor, self.max_length = processor, max_length
+        self.answer_instruction = config.answer_instruction
+        controls = sorted(processor.tokenizer.get_added_vocab(), key=len, reverse=True)
+        self._control_token = re.compile(f"({'|'.join(map(re.escape, controls))})")
+
+    def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+        examples = [as_example(row) for row in rows]
+        pages = [[load_page(example.image)] for example in examples]
+        opening = self._template(1).partition(PLACEHOLDER)[0]
+        batch = dict(self.processor(images=pages, text=[opening] * len(pages), padding=True, return_tensors="pt"))
+
+        ids, labels = [], []
+        for example, padded, mask in zip(examples, batch["input_ids"], batch["attention_mask"], strict=True):
+            page_ids, (text_ids, text_labels) = padded[mask.bool()].tolist(), self._encode_text(example)
+            ids.append(torch.tensor(page_ids + text_ids)[: self.max_length])
+            labels.append(torch.tensor([IGNORED_LABEL] * len(page_ids) + text_labels)[: self.max_length])
+            if (labels[-1] == IGNORED_LABEL).all():
+                raise ValueError(
+                    f"{example.image}: max_length is {self.max_length}, which leaves no room for the answer after "
+                    f"the question and the page's {len(page_ids)} tokens"
+                )
+        batch.pop("mm_token_type_ids", None)
+        return batch | {
+            "input_ids": pad_sequence(ids, batch_first=True, padding_value=self.processor.tokenizer.pad_token_id),
+            "attention_mask": pad_sequence([torch.ones_like(row) for row in ids], batch_first=True),
+            "labels": pad_sequence(labels, batch_first=True, padding_value=IGNORED_LABEL),
+        }
+
+    def _template(self, messages: int) -> str:
+        """A chat with a placeholder for each text. After a question, it ends where the answer would start."""
+        text = {"type": "text", "text": PLACEHOLDER}
+        chat = [{"role": "user", "content": [{"type": "image"}, text]}]
+        chat += [{"role": "assistant" if index % 2 else "user", "content": [text]} for index in range(1, messages)]
+        return self.processor.apply_chat_template(chat, add_generation_prompt=messages % 2 == 1)
+
+    def _encode_text(self, example: Example) -> tuple[list[int], list[int]]:
+        """The ids and labels after the page. The texts pass through no template, so special tokens stay text."""
+        draws, instruction = self._draws(example), "" if example.is_conversation else self.answer_instruction
+        texts = [text for turn in example.turns for text in (turn.question + instruction, draws.choice(turn.answers))]
+        template, tokenizer = self._template(len(texts)), self.processor.tokenizer
+        answer_starts = [len(self._template(count)) for count in range(1, len(texts), 2)]
+        remaining = iter(texts)
+
+        def fill(plain: str) -> str:
+            return re.sub(PLACEHOLDER, lambda _: next(remaining), plain)
+
+        ids: list[int] = []
+        is_answer: list[bool] = []
+        position, answering = template.index(PLACEHOLDER), False
+        for index, piece in enumerate(self._control_token.split(template[position:])):
+            if index % 2:
+                ids.append(tokenizer.convert_tokens_to_ids(piece))
+                is_answer.append(answering)
+            else:
+                # An answer runs from the end of its prompt through the next control token.
+                starts = [start - position for start in answer_starts if 0 <= start - position <= len(piece)]
+                cut, answering = starts[0] if starts else len(piece), bool(starts)
+                prompt, answer = fill(piece[:cut]), fill(piece[cut:])
+                tokens = tokenizer(
+                    prompt + answer, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True
+                )
+                ids += tokens["input_ids"]
+                is_answer += [end > len(prompt) for _, end in tokens["offset_mapping"]]
+            position += len(piece)
+        if isinstance(self.processor, TokenCorrDocOwlProcessor):
+            self.processor._join_turns(ids)
+        labels = [token if counts else IGNORED_LABEL for token, counts in zip(ids, is_answer, strict=True)]
+        end = len(ids) - is_answer[::-1].index(True)
+        return ids[:end], labels[:end]

@@ -1,0 +1,45 @@
+"""LoRA for inksift's models."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from peft import LoraConfig, PeftModel
+
+from ..modeling.visfocus.model import VisFocusForConditionalGeneration
+
+
+class AdapterModel(PeftModel):
+    """Saves the model's config beside the adapter, so that it loads with the compression that it was trained for."""
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(os.fspath(save_directory), *args, **kwargs)
+        if kwargs.get("is_main_process", True):
+            self.get_base_model().config.save_pretrained(save_directory)
+
+
+def add_lora(model: Any, rank: int = 16, alpha: float | None = None, dropout: float = 0.05) -> PeftModel:
+    """
+    Freezes `model`, and puts LoRA on every linear layer of its language model but the head.
+
+    In DocOwl that is both modality branches. In VisFocus the ViLMA layers and the projector are also trained, whole.
+    `alpha` is twice the `rank` by default.
+    """
+    if not model.name_or_path:
+        raise ValueError("an adapter needs a saved base model: save this one and load it again, or train it whole")
+    targets, whole = r"model\.text_model\..*_proj", None
+    if isinstance(model, VisFocusForConditionalGeneration):
+        targets = r"language_model\..*\.(q|k|v|o|wi|wi_\d|wo|\w+_proj|fc\d)"
+        whole = [f"vision_model.vilma.{stage}" for stage in model.config.vilma_stages or ()]
+        whole += ["projector"] * any(True for _ in model.projector.parameters())
+    config = LoraConfig(
+        r=rank,
+        lora_alpha=2 * rank if alpha is None else alpha,
+        lora_dropout=dropout,
+        target_modules=targets,
+        modules_to_save=whole,
+    )
+    # A relative path would tie the adapter to the working directory.
+    base = Path(model.name_or_path)
+    config.base_model_name_or_path = str(base.resolve()) if base.is_dir() else model.name_or_path
+    return AdapterModel(model, config)

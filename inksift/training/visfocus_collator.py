@@ -1,0 +1,68 @@
+"""Batches for the three stages of VisFocus."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from ..modeling.compression.sequence import IGNORED_LABEL
+from ..processing.literal_text import encode_literally, warn_of_unknown_characters
+from ..processing.pages import load_page
+from .collator import Collator
+from .data import Example, as_example, check_stage
+from .masked_prompt import mask_span
+
+_SENTINELS = [f"<extra_id_{number}>" for number in range(2)]
+
+
+class VisFocusCollator(Collator):
+    """
+    Turns examples, or rows with a question or with words and boxes, into a batch for one stage.
+
+    Args:
+        processor: The model's processor.
+        stage: `ltr` reads the page out, `lmpm` fills gaps in a span of its text, and `qa` answers a question.
+        max_length: The most tokens in a target.
+    """
+
+    def __init__(self, processor: Any, stage: str = "qa", max_length: int | None = None) -> None:
+        check_stage(stage)
+        if stage == "lmpm" and not set(_SENTINELS) <= processor.tokenizer.get_vocab().keys():
+            raise ValueError(f"the stage lmpm needs a tokenizer with T5's sentinels, such as {_SENTINELS[0]}")
+        self.processor, self.stage, self.max_length = processor, stage, max_length
+
+    def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+        examples = [as_example(row, self.stage) for row in rows]
+        pages = [load_page(example.image) for example in examples]
+        if self.stage == "qa":
+            turns = [self._draws(example).choice(example.turns) for example in examples]
+            answers = [self._draws(each).choice(turn.answers) for each, turn in zip(examples, turns, strict=True)]
+            questions = [turn.question for turn in turns]
+            batch = dict(self.processor(pages, questions, answers, padding=True, return_tensors="pt"))
+        elif self.stage == "ltr":
+            texts = [example.text for example in examples]
+            batch = dict(self.processor(pages, text_target=texts, return_tensors="pt"))
+        else:
+            batch = dict(self.processor(pages, return_tensors="pt")) | self._masked_prompts(examples)
+
+        for name in batch.keys() & {"labels", "decoder_input_ids"}:
+            batch[name] = batch[name][:, : self.max_length]
+        if (batch["labels"] == IGNORED_LABEL).all(-1).any():
+            raise ValueError(f"max_length is {self.max_length}, which leaves no room for the answer after a question")
+        return batch
+
+    def _masked_prompts(self, examples: list[Example]) -> dict[str, torch.Tensor]:
+        tokenizer = self.processor.tokenizer
+        texts = [example.text for example in examples]
+        warn_of_unknown_characters(tokenizer, texts, "these pages teach the model to write <unk> instead")
+        sentinels = tokenizer.convert_tokens_to_ids(_SENTINELS)
+        pairs = [mask_span(encode_literally(tokenizer, each.text), sentinels, self._draws(each)) for each in examples]
+        prompts, targets = (
+            [torch.tensor([*ids, tokenizer.eos_token_id]) for ids in side] for side in zip(*pairs, strict=True)
+        )
+        return {
+            "input_ids": pad_sequence(prompts, batch_first=True, padding_value=tokenizer.pad_token_id),
+            "attention_mask": pad_sequence([torch.ones_like(ids) for ids in prompts], batch_first=True),
+            "labels": pad_sequence(targets, batch_first=True, padding_value=IGNORED_LABEL),
+        }

@@ -1,0 +1,101 @@
+import ctypes
+import json
+
+import numpy as np
+import pypdfium2
+import pytest
+from hypothesis import given, strategies
+from PIL import Image
+from transformers import HfArgumentParser, TrainingArguments
+
+from inksift.cli.main import main
+from inksift.cli.parser import parse_arguments
+from inksift.cli.recipe import RECIPES
+from inksift.configuration.defaults import SYNTHETIC_LAYOUTS
+from inksift.training import read_examples
+from inksift.training.reading_order import raster_text
+from inksift.training.synthetic import draw_pages
+
+GOOD = {"image": "page.png", "question": "Total?", "answers": ["8"]}
+
+
+def test_file_as_people_save_it_reads_as_a_clean_one(page_file):
+    clean, saved = page_file.with_name("clean.jsonl"), page_file.with_name("saved.jsonl")
+    clean.write_text(f"{json.dumps(GOOD)}\n" * 2)
+    saved.write_bytes(f"{json.dumps(GOOD)}\r\n\r\n{json.dumps(GOOD | {'answers': 8})}".encode("utf-8-sig"))
+    assert read_examples(saved) == read_examples(clean)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (json.dumps(GOOD | {"image": "gone.png"}), "gone.png: no such file"),
+        (json.dumps(GOOD | {"image": "rows.jsonl"}), "not a readable image"),
+        (json.dumps(GOOD | {"answers": [" "]}), "the answer is empty"),
+        (json.dumps({"image": "page.png", "question": "Total?"}), '"answers" is missing'),
+        (json.dumps({"image": ["page.png"], "messages": [{"role": "user", "content": "Hi"}]}), "end with an answer"),
+        ('{"image": ', "not a line of JSON"),
+    ],
+)
+def test_bad_row_is_named_by_file_and_line(page_file, line, message):
+    file = page_file.with_name("rows.jsonl")
+    file.write_text(f"{json.dumps(GOOD)}\n\n{line}\n")
+    with pytest.raises(ValueError, match=f"rows.jsonl, line 3: .*{message}"):
+        read_examples(file)
+
+
+@given(strategies.integers(0, 10**6), strategies.sampled_from([(84, 132), (300, 200), (400, 500)]))
+def test_synthetic_page_shows_its_words_and_answers(seed, size):
+    page, again = (next(draw_pages(1, seed, size, 12, SYNTHETIC_LAYOUTS)) for _ in range(2))
+    assert page == again and page.questions
+    text = raster_text(page.words)
+    assert text == " ".join(word for word, _ in page.words)
+    assert all(answer in text for answer in page.questions.values())
+    for _, box in page.words:
+        assert box[2] <= size[1] and box[3] <= size[0] and np.asarray(page.image.crop(box)).min() < 180
+
+
+def save_pdf(path, rotation, text="Total due 86.20"):
+    document, raw = pypdfium2.PdfDocument.new(), pypdfium2.raw
+    document.new_page(300, 200)
+    page = document.new_page(300, 200)
+    line = raw.FPDFPageObj_NewTextObj(document, b"Helvetica", 20)
+    buffer = ctypes.create_string_buffer((text + "\0").encode("utf-16-le"))
+    raw.FPDFText_SetText(line, ctypes.cast(buffer, ctypes.POINTER(ctypes.c_ushort)))
+    raw.FPDFPageObj_Transform(line, 1, 0, 0, 1, 30, 150)
+    raw.FPDFPage_InsertObject(page, line)
+    page.gen_content()
+    page.set_rotation(rotation)
+    document.save(path)
+
+
+@pytest.mark.parametrize("rotation", [0, 90])
+def test_pdf_boxes_cover_the_ink_of_their_words(tmp_path, rotation):
+    save_pdf(tmp_path / "in.pdf", rotation)
+    assert main(["data", "pdf", str(tmp_path / "in.pdf"), "--output-dir", str(tmp_path / "out")]) == 0
+    row = json.loads((tmp_path / "out" / "ocr.jsonl").read_text())
+    assert row["words"] == ["Total", "due", "86.20"]
+    ink = np.array(Image.open(tmp_path / "out" / row["image"]).convert("L")) < 128
+    for left, top, right, bottom in row["boxes"]:
+        assert ink[top:bottom, left:right].any()
+        ink[top - 1 : bottom + 1, left - 1 : right + 1] = False
+    assert not ink.any()
+    assert len(read_examples(tmp_path / "out", "ltr")) == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "message"), [("scan.pdf", "no text layer"), ("page.png", "format"), ("x", "no such")]
+)
+def test_bad_pdf_is_named_and_nothing_is_written(page_file, tmp_path, capsys, file, message):
+    Image.open(page_file).save(tmp_path / "scan.pdf")
+    assert main(["data", "pdf", str(tmp_path / file), "--output-dir", str(tmp_path / "out")]) == 1
+    error = capsys.readouterr().err
+    assert file in error and message in error
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["page.png", "scan.pdf"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_recipes_name_only_real_arguments(recipe):
+    options = parse_arguments(["train", "--data", "in", "--output-dir", "out", "--recipe", recipe])
+    arguments, unknown = HfArgumentParser(TrainingArguments).parse_known_args(options.training_flags)
+    assert arguments.learning_rate == 1e-4 and not unknown
