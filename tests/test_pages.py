@@ -1,3 +1,5 @@
+import base64
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -77,3 +79,11 @@ def test_urls(page_file, file_server, monkeypatch):
     monkeypatch.setattr(pages, "MAX_DOWNLOAD_BYTES", 100)
     with pytest.raises(ValueError, match="download limit"):
         load_page(f"{file_server}/page.png")
+
+
+def test_data_url_gives_the_page_of_its_file(page_file):
+    assert load_page(f"data:image/png;base64,{base64.b64encode(page_file.read_bytes()).decode()}") == load_page(
+        page_file
+    )
+    with pytest.raises(ValueError, match=r"^the data URL: not a readable image"):
+        load_page("data:image/png;base64,AAAA")

@@ -52,7 +52,7 @@ class InksiftPipeline(Pipeline):
         Takes `image` and `question`, a dict with those keys, or a list, generator or dataset of such dicts.
 
         Args:
-            image: A path, an `http(s)` URL or a PIL image.
+            image: A path, an `http(s)` or `data:` URL or a PIL image.
             question: The question, as plain text.
             word_boxes: Ignored, since the model reads pixels.
             compression: A name or a [`CompressionConfig`], in place of the model's setting.

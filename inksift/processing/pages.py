@@ -14,6 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 MAX_PIXELS = 80_000_000
 MAX_DOWNLOAD_BYTES = 100_000_000
 DOWNLOAD_TIMEOUT = 30.0
+_URL_STARTS = ("http://", "https://", "data:image/")
 
 PageSource = str | os.PathLike[str] | Image.Image
 
@@ -36,12 +37,14 @@ def _open(source: PageSource, timeout: float) -> Iterator[Image.Image]:
     if not isinstance(source, str | os.PathLike | Image.Image):
         raise ValueError(f"image must be a path, a URL or a PIL image, got {type(source).__name__}")
     name = (getattr(source, "filename", "") or "image") if isinstance(source, Image.Image) else os.fspath(source)
+    name = "the data URL" if name.lower().startswith("data:image/") else name
     try:
         with contextlib.ExitStack() as stack:
             if isinstance(source, Image.Image):
                 image = source
             else:
-                file = _download(name, timeout) if name.lower().startswith(("http://", "https://")) else name
+                location = os.fspath(source)
+                file = _download(location, timeout) if location.lower().startswith(_URL_STARTS) else location
                 with warnings.catch_warnings(action="ignore"):
                     image = stack.enter_context(Image.open(file))
                 if image.format == "TIFF" and getattr(image, "is_animated", False):
