@@ -67,13 +67,17 @@ class Swinv2Block(nn.Module):
 
         batch, rows, columns, width = page.shape
         tiles = (batch, rows // window, columns // window, window, window, width)
-        windows = page.unflatten(2, (-1, window)).unflatten(1, (-1, window)).transpose(2, 3)
-        windows = windows.reshape(batch, -1, window**2, width)
+        # One name for every step, so that each copy of the page is freed by the next.
+        page = page.unflatten(2, (-1, window)).unflatten(1, (-1, window)).transpose(2, 3)
+        page = page.clone(memory_format=torch.contiguous_format).view(batch, -1, window**2, width)
         bias = self.attention["self"].position_bias(window, like=hidden)
         # In training, drop path has to draw once for the whole image.
-        piecewise = hidden.device.type == "cpu" and not self.training
-        parts = windows.split(max(_CPU_TOKENS // (batch * window**2), 1), dim=1) if piecewise else [windows]
-        page = torch.cat([self._transform(part, bias) for part in parts], dim=1)
+        if hidden.device.type == "cpu" and not self.training and not torch.is_grad_enabled():
+            for part in page.split(max(_CPU_TOKENS // (batch * window**2), 1), dim=1):
+                part.copy_(self._transform(part, bias))
+            del part
+        else:
+            page = self._transform(page, bias)
 
         page = page.view(tiles).transpose(2, 3).reshape(batch, rows, columns, width)
         page = page.roll((shift, shift), (1, 2)) if shift else page

@@ -37,19 +37,21 @@ class ViLMA(nn.Module):
         `hidden` is (batch, rows, columns, width), where a batch of 1 serves every prompt. Returns that shape, and the
         attention, (batch, heads, rows, columns, prompt length).
         """
-        grid = hidden.shape[1:3]
-        queries = self.q_proj(hidden if self.positions is None else hidden + self.positions).flatten(1, 2)
-        states = prompt.states.to(queries)
-        queries, keys, values = (
-            projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for projected in (queries, self.k_proj(states), self.v_proj(states))
-        )
-        scores = queries @ (keys * keys.shape[-1] ** -0.5).mT
-        is_padding = ~prompt.mask[:, None, None].to(scores.device)
-        weights = scores.masked_fill(is_padding, torch.finfo(scores.dtype).min).softmax(-1)
+        grid, states = hidden.shape[1:3], prompt.states.to(hidden)
+        keys, values = (self._split_heads(project(states)) for project in (self.k_proj, self.v_proj))
+        weights = self._weights(hidden, keys, prompt.mask)
         attended = self.norm(self.o_proj((weights @ values).transpose(1, 2).flatten(2))).unflatten(1, grid)
         mixed = hidden + attended if self.alpha is None else hidden.lerp(attended.to(hidden.dtype), self.alpha)
         return mixed, weights.unflatten(2, grid)
+
+    def _weights(self, hidden: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+        """The attention, (batch, heads, tokens, prompt length). The queries, as large as the page, end here."""
+        queries = self.q_proj(hidden if self.positions is None else hidden + self.positions).flatten(1, 2)
+        scores = self._split_heads(queries) @ (keys * keys.shape[-1] ** -0.5).mT
+        return scores.masked_fill(~mask[:, None, None].to(scores.device), torch.finfo(scores.dtype).min).softmax(-1)
+
+    def _split_heads(self, states: Tensor) -> Tensor:
+        return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
     def resize_positions(self, grid: tuple[int, int]) -> None:
         if self.positions is not None:
