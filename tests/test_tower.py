@@ -57,6 +57,16 @@ def test_only_paper_is_replaced_and_only_by_paper_nearby(seed, share, rows, colu
     assert (stand_ins % columns // 4).equal(index % columns // 4)
 
 
+@given(seeds)
+def test_real_sized_crops_come_in_few_lengths(seed):
+    generator = torch.Generator().manual_seed(seed)
+    ink = torch.rand(4, 1024, generator=generator) < torch.rand(4, 1, generator=generator)
+    received = torch.rand(1024, generator=generator)
+    stand_ins = choose_stand_ins(ink, received, (32, 32))
+    assert all(len(crop.unique()) % 32 == 0 for crop in stand_ins)
+    assert stand_ins[:1].equal(choose_stand_ins(ink[:1], received, (32, 32)))
+
+
 def test_attention_by_head_equals_fused_attention(monkeypatch):
     generator = torch.Generator().manual_seed(0)
     states = torch.randn(3, 2, 5, 8, generator=generator)
