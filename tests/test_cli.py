@@ -111,3 +111,10 @@ def test_bench_reports_each_phase_and_memory(run, data, model, baseline):
         first_token, *phases = map(float, rows[name][2:7])
         assert min(phases) >= 0 and first_token == pytest.approx(sum(phases), abs=0.03)
         assert float(rows[name][-1].removesuffix(" GB")) > 0
+
+
+def test_ask_reads_chosen_pages_of_a_pdf(run, tmp_path):
+    draw_page().save(tmp_path / "scan.pdf", save_all=True, append_images=[draw_page(seed=1)])
+    assert json.loads(run("ask", tmp_path / "scan.pdf", "Total?", "--pages", 2, "--json")[1])["page"] == 2
+    assert run("ask", tmp_path / "scan.pdf", "Total?", "--min-score", 1)[:2] == (0, "\n")
+    assert "scan.pdf: has no page 3" in run("ask", tmp_path / "scan.pdf", "Total?", "--pages", 3)[2]

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, strategies
 from transformers import TrainerState, TrainingArguments
 
-from inksift.processing.prompts import encode_prompts
+from inksift.processing.prompts import encode_endings, encode_page_prompt
 from inksift.training import ChatCollator, VisFocusCollator
 from inksift.training.masked_prompt import mask_span
 
@@ -23,7 +23,8 @@ def learned(processor, batch, row=0):
 @pytest.mark.parametrize("name", HOSTS)
 def test_prompt_is_the_pipelines_and_only_the_answer_carries_loss(model, processor):
     batch = ChatCollator(model.config, processor)([ROW, ROW | {"image": draw_page((200, 60))}])
-    page, (ending,) = encode_prompts(processor, ROW["image"], ["Total?" + model.config.answer_instruction])
+    page = encode_page_prompt(processor, ROW["image"])
+    (ending,) = encode_endings(processor, ["Total?" + model.config.answer_instruction])
     unlabelled = batch["input_ids"][0][(batch["labels"][0] < 0) & batch["attention_mask"][0].bool()]
     assert unlabelled.tolist() == page["input_ids"][0].tolist() + ending
     for row in range(2):

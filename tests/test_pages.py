@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from inksift.processing import pages
+from inksift.processing import files
 from inksift.processing.pages import load_page
 
 from .tiny_models import draw_page
@@ -76,7 +76,7 @@ def test_urls(page_file, file_server, monkeypatch):
     assert load_page(f"{file_server}/page.png").tobytes() == PAGE.tobytes()
     with pytest.raises(OSError, match=r"gone\.png: .*404"):
         load_page(f"{file_server}/gone.png")
-    monkeypatch.setattr(pages, "MAX_DOWNLOAD_BYTES", 100)
+    monkeypatch.setattr(files, "MAX_DOWNLOAD_BYTES", 100)
     with pytest.raises(ValueError, match="download limit"):
         load_page(f"{file_server}/page.png")
 

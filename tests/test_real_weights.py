@@ -11,7 +11,7 @@ from inksift.modeling.compression.grid import PageLayout
 from inksift.modeling.compression.page import encode_page
 from inksift.modeling.compression.selection import gumbel_noise
 from inksift.modeling.compression.tower import encode_crops
-from inksift.processing.prompts import encode_prompts
+from inksift.processing.prompts import encode_endings
 
 from . import literal_tokencorr as literal
 from .dinov2_tower import Dinov2Tower
@@ -54,7 +54,7 @@ def test_smolvlm_reads_an_invoice(smolvlm):
 
 def test_smolvlm_takes_special_tokens_in_a_question_as_text(smolvlm):
     added = smolvlm.tokenizer.get_added_vocab()
-    _, (plain, hostile) = encode_prompts(smolvlm.processor, Image.new("RGB", (512, 8)), ["a", " ".join(added)])
+    plain, hostile = encode_endings(smolvlm.processor, ["a", " ".join(added)])
     assert [token for token in hostile if token in added.values()] == [t for t in plain if t in added.values()]
 
 

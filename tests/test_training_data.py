@@ -99,3 +99,8 @@ def test_recipes_name_only_real_arguments(recipe):
     options = parse_arguments(["train", "--data", "in", "--output-dir", "out", "--recipe", recipe])
     arguments, unknown = HfArgumentParser(TrainingArguments).parse_known_args(options.training_flags)
     assert arguments.learning_rate == 1e-4 and not unknown
+
+
+def test_pages_without_jitter_start_at_one_point():
+    pages = draw_pages(5, 0, (96, 96), 11, ["form"], jitter=False)
+    assert {page.words[0][1][:2] for page in pages} == {(2, 2)}

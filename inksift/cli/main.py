@@ -19,9 +19,12 @@ from ..evaluation.data import read_questions
 from ..evaluation.predictions import PredictionFile
 from ..evaluation.speed import benchmark, speed_table
 from ..evaluation.variants import list_variants
+from ..pipeline.answers import ranking_settings
 from ..pipeline.factory import pipeline
-from ..processing.pages import load_page
+from ..pipeline.requests import document_settings
+from ..processing.pages import open_document
 from ..processing.prompts import check_question
+from . import batch
 from .parser import parse_arguments
 
 
@@ -42,9 +45,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _ask(options: Namespace) -> None:
     for question in options.questions:
         check_question(question)
-    page = load_page(options.file)
+    settings = document_settings(vars(options)) | ranking_settings(options.min_score, None)
+    # Before the model is loaded, so that a bad file is refused at once.
+    with open_document(options.file, options.pages, options.password) as document:
+        document.check()
+        source = document.render(1) if document.numbers == [1] else options.file
     qa = pipeline(options.model, compression=options.compression, device=options.device, dtype=options.dtype)
-    results = qa([{"image": page, "question": question} for question in options.questions])
+    results = qa([{"image": source, "question": question} for question in options.questions], **settings)
     for question, (best, *_) in zip(options.questions, results, strict=True):
         print(json.dumps({"question": question} | best) if options.json else " ".join(best["answer"].splitlines()))
 
@@ -104,4 +111,12 @@ def _make_data(options: Namespace) -> None:
     make_data.run(options)
 
 
-_COMMANDS = {"ask": _ask, "eval": _evaluate, "bench": _bench, "convert": _convert, "train": _train, "data": _make_data}
+_COMMANDS = {
+    "ask": _ask,
+    "batch": batch.run,
+    "eval": _evaluate,
+    "bench": _bench,
+    "convert": _convert,
+    "train": _train,
+    "data": _make_data,
+}

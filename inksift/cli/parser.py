@@ -49,13 +49,22 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="(default: the fastest)")
         return command
 
-    ask = add_command("ask", "answer questions about a page")
-    ask.add_argument("file", metavar="FILE", help="an image file or URL")
+    ask = add_command("ask", "answer questions about a document")
+    ask.add_argument("file", metavar="FILE", help="a PDF or an image, or its URL")
     ask.add_argument("questions", metavar="QUESTION", nargs="+")
-    ask.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
+    _add_reading(ask)
     ask.add_argument(
         "--json", action="store_true", help="print a JSON object a line, with the score and what was kept"
     )
+
+    batch = add_command("batch", "answer the same questions about many files")
+    batch.add_argument("files", metavar="PATH", nargs="+", type=Path, help="files, or folders to search")
+    batch.add_argument("-q", "--question", metavar="TEXT", action="append", default=[], help="may be repeated")
+    batch.add_argument("--questions", metavar="FILE", type=Path, help="a text file with a question on each line")
+    batch.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, required=True, help="a .jsonl or .csv file, resumed if it exists"
+    )
+    _add_reading(batch)
 
     evaluate = add_command("eval", "score compressions side by side on labelled questions")
     evaluate.add_argument("data", metavar="DATA", nargs="+", type=Path, help=_DATA_HELP)
@@ -83,6 +92,14 @@ def build_parser() -> argparse.ArgumentParser:
     _add_training(commands.add_parser("train", help="train or fine-tune a model", allow_abbrev=False))
     _add_data_makers(commands.add_parser("data", help="make training data", allow_abbrev=False))
     return parser
+
+
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
+    command.add_argument("--pages", help="such as 2 or 1-3,7,10- (default: all)")
+    command.add_argument("--password", help="that of a PDF")
+    command.add_argument("--rotate", type=int, choices=(0, 90, 180, 270), help="turn every page clockwise")
+    command.add_argument("--min-score", metavar="P", type=float, help="leave an answer empty if it scores less")
 
 
 def _add_training(command: argparse.ArgumentParser) -> None:
@@ -128,6 +145,7 @@ def _add_data_makers(command: argparse.ArgumentParser) -> None:
     )
     drawn.add_argument("--font-size", metavar="PIXELS", type=_positive, default=20, help="(default: 20)")
     drawn.add_argument("--layouts", nargs="+", choices=SYNTHETIC_LAYOUTS, default=SYNTHETIC_LAYOUTS)
+    drawn.add_argument("--no-jitter", dest="jitter", action="store_false", help="start every page at the same point")
     for maker in (pdf, drawn):
         maker.add_argument("--output-dir", metavar="DIR", type=Path, required=True, help="a new or empty folder")
 

@@ -38,7 +38,8 @@ class Contestant:
         if variant is None:
             model, self._answer = _stock(name, device, dtype)
         else:
-            self._answer = pipeline(name, device=device, dtype=dtype, **variant.call_arguments)
+            # Every turn has to be the page's first question.
+            self._answer = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
             model = self._answer.model
         # Ours embeds the text before it looks at the crops, and the stock model after.
         for module in (model.get_input_embeddings(), model.model.vision_model):

@@ -1,6 +1,5 @@
 """The `document-question-answering` pipeline of inksift's models."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,14 +9,17 @@ from torch import Tensor
 from transformers import GenerationConfig, Pipeline
 
 from ..configuration.compression import CompressionLike
-from ..processing.pages import DOWNLOAD_TIMEOUT, PageSource, load_page
-from ..processing.prompts import check_question
+from ..processing.files import DOWNLOAD_TIMEOUT
+from ..processing.page_numbers import PageNumbers
+from ..processing.pages import PageSource, load_page
+from .answers import Answers, best_answers, ranking_settings
+from .page_cache import DEFAULT_CAPACITY, PageCache
+from .requests import by_document, checked, document_settings, pages_to_read
 
 TASK = "document-question-answering"
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model.
 _EXTRACTIVE_ARGUMENTS = (
     "doc_stride",
-    "handle_impossible_answer",
     "lang",
     "max_answer_len",
     "max_question_len",
@@ -26,37 +28,45 @@ _EXTRACTIVE_ARGUMENTS = (
     "tesseract_config",
 )
 
-Answers = list[dict[str, Any]]
-
 
 class InksiftPipeline(Pipeline):
     """
-    Answers questions about a page with a generative model, and no OCR.
+    Answers questions about a document with a generative model, and no OCR.
 
     ```python
     >>> qa = inksift.pipeline()
-    >>> qa(image="invoice.png", question="What is the total?")
+    >>> qa(image="invoice.pdf", question="What is the total?")
     [{'answer': '86.20', 'score': 0.93, 'page': 1, 'compression': {...}}]
     ```
 
     The three stages work on one page with all its questions, so that the page is encoded once. Each kind of model
-    has a subclass.
+    has a subclass. Decoder-only models also keep the last `cached_pages` pages from call to call.
     """
 
     _pipeline_calls_generate = True
     _non_generation_params = ("top_k",)
     _default_generation_config = GenerationConfig(max_new_tokens=64)
 
+    def __init__(self, *args: Any, cached_pages: int = DEFAULT_CAPACITY, **kwargs: Any) -> None:
+        self._page_cache = PageCache(cached_pages)
+        super().__init__(*args, **kwargs)
+
     def __call__(self, image: Any = None, question: str | None = None, word_boxes: Any = None, **kwargs: Any) -> Any:
         """
-        Takes `image` and `question`, a dict with those keys, or a list, generator or dataset of such dicts.
+        Takes `image` and `question`, a dict with those keys, or a list, generator or dataset of such dicts. A dict may
+        have its own `pages`, `password` and `rotate`.
 
         Args:
-            image: A path, an `http(s)` or `data:` URL or a PIL image.
+            image: The path or the `http(s)` or `data:` URL of an image or a PDF, or a PIL image.
             question: The question, as plain text.
             word_boxes: Ignored, since the model reads pixels.
+            pages: Those to read, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
+            password: That of a PDF.
+            rotate: The degrees, a multiple of 90, by which to turn every page clockwise.
             compression: A name or a [`CompressionConfig`], in place of the model's setting.
-            top_k: The most answers to return. There are several only with `num_beams`.
+            top_k: The most answers to return. A page gives several only with `num_beams`.
+            min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
+            handle_impossible_answer: The same, at a `min_score` of 0.5 unless that is given.
             timeout: The seconds to wait for a URL.
             processor_kwargs: Passed to the processor.
             kwargs: Passed to `generate`.
@@ -67,12 +77,12 @@ class InksiftPipeline(Pipeline):
         """
         if question is not None or isinstance(image, Mapping | str | os.PathLike | Image.Image | None):
             request = image if isinstance(image, Mapping) else {"image": image, "question": question}
-            return super().__call__([_checked(request)], **kwargs)[0]
+            return super().__call__([checked(request)], **kwargs)[0]
         if isinstance(image, list | tuple):
-            return super().__call__([_checked(request) for request in image], **kwargs) if image else []
+            return super().__call__([checked(request) for request in image], **kwargs) if image else []
         if not isinstance(image, Iterable) and not hasattr(image, "__getitem__"):
-            _checked(image)
-        return super().__call__((_checked(request) for request in image), **kwargs)
+            checked(image)
+        return super().__call__((checked(request) for request in image), **kwargs)
 
     def _sanitize_parameters(
         self,
@@ -81,9 +91,15 @@ class InksiftPipeline(Pipeline):
         timeout: float | None = None,
         processor_kwargs: dict[str, Any] | None = None,
         generate_kwargs: dict[str, Any] | None = None,
+        pages: PageNumbers | None = None,
+        password: str | None = None,
+        rotate: int | None = None,
+        min_score: float | None = None,
+        handle_impossible_answer: bool | None = None,
         **kwargs: Any,
     ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         preprocess = {"timeout": timeout, "processor_kwargs": processor_kwargs}
+        preprocess |= document_settings({"pages": pages, "password": password, "rotate": rotate})
         forward = {name: value for name, value in kwargs.items() if name not in _EXTRACTIVE_ARGUMENTS}
         forward.pop("local_files_only", None)  # `transformers.pipeline` passes it on after loading.
         forward |= generate_kwargs or {}
@@ -93,20 +109,34 @@ class InksiftPipeline(Pipeline):
             if not isinstance(top_k, int) or top_k < 1:
                 raise ValueError(f"top_k must be a whole number, 1 or more, got {top_k!r}")
             forward["top_k"] = top_k
-        return {name: value for name, value in preprocess.items() if value is not None}, forward, {}
+        preprocess = {name: value for name, value in preprocess.items() if value is not None}
+        return preprocess, forward, ranking_settings(min_score, handle_impossible_answer)
 
     def get_iterator(
         self, inputs: Iterable[Mapping[str, Any]], num_workers: int, batch_size: int, *stage_params: dict[str, Any]
     ) -> Iterator[Answers]:
-        groups: Iterable[list[Mapping[str, Any]]]
-        if isinstance(inputs, list):
-            groups = (list(group) for _, group in itertools.groupby(inputs, lambda item: _identity(item["image"])))
-        else:
-            # A stream is not read ahead, since it may put its next page in the same file or PIL image.
-            groups = ([request] for request in inputs)
-        for requests in groups:
-            page = requests[0]["image"], [request["question"] for request in requests]
-            yield from self.run_single(page, *stage_params)
+        # A stream is not read ahead, since it may put its next page in the same file or PIL image.
+        for requests in by_document(inputs) if isinstance(inputs, list) else ([request] for request in inputs):
+            yield from self.run_single(requests, *stage_params)
+
+    def run_single(
+        self,
+        requests: list[Mapping[str, Any]],
+        preprocess_params: dict[str, Any],
+        forward_params: dict[str, Any],
+        postprocess_params: dict[str, Any],
+    ) -> list[Answers]:
+        """Asks the questions of `requests`, which share a document, of each of its pages."""
+        settings = preprocess_params | document_settings(requests[0])
+        processor_kwargs = settings.pop("processor_kwargs", None)
+        questions = [request["question"] for request in requests]
+        found: list[Answers] = [[] for _ in requests]
+        for number, page in pages_to_read(requests[0]["image"], **settings):
+            inputs = self.preprocess((page, questions), processor_kwargs=processor_kwargs)
+            outputs = self.postprocess(self.forward(inputs, **forward_params), page=number)
+            for answers, on_page in zip(found, outputs, strict=True):
+                answers += on_page
+        return [best_answers(answers, forward_params.get("top_k", 1), **postprocess_params) for answers in found]
 
     def preprocess(
         self,
@@ -140,7 +170,7 @@ class InksiftPipeline(Pipeline):
         )
         return output.sequences[:, -log_probabilities.shape[1] :], log_probabilities.sum(-1).exp()
 
-    def postprocess(self, outputs: dict[str, Any]) -> list[Answers]:
+    def postprocess(self, outputs: dict[str, Any], page: int = 1) -> list[Answers]:
         results = []
         for tokens, probabilities in outputs["candidates"]:
             texts = self._decode(tokens)
@@ -149,7 +179,7 @@ class InksiftPipeline(Pipeline):
                 best.setdefault(text, probability)
             results.append(
                 [
-                    {"answer": answer, "score": score, "page": 1, "compression": dict(outputs["counts"])}
+                    {"answer": answer, "score": score, "page": page, "compression": dict(outputs["counts"])}
                     for answer, score in best.items()
                 ]
             )
@@ -158,15 +188,3 @@ class InksiftPipeline(Pipeline):
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         super().save_pretrained(save_directory, **kwargs)
         self.processor.save_pretrained(save_directory)
-
-
-def _checked(request: Any) -> Mapping[str, Any]:
-    if not isinstance(request, Mapping) or request.get("image") is None or request.get("question") is None:
-        raise ValueError('give an image and a question, or dicts with the keys "image" and "question"')
-    check_question(request["question"])
-    return request
-
-
-def _identity(image: Any) -> object:
-    # Comparing PIL images would decode them before their size has been checked.
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else id(image)

@@ -36,7 +36,7 @@ def pipeline(
         compression: A name or a [`CompressionConfig`], in place of the checkpoint's setting.
         device: By default the accelerator if there is one.
         dtype: By default the fastest on that device.
-        kwargs: Defaults for every call, such as `max_new_tokens`.
+        kwargs: `cached_pages`, and defaults for every call, such as `max_new_tokens`.
     """
     model = os.fspath(model)
     device = choose_device(device)

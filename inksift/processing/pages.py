@@ -1,92 +1,79 @@
-"""From a file to an upright RGB page."""
+"""From a path, a URL or a PIL image to pages, as a viewer would show them."""
 
 import contextlib
-import http.client
-import io
 import os
-import urllib.request
-import warnings
 from collections.abc import Iterator
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-MAX_PIXELS = 80_000_000
-MAX_DOWNLOAD_BYTES = 100_000_000
-DOWNLOAD_TIMEOUT = 30.0
-_URL_STARTS = ("http://", "https://", "data:image/")
+from .files import DOWNLOAD_TIMEOUT, errors_named, open_file
+from .images import ImagePages
+from .page_numbers import PageNumbers, choose_pages
+from .pdf import PdfPages, is_pdf
+
+MAX_PAGES = 2000
 
 PageSource = str | os.PathLike[str] | Image.Image
 
 
+class Document:
+    """The `numbers` of the chosen pages, counted from 1, which are decoded only when they are asked for."""
+
+    def __init__(self, name: str, reader: ImagePages | PdfPages, numbers: list[int]) -> None:
+        self.name, self.numbers, self._reader = name, numbers, reader
+
+    def check(self) -> None:
+        """Raises for a page past the size limit, without decoding any."""
+        for number in self.numbers:
+            with self._errors_named(number):
+                self._reader.check(number - 1)
+
+    def render(self, number: int) -> Image.Image:
+        with self._errors_named(number):
+            return self._reader.render(number - 1)
+
+    def _errors_named(self, number: int) -> contextlib.AbstractContextManager[None]:
+        return errors_named(f"{self.name}, page {number}" if len(self._reader) > 1 else self.name)
+
+
+@contextlib.contextmanager
+def open_document(
+    source: PageSource,
+    pages: PageNumbers | None = None,
+    password: str | None = None,
+    timeout: float = DOWNLOAD_TIMEOUT,
+) -> Iterator[Document]:
+    if not isinstance(source, str | os.PathLike | Image.Image):
+        raise ValueError(f"image must be a path, a URL or a PIL image, got {type(source).__name__}")
+    name = os.fsdecode(getattr(source, "filename", "") or "image" if isinstance(source, Image.Image) else source)
+    with contextlib.ExitStack() as stack:
+        with errors_named(name):
+            reader: ImagePages | PdfPages
+            if isinstance(source, Image.Image):
+                reader = ImagePages(source, limit=1)
+            else:
+                file = stack.enter_context(open_file(name, timeout))
+                reader = PdfPages(file, password) if is_pdf(file) else ImagePages(file, limit=MAX_PAGES + 1)
+            if len(reader) > MAX_PAGES:
+                raise ValueError(f"has more than the limit of {MAX_PAGES:,} pages")
+            numbers = choose_pages(pages, len(reader))
+        yield Document(name, reader, numbers)
+
+
 def load_page(source: PageSource, timeout: float = DOWNLOAD_TIMEOUT) -> Image.Image:
-    """The page in a path, a URL or a PIL image, as a viewer would show it."""
-    with _open(source, timeout) as image:
-        return _flatten(_to_8_bits(ImageOps.exif_transpose(image)))
+    """The page of a document that has only one."""
+    with open_document(source, timeout=timeout) as document:
+        return _single(document).render(1)
 
 
 def check_page(source: PageSource) -> None:
     """Raises what `load_page` would for a missing, unknown or oversized file, without decoding it."""
-    with _open(source, DOWNLOAD_TIMEOUT):
-        pass
+    with open_document(source) as document:
+        _single(document).check()
 
 
-@contextlib.contextmanager
-def _open(source: PageSource, timeout: float) -> Iterator[Image.Image]:
-    """Errors, those of decoding inside the block too, come out with the file's name."""
-    if not isinstance(source, str | os.PathLike | Image.Image):
-        raise ValueError(f"image must be a path, a URL or a PIL image, got {type(source).__name__}")
-    name = (getattr(source, "filename", "") or "image") if isinstance(source, Image.Image) else os.fspath(source)
-    name = "the data URL" if name.lower().startswith("data:image/") else name
-    try:
-        with contextlib.ExitStack() as stack:
-            if isinstance(source, Image.Image):
-                image = source
-            else:
-                location = os.fspath(source)
-                file = _download(location, timeout) if location.lower().startswith(_URL_STARTS) else location
-                with warnings.catch_warnings(action="ignore"):
-                    image = stack.enter_context(Image.open(file))
-                if image.format == "TIFF" and getattr(image, "is_animated", False):
-                    raise ValueError("has several pages; give one page at a time")
-            if not 0 < image.width * image.height <= MAX_PIXELS:
-                raise ValueError(f"is {image.width} x {image.height}; a page must have 1 to {MAX_PIXELS:,} pixels")
-            yield image
-    except Image.DecompressionBombError as error:
-        raise ValueError(f"{name}: has more than the limit of {MAX_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise ValueError(f"{name}: not a readable image, such as PNG, JPEG, WebP or TIFF") from error
-    except FileNotFoundError as error:
-        raise FileNotFoundError(f"{name}: no such file") from error
-    except (OSError, http.client.HTTPException) as error:
-        raise OSError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
-    except (ValueError, SyntaxError) as error:  # Pillow reports some damaged files as SyntaxError.
-        raise ValueError(f"{name}: {error}") from error
-
-
-def _download(url: str, timeout: float) -> io.BytesIO:
-    with urllib.request.urlopen(url, timeout=timeout) as response:
-        content = response.read(MAX_DOWNLOAD_BYTES + 1)
-    if len(content) > MAX_DOWNLOAD_BYTES:
-        raise ValueError(f"is larger than the download limit of {MAX_DOWNLOAD_BYTES:,} bytes")
-    return io.BytesIO(content)
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip deep greys to white. Scanners store 10 or 12 bits in 16, so the values give the scale."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image, dtype=np.float32)
-    full_scale = 2 ** max(int(values.max()).bit_length(), 1) - 1
-    return Image.fromarray((values * (255 / full_scale)).round().clip(0, 255).astype(np.uint8))
-
-
-def _flatten(image: Image.Image) -> Image.Image:
-    """Puts a transparent image on white paper, or on black if its print would not show on white."""
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    image = image.convert("RGBA")
-    page = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if np.asarray(page.convert("L")).min() > 223:
-        page = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
-    return page.convert("RGB")
+def _single(document: Document) -> Document:
+    with errors_named(document.name):
+        if len(document.numbers) > 1:
+            raise ValueError("has several pages; give one page at a time")
+    return document

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pypdfium2
 
+from ..processing.files import errors_named
+from ..processing.pdf import open_pdf
 from .page_set import LabelledPage
 from .reading_order import Box
 
@@ -18,7 +20,7 @@ def read_pdf_pages(path: Path, longest_edge: int, password: str | None = None) -
     """Renders one page at a time. Those without text, such as scans, are left out."""
     found = False
     try:
-        with contextlib.closing(pypdfium2.PdfDocument(path, password=password)) as document:
+        with errors_named(path), contextlib.closing(open_pdf(path, password)) as document:
             for page in document:
                 with contextlib.closing(page):
                     if words := list(_words(page.get_textpage())):
@@ -26,8 +28,6 @@ def read_pdf_pages(path: Path, longest_edge: int, password: str | None = None) -
                         if labelled.words:
                             found = True
                             yield labelled
-    except FileNotFoundError as error:
-        raise FileNotFoundError(f"{path}: no such file") from error
     except pypdfium2.PdfiumError as error:
         raise ValueError(f"{path}: {error}") from error
     if not found:

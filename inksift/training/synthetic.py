@@ -1,5 +1,6 @@
 """Made-up forms, tables and paragraphs, with their words and questions."""
 
+import math
 import random
 from collections.abc import Callable, Iterator
 
@@ -23,17 +24,19 @@ _FIELDS: dict[str, Callable[[random.Random], str]] = {
 }
 # In font sizes.
 _LINE_HEIGHT, _COLUMN_WIDTH = 1.5, 4.5
-_SMALLEST_PAGE = (7, 11)
+_SMALLEST_PAGE, _SMALLEST_FORM = (7, 11), (7, 8.5)
 
 
 class _Sheet:
     """A page that is written from the top down."""
 
-    def __init__(self, size: tuple[int, int], font_size: int, draws: random.Random) -> None:
+    def __init__(self, size: tuple[int, int], font_size: int, jitter: bool, draws: random.Random) -> None:
         self.page = LabelledPage(Image.new("L", size[::-1], draws.randint(225, 255)))
         self.draws, self.em, self.ink = draws, font_size, draws.randint(0, 60)
         self.pen, self.font = ImageDraw.Draw(self.page.image), ImageFont.load_default(font_size)
-        self.left, self.top = (draws.randint(font_size // 4, font_size) for _ in range(2))
+        self.left, self.top = (
+            draws.randint(font_size // 4, font_size) if jitter else font_size // 4 for _ in range(2)
+        )
 
     @property
     def lines_left(self) -> int:
@@ -93,16 +96,17 @@ LAYOUTS = {"form": _form, "table": _table, "paragraph": _paragraph}
 
 
 def draw_pages(
-    count: int, seed: int, size: tuple[int, int], font_size: int, layouts: list[str]
+    count: int, seed: int, size: tuple[int, int], font_size: int, layouts: list[str], jitter: bool = True
 ) -> Iterator[LabelledPage]:
     """Pages of (height, width), each with those of `layouts` that fit, in random order. No two seeds share a page."""
-    if any(side < least * font_size for side, least in zip(size, _SMALLEST_PAGE, strict=True)):
-        height, width = (least * font_size for least in _SMALLEST_PAGE)
+    smallest = _SMALLEST_FORM if set(layouts) == {"form"} else _SMALLEST_PAGE
+    height, width = (math.ceil(least * font_size) for least in smallest)
+    if size[0] < height or size[1] < width:
         raise ValueError(f"a font size of {font_size} needs a page at least {height} pixels high and {width} wide")
     layouts = list(dict.fromkeys(layouts))
     for number in range(count):
         draws = random.Random(f"{seed}/{number}")
-        sheet, goods = _Sheet(size, font_size, draws), draws.sample(_GOODS, len(_GOODS))
+        sheet, goods = _Sheet(size, font_size, jitter, draws), draws.sample(_GOODS, len(_GOODS))
         for index, layout in enumerate(draws.sample(layouts, len(layouts))):
             # Each part has its own goods, so that a question has one answer.
             if sheet.lines_left >= 3:

@@ -1,0 +1,114 @@
+import peft
+import pytest
+import torch
+from PIL import Image
+
+import inksift
+from inksift.pipeline import page_cache
+from inksift.pipeline.answers import best_answers
+
+from .tiny_models import HOSTS, MODELS, draw_page
+
+BLANK = Image.new("RGB", (128, 192), "white")
+PAGES = [draw_page(seed=1), BLANK, draw_page(seed=2), draw_page(seed=3)]
+
+
+@pytest.fixture
+def qa(checkpoint):
+    return inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=3, cached_pages=2)
+
+
+@pytest.fixture
+def scan(tmp_path):
+    PAGES[0].save(tmp_path / "scan.tiff", save_all=True, append_images=PAGES[1:])
+    return tmp_path / "scan.tiff"
+
+
+@pytest.fixture
+def prefills(qa, monkeypatch):
+    calls, prefill = [], qa._prefill
+    monkeypatch.setattr(qa, "_prefill", lambda *arguments: calls.append(arguments) or prefill(*arguments))
+    return calls
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_document_ranks_the_answers_of_its_printed_pages(qa, scan):
+    alone = [qa(PAGES[number - 1], "Total?")[0] | {"page": number} for number in (1, 3, 4)]
+    ranked = sorted(alone, key=lambda answer: (not answer["answer"], -answer["score"]))
+    assert qa(scan, "Total?", top_k=9) == ranked
+    assert qa(scan, "Total?") == ranked[:1]
+    requests = [{"image": scan, "question": "Total?", "pages": pages} for pages in (3, "4-", None)]
+    assert qa(requests, pages="1-2") == [[alone[1]], [alone[2]], [alone[0]]]
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_no_answer_in_place_of_a_guess(qa, tmp_path):
+    (guess,) = qa(PAGES[0], "Total?")
+    nothing = [guess | {"answer": "", "page": None}]
+    assert qa(PAGES[0], "Total?", min_score=guess["score"]) == [guess]
+    assert qa(PAGES[0], "Total?", min_score=guess["score"] * 1.01) == nothing
+    assert qa(PAGES[0], "Total?", handle_impossible_answer=True) == nothing
+
+    BLANK.save(tmp_path / "blank.pdf", save_all=True, append_images=[BLANK])
+    (best,) = qa(tmp_path / "blank.pdf", "Total?")
+    assert (best["answer"], best["score"], best["page"]) == ("", 0, None)
+
+
+def test_a_page_with_nothing_to_say_loses():
+    answers = [{"answer": "", "score": 0.9}, {"answer": "8", "score": 0.4}]
+    assert best_answers(answers, top_k=2) == answers[::-1]
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_rotate_turns_pages_clockwise(qa):
+    assert qa(PAGES[0].rotate(90, expand=True), "Total?", rotate=90) == qa(PAGES[0], "Total?")
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_bad_settings_are_named(qa):
+    for setting, value in {"pages": "x", "rotate": 45, "min_score": 50, "password": 1234}.items():
+        with pytest.raises(ValueError, match=f"{setting} must be"):
+            qa(PAGES[0], "Total?", **{setting: value})
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_later_calls_reuse_a_page_and_answer_as_if_alone(qa, checkpoint, prefills):
+    fresh = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=3, cached_pages=0)
+    for question, beams in (("Total?", 2), ("Who signed?", 1), ("Total?", 1)):
+        assert qa(PAGES[0].copy(), question, num_beams=beams) == fresh(PAGES[0], question, num_beams=beams)
+    assert len(prefills) == 1
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_cache_drops_the_page_that_was_used_longest_ago(qa, prefills, monkeypatch):
+    def prefilled(*indices):
+        prefills.clear()
+        for index in indices:
+            qa(PAGES[index], "Total?")
+        return [PAGES.index(page) for page, *_ in prefills]
+
+    assert prefilled(0, 2, 0, 3, 0, 2) == [0, 2, 3, 2]
+    monkeypatch.setattr(page_cache, "MAX_BYTES_PER_PAGE", 1)
+    assert prefilled(3, 3, 2) == [3, 2]
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_cache_misses_when_anything_changes(qa, prefills):
+    page = PAGES[0].copy()
+
+    def misses(**settings):
+        prefills.clear()
+        qa(page, "Total?", **settings)
+        return bool(prefills)
+
+    assert misses() and not misses()
+    assert misses(compression="none") and misses(processor_kwargs={"do_image_splitting": False}) and misses()
+    page.putpixel((0, 0), (0, 0, 0))
+    assert misses()
+    with torch.no_grad():
+        qa.model.model.connector.modality_projection.proj.weight.mul_(2)
+    assert misses()
+    qa.model.add_adapter(peft.LoraConfig(target_modules=["v_proj"]))
+    assert misses()
+    qa.model.disable_adapters()
+    assert misses() and not misses()
