@@ -33,19 +33,38 @@ ARMS = {
 
 
 class MuonForMatrices(TrainerCallback):
-    """Steps the hidden matrices beside AdamW, at its rate. AdamW alone stays blind to the page for far longer."""
+    """
+    Steps the hidden matrices beside AdamW, at its rate. AdamW alone stays blind to the page for far longer.
+
+    This is `torch.optim.Muon` in float32. Its bfloat16 takes half of each step on a CPU that has to emulate it.
+    """
 
     def __init__(self, model):
-        matrices, others = [], []
+        self.momenta, others = {}, []
         for name, weight in model.named_parameters():
-            is_hidden = weight.ndim == 2 and min(weight.shape) >= 64 and "shared" not in name
-            (matrices if is_hidden else others).append(weight)
-        self.muon = torch.optim.Muon(matrices, weight_decay=0.0, adjust_lr_fn="match_rms_adamw")
+            if weight.ndim == 2 and min(weight.shape) >= 64 and "shared" not in name:
+                self.momenta[weight] = torch.zeros_like(weight)
+            else:
+                others.append(weight)
         self.adamw = torch.optim.AdamW(others, LEARNING_RATE, (0.9, 0.98), weight_decay=0.0, fused=True)
 
+    @torch.no_grad()
     def on_optimizer_step(self, args, state, control, **kwargs):
-        self.muon.param_groups[0]["lr"] = self.adamw.param_groups[0]["lr"]
-        self.muon.step()
+        for weight, momentum in self.momenta.items():
+            if weight.grad is not None:
+                update = orthogonalize(weight.grad.lerp(momentum.lerp_(weight.grad, 0.05), 0.95))
+                weight.sub_(update, alpha=self.adamw.param_groups[0]["lr"] * 0.2 * math.sqrt(max(weight.shape)))
+
+
+def orthogonalize(matrix):
+    """Brings the singular values of a (rows, columns) matrix near 1, by Newton-Schulz steps."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    matrix = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix
 
 
 def read_rows(path):
