@@ -118,3 +118,20 @@ def test_ask_reads_chosen_pages_of_a_pdf(run, tmp_path):
     assert json.loads(run("ask", tmp_path / "scan.pdf", "Total?", "--pages", 2, "--json")[1])["page"] == 2
     assert run("ask", tmp_path / "scan.pdf", "Total?", "--min-score", 1)[:2] == (0, "\n")
     assert "scan.pdf: has no page 3" in run("ask", tmp_path / "scan.pdf", "Total?", "--pages", 3)[2]
+
+
+def test_ask_with_a_box_and_explain(run, page_file, tmp_path):
+    status, printed, _ = run("ask", page_file, "Total?", "--box")
+    answer = json.loads(printed)
+    assert status == 0 and len(answer["box"]) == 4 and answer["page_size"] == [128, 192]
+    assert run("explain", page_file, "Total?", "-o", tmp_path / "out.png")[:2] == run("ask", page_file, "Total?")[:2]
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"), [("page.png", "would replace"), ("out.txt", "must end in"), ("no/out.png", "does not exist")]
+)
+def test_explain_refuses_a_bad_output(run, page_file, tmp_path, output, cause):
+    before = page_file.read_bytes()
+    status, _, error = run("explain", page_file, "Total?", "-o", tmp_path / output)
+    assert status == 1 and output in error and cause in error and page_file.read_bytes() == before

@@ -58,7 +58,7 @@ def test_compressor_equals_algorithm_2(seed, branches, keep_ratio, limit, neighb
         normalize_merge=normalize,
         seed=seed,
     )
-    packed, cells = compress_crops(features, low, deep, GRID, config, [0, 1])
+    packed, cells, _ = compress_crops(features, low, deep, GRID, config, [0, 1])
     for crop in range(2):
         arrays = (tensor[crop].numpy() for tensor in (features, *low, *deep, gumbel_noise([0, 1], 32, seed)))
         expected = literal.compress(*arrays, config, cell_size=4)
@@ -103,6 +103,6 @@ def test_selection_by_cell_leaves_patches_in_place():
     low, features = random_layer(generator, 1), torch.randn(1, 32, 5, generator=generator)
     deep = LayerStatistics(low.keys, torch.full((1, 32), 0.01).index_fill(1, torch.tensor(13), 0.69))
     config = CompressionConfig.parse("prumerge,unit=cell,merge_neighbors=0,similarity_threshold=1,similarity_limit=1")
-    result, cells = compress_crops(features, low, deep, GRID, config, [0])
+    result, cells, _ = compress_crops(features, low, deep, GRID, config, [0])
     assert result.equal(features)
     assert cells[0].nonzero().tolist() == [[3]]

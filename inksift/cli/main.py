@@ -1,6 +1,5 @@
 """The commands: answers and tables go to standard output, everything else to standard error."""
 
-import json
 import signal
 import sys
 from argparse import Namespace
@@ -19,12 +18,8 @@ from ..evaluation.data import read_questions
 from ..evaluation.predictions import PredictionFile
 from ..evaluation.speed import benchmark, speed_table
 from ..evaluation.variants import list_variants
-from ..pipeline.answers import ranking_settings
 from ..pipeline.factory import pipeline
-from ..pipeline.requests import document_settings
-from ..processing.pages import open_document
-from ..processing.prompts import check_question
-from . import batch
+from . import ask, batch, demo
 from .parser import parse_arguments
 
 
@@ -40,20 +35,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
-
-
-def _ask(options: Namespace) -> None:
-    for question in options.questions:
-        check_question(question)
-    settings = document_settings(vars(options)) | ranking_settings(options.min_score, None)
-    # Before the model is loaded, so that a bad file is refused at once.
-    with open_document(options.file, options.pages, options.password) as document:
-        document.check()
-        source = document.render(1) if document.numbers == [1] else options.file
-    qa = pipeline(options.model, compression=options.compression, device=options.device, dtype=options.dtype)
-    results = qa([{"image": source, "question": question} for question in options.questions], **settings)
-    for question, (best, *_) in zip(options.questions, results, strict=True):
-        print(json.dumps({"question": question} | best) if options.json else " ".join(best["answer"].splitlines()))
 
 
 def _evaluate(options: Namespace) -> None:
@@ -112,7 +93,9 @@ def _make_data(options: Namespace) -> None:
 
 
 _COMMANDS = {
-    "ask": _ask,
+    "ask": ask.answer,
+    "explain": ask.draw,
+    "demo": demo.run,
     "batch": batch.run,
     "eval": _evaluate,
     "bench": _bench,

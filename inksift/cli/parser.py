@@ -56,6 +56,17 @@ def build_parser() -> argparse.ArgumentParser:
     ask.add_argument(
         "--json", action="store_true", help="print a JSON object a line, with the score and what was kept"
     )
+    ask.add_argument("--box", action="store_true", help="print as --json does, with where each answer was read")
+
+    explain = add_command("explain", "draw where an answer was read, and what the methods make of its page")
+    explain.add_argument("file", metavar="FILE", help="a PDF or an image, or its URL")
+    explain.add_argument("question", metavar="QUESTION")
+    explain.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help="a picture, such as out.png")
+    _add_reading(explain)
+
+    demo = add_command("demo", "serve a page for trying it in this machine's browser")
+    demo.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
+    demo.add_argument("--port", type=_positive, help="(default: the first free one from 7860)")
 
     batch = add_command("batch", "answer the same questions about many files")
     batch.add_argument("files", metavar="PATH", nargs="+", type=Path, help="files, or folders to search")

@@ -35,6 +35,7 @@ class CompressionReport(ModelOutput):
         tokens_kept: Those that the decoder saw.
         keep_mask: The input tokens that the logits and the cache stand for, bool (batch, input length).
         attention_mask: The mask of the shortened, left-padded rows, (batch, kept length).
+        origins: The patch that stands at each place of each crop, (crops of all rows, patches), if any were packed.
     """
 
     patches: Tensor | None = None
@@ -43,6 +44,7 @@ class CompressionReport(ModelOutput):
     tokens_kept: Tensor | None = None
     keep_mask: Tensor | None = None
     attention_mask: Tensor | None = None
+    origins: Tensor | None = None
 
 
 class CompressionHostMixin(AdapterFolderMixin):
@@ -134,7 +136,19 @@ class CompressionHostMixin(AdapterFolderMixin):
             for kept in (pages.computed_patches, kept_tokens)
         )
         report.keep_mask, report.attention_mask = shortening.keep, shortening.attention_mask
+        if config.selects_tokens and config.unit == "patch":
+            report["origins"] = pages.origins
         return short, report
+
+    def _token_map(self, inputs: dict[str, Any], report: CompressionReport) -> Tensor:
+        """For a call on one page, the place in the cache of each patch's token, or -1: (rows, columns)."""
+        assert report.keep_mask is not None
+        (layout,), grid, keep = self._page_layouts(inputs), self._tower().grid, report.keep_mask[0]
+        places = (keep.cumsum(0) - 1).where(keep, -1)[inputs["input_ids"][0] == self.config.image_token_id]
+        places = grid.by_patch(places.view(layout.crops, -1))
+        if report.origins is not None:
+            places = places.scatter(1, report.origins.to(places.device), places)
+        return layout.join(places, grid)
 
     def _tokens_per_crop(self) -> int:
         return math.prod(self._tower().grid.cell_grid) + self._closing_tokens

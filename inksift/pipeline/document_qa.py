@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import torch
 from PIL import Image
 from torch import Tensor
 from transformers import GenerationConfig, Pipeline
@@ -13,6 +14,7 @@ from ..processing.files import DOWNLOAD_TIMEOUT
 from ..processing.page_numbers import PageNumbers
 from ..processing.pages import PageSource, load_page
 from .answers import Answers, best_answers, ranking_settings
+from .evidence import strongest_box
 from .page_cache import DEFAULT_CAPACITY, PageCache
 from .requests import by_document, checked, document_settings, pages_to_read
 
@@ -67,6 +69,7 @@ class InksiftPipeline(Pipeline):
             top_k: The most answers to return. A page gives several only with `num_beams`.
             min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
             handle_impossible_answer: The same, at a `min_score` of 0.5 unless that is given.
+            return_box: Adds the `box` where the model read each answer, in pixels of a page of `page_size`.
             timeout: The seconds to wait for a URL.
             processor_kwargs: Passed to the processor.
             kwargs: Passed to `generate`.
@@ -96,6 +99,7 @@ class InksiftPipeline(Pipeline):
         rotate: int | None = None,
         min_score: float | None = None,
         handle_impossible_answer: bool | None = None,
+        return_box: bool | None = None,
         **kwargs: Any,
     ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         preprocess = {"timeout": timeout, "processor_kwargs": processor_kwargs}
@@ -109,6 +113,8 @@ class InksiftPipeline(Pipeline):
             if not isinstance(top_k, int) or top_k < 1:
                 raise ValueError(f"top_k must be a whole number, 1 or more, got {top_k!r}")
             forward["top_k"] = top_k
+        if return_box is not None:
+            forward["locate"] = return_box
         preprocess = {name: value for name, value in preprocess.items() if value is not None}
         return preprocess, forward, ranking_settings(min_score, handle_impossible_answer)
 
@@ -136,7 +142,11 @@ class InksiftPipeline(Pipeline):
             outputs = self.postprocess(self.forward(inputs, **forward_params), page=number)
             for answers, on_page in zip(found, outputs, strict=True):
                 answers += on_page
-        return [best_answers(answers, forward_params.get("top_k", 1), **postprocess_params) for answers in found]
+        results = [best_answers(answers, forward_params.get("top_k", 1), **postprocess_params) for answers in found]
+        if forward_params.get("locate"):
+            for best, *_ in results:
+                best |= {key: best.get(key) for key in ("box", "page_size")}
+        return results
 
     def preprocess(
         self,
@@ -149,7 +159,10 @@ class InksiftPipeline(Pipeline):
         return self._encode(page_image, [question.strip() for question in questions], **processor_kwargs or {})
 
     def _encode(self, page: Image.Image, questions: list[str], **processor_kwargs: Any) -> dict[str, Any]:
-        """The inputs of `_forward`, which gives each question's `candidates` from `_generate`, and the `counts`."""
+        """
+        The inputs of `_forward`. That gives each question's `candidates` from `_generate`, the `counts`, the page's
+        `size`, and with `locate` the candidates' `maps` from `reading_map`.
+        """
         raise NotImplementedError
 
     def _decode(self, tokens: Tensor) -> list[str]:
@@ -170,19 +183,23 @@ class InksiftPipeline(Pipeline):
         )
         return output.sequences[:, -log_probabilities.shape[1] :], log_probabilities.sum(-1).exp()
 
+    def _before_end(self, tokens: Tensor) -> Tensor:
+        """Generated `tokens`, (new,), without the end token and the padding after it, but at least one."""
+        ends = torch.as_tensor(self.model.generation_config.eos_token_id or [], device=tokens.device)
+        return tokens[: max(int((torch.isin(tokens, ends).cumsum(0) == 0).sum()), 1)]
+
     def postprocess(self, outputs: dict[str, Any], page: int = 1) -> list[Answers]:
         results = []
-        for tokens, probabilities in outputs["candidates"]:
-            texts = self._decode(tokens)
-            best: dict[str, float] = {}
-            for probability, text in sorted(zip(probabilities.tolist(), texts, strict=True), reverse=True):
-                best.setdefault(text, probability)
-            results.append(
-                [
-                    {"answer": answer, "score": score, "page": page, "compression": dict(outputs["counts"])}
-                    for answer, score in best.items()
-                ]
-            )
+        for question, (tokens, probabilities) in enumerate(outputs["candidates"]):
+            texts, scores = self._decode(tokens), probabilities.tolist()
+            best: dict[str, dict[str, Any]] = {}
+            for index in sorted(range(len(texts)), key=lambda index: -scores[index]):
+                answer = {"answer": texts[index], "score": scores[index], "page": page}
+                if outputs["maps"]:
+                    box = strongest_box(outputs["maps"][question][index], outputs["size"]) if texts[index] else None
+                    answer |= {"box": box, "page_size": list(outputs["size"])}
+                best.setdefault(texts[index], answer | {"compression": dict(outputs["counts"])})
+            results.append(list(best.values()))
         return results
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:

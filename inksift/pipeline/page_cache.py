@@ -14,11 +14,15 @@ MAX_BYTES_PER_PAGE = 200_000_000
 
 
 class PrefilledPage(NamedTuple):
-    """The kept `ids` up to the end of the page, (1, length), their `cache`, and the `counts` of what was kept."""
+    """
+    The kept `ids` up to the end of the page, (1, length), their `cache`, the `counts` of what was kept, and the
+    `token_map`, (rows, columns), with the place among the ids of each patch's token, or -1.
+    """
 
     ids: Tensor
     cache: Cache
     counts: dict[str, int]
+    token_map: Tensor
 
     @property
     def size(self) -> int:

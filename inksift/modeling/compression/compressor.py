@@ -27,13 +27,33 @@ def compress_crops(
     config: CompressionConfig,
     crop_numbers: list[int],
     training: bool = False,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """
     Selects and merges the patches in `features`, (crops, patches, width), under a config resolved by the host.
 
-    Returns features of the same shape, so that the host's connector runs unchanged, and the cells to keep,
-    bool (crops, cells). When single patches are selected, they fill the leading cells in raster order.
+    Returns features of the same shape, so that the host's connector runs unchanged, the cells to keep,
+    bool (crops, cells), and the patch that stands at each place, (crops, patches). When single patches are selected,
+    they fill the leading cells in raster order.
     """
+    _, keep = choose_units(low, deep, grid, config, crop_numbers, training)
+    features = merge_nearest(features, deep.keys, deep.attention, config.merge_neighbors, config.normalize_merge)
+    if config.unit == "cell":
+        return features, keep, torch.arange(features.shape[1], device=keep.device).expand(len(keep), -1)
+    cells = grid.cell_index(features.device)
+    origins = keep.argsort(dim=-1, descending=True, stable=True)[:, cells.flatten().argsort()]
+    filled = torch.arange(len(cells), device=keep.device) < keep.sum(-1, keepdim=True) // grid.cell_size
+    return features.take_along_dim(origins[..., None], dim=1), filled, origins
+
+
+def choose_units(
+    low: LayerStatistics,
+    deep: LayerStatistics,
+    grid: PatchGrid,
+    config: CompressionConfig,
+    crop_numbers: list[int],
+    training: bool = False,
+) -> tuple[Evidence, Tensor]:
+    """What the method chose by, and the patches or cells that it keeps, bool (crops, units)."""
     assert config.similarity_threshold is not None and config.similarity_limit is not None
     by_cell = config.unit == "cell"
     low_attention, deep_attention = (
@@ -45,17 +65,6 @@ def compress_crops(
         low_attention=low_attention,
         deep_attention=deep_attention,
         density=information_density(low.keys, config.similarity_threshold, config.similarity_limit),
-        gumbel_noise=noise.to(features.device),
+        gumbel_noise=noise.to(low_attention.device),
     )
-    keep = select(evidence, config, multiple=1 if by_cell else grid.cell_size)
-    features = merge_nearest(features, deep.keys, deep.attention, config.merge_neighbors, config.normalize_merge)
-    return (features, keep) if by_cell else _pack_into_cells(features, keep, grid)
-
-
-def _pack_into_cells(features: Tensor, keep: Tensor, grid: PatchGrid) -> tuple[Tensor, Tensor]:
-    """(crops, patches, width) and bool (crops, patches) to (crops, patches, width) and bool (crops, cells)."""
-    cells = grid.cell_index(features.device)
-    kept_first = keep.argsort(dim=-1, descending=True, stable=True)
-    source = kept_first[:, cells.flatten().argsort()]
-    filled = torch.arange(len(cells), device=keep.device) < keep.sum(-1, keepdim=True) // grid.cell_size
-    return features.take_along_dim(source[..., None], dim=1), filled
+    return evidence, select(evidence, config, multiple=1 if by_cell else grid.cell_size)

@@ -31,6 +31,10 @@ class PatchGrid:
         """(crops, patches) to (crops, cells, cell_size)."""
         return values[:, self.cell_index(values.device)]
 
+    def by_patch(self, values: Tensor) -> Tensor:
+        """Gives each patch its cell's value: (crops, cells) to (crops, patches)."""
+        return values[:, self.cell_index(values.device).flatten().argsort() // self.cell_size]
+
 
 @dataclass(frozen=True)
 class PageLayout:
@@ -47,3 +51,10 @@ class PageLayout:
     @property
     def tiles(self) -> list[int]:
         return [index for index in range(self.crops) if index != self.global_index]
+
+    def join(self, values: Tensor, grid: PatchGrid) -> Tensor:
+        """(crops, patches) to the whole page, (rows, columns): the tiles side by side, or else the global view."""
+        if not self.tiles:
+            return values[0].view(grid.shape)
+        tiles = values[self.tiles].view(self.rows, self.columns, *grid.shape)
+        return tiles.transpose(1, 2).flatten(2).flatten(0, 1)

@@ -1,0 +1,66 @@
+"""Drawing maps over a page."""
+
+import textwrap
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+RED, BLUE, ORANGE, GREY = (215, 25, 28), (0, 114, 178), (240, 160, 0), (90, 90, 90)
+Color = tuple[int, int, int]
+
+_PANEL_SIDE = 1200
+_GAP = 24
+_FONT_SIZE = 28
+
+
+class Panel:
+    """A copy of a page to draw on, with a caption."""
+
+    def __init__(self, page: Image.Image, caption: str) -> None:
+        self._scale = _PANEL_SIDE / max(page.size)
+        width, height = (max(round(side * self._scale), 1) for side in page.size)
+        self.image, self.caption = page.resize((width, height), Image.Resampling.LANCZOS), caption
+
+    def tint(self, strength: Tensor, color: Color, opacity: float = 0.45) -> "Panel":
+        """`strength` covers the page, (rows, columns), from 0 to 1."""
+        mask = Image.fromarray((strength.float() * 255 * opacity).byte().cpu().numpy())
+        self.image.paste(color, mask=mask.resize(self.image.size, Image.Resampling.NEAREST))
+        return self
+
+    def outline(self, box: Sequence[int] | None) -> "Panel":
+        """`box` is in the page's pixels."""
+        if box is not None:
+            ImageDraw.Draw(self.image).rectangle([edge * self._scale for edge in box], outline=RED, width=4)
+        return self
+
+    def label_tiles(self, values: Tensor) -> "Panel":
+        """Frames each tile and writes its value, from (rows, columns), in a corner."""
+        draw, font = ImageDraw.Draw(self.image), ImageFont.load_default(_FONT_SIZE)
+        height, width = self.image.height / values.shape[0], self.image.width / values.shape[1]
+        for index, value in enumerate(values.flatten().tolist()):
+            x, y = index % values.shape[1] * width, index // values.shape[1] * height
+            draw.rectangle((x, y, x + width, y + height), outline=GREY)
+            draw.text((x + 8, y + 4), f"{value:.2f}", "black", font, stroke_width=3, stroke_fill="white")
+        return self
+
+
+def side_by_side(panels: Sequence[Panel]) -> Image.Image:
+    """The panels, which are of one size, in a row under their captions."""
+    font, (page_width, page_height) = ImageFont.load_default(_FONT_SIZE), panels[0].image.size
+    width = max(page_width, _PANEL_SIDE // 2)
+    captions = [
+        [line for text in panel.caption.splitlines() for line in textwrap.wrap(text, 2 * width // _FONT_SIZE - 4)][:6]
+        for panel in panels
+    ]
+    line_height = _FONT_SIZE * 5 // 4
+    top = 2 * _GAP + line_height * max(map(len, captions))
+    picture = Image.new("RGB", (_GAP + (width + _GAP) * len(panels), top + page_height + _GAP), "white")
+    draw = ImageDraw.Draw(picture)
+    for index, (panel, lines) in enumerate(zip(panels, captions, strict=True)):
+        left = _GAP + (width + _GAP) * index
+        for number, line in enumerate(lines):
+            draw.text((left, _GAP + number * line_height), line, "black", font)
+        picture.paste(panel.image, (left, top))
+        draw.rectangle((left - 1, top - 1, left + page_width, top + page_height), outline=GREY)
+    return picture

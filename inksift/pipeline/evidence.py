@@ -1,0 +1,50 @@
+"""Where on the page the decoder read an answer."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+BOX_THRESHOLD = 0.3
+
+
+@contextlib.contextmanager
+def recording_attention(model: Any) -> Iterator[None]:
+    """Only eager attention can be returned. It is used for the few tokens of an answer, never for the page."""
+    decoder = getattr(model, "language_model", model).get_decoder()
+    previous = decoder.config._attn_implementation
+    decoder.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        decoder.set_attn_implementation(previous)
+
+
+def reading_map(layers: list[Tensor], token_map: Tensor) -> Tensor:
+    """
+    How much each part of the page was read, from 0 to 1, in the shape of `token_map`, (rows, columns).
+
+    Each of `layers` is the attention from the positions that wrote the answer, (heads, answer, tokens).
+    """
+    attention = torch.cat([layer.float().cpu() for layer in layers])
+    weights = attention.square().sum((0, 1))
+    heat = weights[token_map.cpu()].where(token_map.cpu() >= 0, 0)
+    return heat / heat.max().clamp(min=torch.finfo(heat.dtype).tiny)
+
+
+def strongest_box(heat: Tensor, size: tuple[int, int]) -> list[int]:
+    """The `[x0, y0, x1, y1]` of the hot region around the peak of `heat`, (rows, columns), on a page of `size`."""
+    rows, columns = heat.shape
+    top, left = divmod(int(heat.argmax()), columns)
+    box, hot = None, heat >= BOX_THRESHOLD * heat.max()
+    grown = (left, top, left + 1, top + 1)
+    while grown != box:
+        box = grown
+        left, top = max(box[0] - 1, 0), max(box[1] - 1, 0)
+        y, x = hot[top : box[3] + 1, left : box[2] + 1].nonzero().T.tolist()
+        grown = (left + min(x), top + min(y), left + max(x) + 1, top + max(y) + 1)
+    x0, y0, x1, y1 = (edge * scale for edge, scale in zip(grown, (size[0] / columns, size[1] / rows) * 2, strict=True))
+    return [int(x0), int(y0), min(math.ceil(x1), size[0]), min(math.ceil(y1), size[1])]
