@@ -46,8 +46,11 @@ def crops_with_lines(tower, counts):
 
 def test_smolvlm_reads_an_invoice(smolvlm):
     page = draw_invoice()
-    results = smolvlm([{"image": page, "question": question} for question in SAMPLE_ANSWERS])
-    for (best,), expected in zip(results, SAMPLE_ANSWERS.values(), strict=True):
+    results = smolvlm([{"image": page, "question": question} for question in SAMPLE_ANSWERS], return_box=True)
+    places = [(360, 337), (1075, 921)]
+    for (best,), expected, (x, y) in zip(results, SAMPLE_ANSWERS.values(), places, strict=True):
+        x0, y0, x1, y1 = best["box"]
+        assert x0 <= x <= x1 and y0 <= y <= y1 and (x1 - x0) * (y1 - y0) < page.width * page.height / 20
         assert expected.removeprefix("$") in best["answer"]
         assert best["compression"]["patches_kept"] < best["compression"]["patches"] / 2
 

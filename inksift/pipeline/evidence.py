@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-BOX_THRESHOLD = 0.3
+BOX_THRESHOLD = 0.15
+# A box reaches over a gap in its line of up to this share of the page's width.
+BOX_GAP = 1 / 24
 
 
 @contextlib.contextmanager
@@ -30,6 +32,7 @@ def reading_map(layers: list[Tensor], token_map: Tensor) -> Tensor:
     Each of `layers` is the attention from the positions that wrote the answer, (heads, answer, tokens).
     """
     attention = torch.cat([layer.float().cpu() for layer in layers])
+    # Squaring lets the few heads that point at one place outvote the many that look everywhere.
     weights = attention.square().sum((0, 1))
     heat = weights[token_map.cpu()].where(token_map.cpu() >= 0, 0)
     return heat / heat.max().clamp(min=torch.finfo(heat.dtype).tiny)
@@ -40,11 +43,11 @@ def strongest_box(heat: Tensor, size: tuple[int, int]) -> list[int]:
     rows, columns = heat.shape
     top, left = divmod(int(heat.argmax()), columns)
     box, hot = None, heat >= BOX_THRESHOLD * heat.max()
-    grown = (left, top, left + 1, top + 1)
+    grown, reach = (left, top, left + 1, top + 1), 1 + int(BOX_GAP * columns)
     while grown != box:
         box = grown
-        left, top = max(box[0] - 1, 0), max(box[1] - 1, 0)
-        y, x = hot[top : box[3] + 1, left : box[2] + 1].nonzero().T.tolist()
+        left, top = max(box[0] - reach, 0), max(box[1] - 1, 0)
+        y, x = hot[top : box[3] + 1, left : box[2] + reach].nonzero().T.tolist()
         grown = (left + min(x), top + min(y), left + max(x) + 1, top + max(y) + 1)
     x0, y0, x1, y1 = (edge * scale for edge, scale in zip(grown, (size[0] / columns, size[1] / rows) * 2, strict=True))
     return [int(x0), int(y0), min(math.ceil(x1), size[0]), min(math.ceil(y1), size[1])]
