@@ -14,9 +14,10 @@ test: .venv/installed
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-# torch is pinned to the release that the documented figures were measured on.
+# torch is pinned to the release that the documented figures were measured on. Compiling every installed
+# module would take minutes, and few of them are ever imported.
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@

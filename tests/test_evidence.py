@@ -32,7 +32,7 @@ def test_box_holds_the_hot_region_around_the_peak_and_no_other():
     attention = torch.zeros(2, 3, 25)
     attention[0, 0, 8], attention[0, 1, 9], attention[0, 2, 23] = 0.9, 0.8, 0.7
     attention[1, :, 24] = 1  # A token that is not on the page.
-    assert strongest_box(reading_map([attention], token_map), (600, 200)) == [200, 50, 400, 100]
+    assert strongest_box(reading_map([attention], token_map), (600, 200)) == [191, 41, 409, 109]
 
 
 @pytest.mark.parametrize("name", MODELS)

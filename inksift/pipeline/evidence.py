@@ -1,7 +1,6 @@
 """Where on the page the decoder read an answer."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,8 @@ from torch import Tensor
 BOX_THRESHOLD = 0.15
 # A box reaches over a gap in its line of up to this share of the page's width.
 BOX_GAP = 1 / 24
+# A token also carries a line that only grazes it, so a box gets this share of the page's length around it.
+BOX_MARGIN = 1 / 64
 
 
 @contextlib.contextmanager
@@ -49,5 +50,6 @@ def strongest_box(heat: Tensor, size: tuple[int, int]) -> list[int]:
         left, top = max(box[0] - reach, 0), max(box[1] - 1, 0)
         y, x = hot[top : box[3] + 1, left : box[2] + reach].nonzero().T.tolist()
         grown = (left + min(x), top + min(y), left + max(x) + 1, top + max(y) + 1)
-    x0, y0, x1, y1 = (edge * scale for edge, scale in zip(grown, (size[0] / columns, size[1] / rows) * 2, strict=True))
-    return [int(x0), int(y0), min(math.ceil(x1), size[0]), min(math.ceil(y1), size[1])]
+    scale, margin = torch.tensor([size[0] / columns, size[1] / rows]), BOX_MARGIN * max(size)
+    corners = torch.tensor(grown).view(2, 2) * scale + torch.tensor([[-margin], [margin]])
+    return corners.round().long().clamp(min=0).minimum(torch.tensor(size)).flatten().tolist()
