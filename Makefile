@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
+# Modules are compiled as they are first imported. Compiling all that are installed would take minutes.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test
 
@@ -14,10 +16,10 @@ test: .venv/installed
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-# torch is pinned to the release that the documented figures were measured on. Compiling every installed
-# module would take minutes, and few of them are ever imported.
+# torch is pinned to the release that the documented figures were measured on.
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/python -c "import inksift.cli.main, inksift.cli.train"
 	touch $@
