@@ -9,6 +9,7 @@ import argparse
 import json
 import math
 import statistics
+import tempfile
 from pathlib import Path
 
 from tabulate import tabulate
@@ -19,7 +20,7 @@ from inksift.evaluation.accuracy import mean_and_error, predict
 from inksift.evaluation.data import Question, by_page, read_questions
 from inksift.evaluation.predictions import PredictionFile
 from inksift.evaluation.variants import Variant
-from inksift.pipeline.answers import best_answers
+from inksift.processing.pages import load_page
 
 THRESHOLDS = (0, 0.3, 0.5, 0.7, 0.9)
 
@@ -52,13 +53,15 @@ def confidence(questions, strangers, rows):
     return f"AUROC, right against wrong: {auroc(right, wrong)}\n\n{table}"
 
 
-def page_choice(documents, rows):
-    trials = [(question, document) for document in documents for question in document]
-    hits = [
-        best_answers([rows[asked_of(page, question)] for page in document], 1)[0] is rows[question]
-        for question, document in trials
-    ]
-    return f"The right page: {percent(hits, [question.image for question, _ in trials])}"
+def page_choice(qa, documents):
+    hits = []
+    for document in documents:
+        first, *others = (load_page(question.image) for question in document)
+        with tempfile.TemporaryDirectory() as folder:
+            first.save(scan := Path(folder, "scan.tiff"), save_all=True, append_images=others, compression="raw")
+            results = qa([{"image": scan, "question": question.text} for question in document], return_box=False)
+        hits += [best["page"] == number for number, (best, *_) in enumerate(results, start=1)]
+    return f"The right page: {percent(hits, range(len(hits)))}"
 
 
 def asked_of(page, question):
@@ -96,5 +99,5 @@ if __name__ == "__main__":
     qa = inksift.pipeline(return_box=True)
     variant = Variant("default", qa.model.config.resolve_compression())
     rows = predict(qa, questions + strangers, [variant], PredictionFile(options.predictions))["default"]
-    print(confidence(questions, strangers, rows), page_choice(documents, rows), sep="\n\n")
+    print(confidence(questions, strangers, rows), page_choice(qa, documents), sep="\n\n")
     print(evidence(options.boxes, questions, rows))

@@ -6,6 +6,7 @@ from PIL import Image
 import inksift
 from inksift.pipeline import page_cache
 from inksift.pipeline.answers import best_answers
+from inksift.processing.prompts import encode_page_prompt
 
 from .tiny_models import HOSTS, MODELS, draw_page
 
@@ -31,10 +32,27 @@ def prefills(qa, monkeypatch):
     return calls
 
 
+def question_log_probability(qa, page, question):
+    """From one pass over the page and the question, with no cache. VisFocus does not model questions."""
+    if qa.model.config.is_encoder_decoder:
+        return 0.0
+    inputs = encode_page_prompt(qa.processor, page)
+    ids = torch.tensor([qa.processor.tokenizer.encode(question, add_special_tokens=False)])
+    inputs["input_ids"] = torch.cat([inputs["input_ids"], ids], dim=1)
+    inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+    logits = qa.model(**inputs).logits[0, -ids.shape[1] : -1].detach()
+    return float(logits.log_softmax(-1).gather(1, ids[:, 1:].T).sum())
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_document_ranks_the_answers_of_its_printed_pages(qa, scan):
     alone = [qa(PAGES[number - 1], "Total?")[0] | {"page": number} for number in (1, 3, 4)]
-    ranked = sorted(alone, key=lambda answer: (not answer["answer"], -answer["score"]))
+    fits = torch.tensor([question_log_probability(qa, PAGES[answer["page"] - 1], "Total?") for answer in alone])
+    weighed = [
+        each | {"score": each["score"] * w} for each, w in zip(alone, (fits - fits.max()).exp().tolist(), strict=True)
+    ]
+    ranked = sorted(weighed, key=lambda answer: (not answer["answer"], -answer["score"]))
+    ranked = [answer | {"score": pytest.approx(answer["score"], rel=1e-3)} for answer in ranked]
     assert qa(scan, "Total?", top_k=9) == ranked
     assert qa(scan, "Total?") == ranked[:1]
     requests = [{"image": scan, "question": "Total?", "pages": pages} for pages in (3, "4-", None)]

@@ -23,7 +23,7 @@ def explain(
     (best,) = qa(source, question, **settings)
     if best["page"] is None:
         return best, None
-    ((_, page),) = pages_to_read(source, **document_settings(settings) | {"pages": best["page"]})
+    ((_, page, _),) = pages_to_read(source, **document_settings(settings) | {"pages": best["page"]})
     ((heat,),) = qa.forward(qa.preprocess((page, [question])), **qa._forward_params | {"locate": True})["maps"]
     best |= {"box": strongest_box(heat, page.size) if best["answer"] else None, "page_size": list(page.size)}
 

@@ -1,5 +1,6 @@
 """Choosing among the answers from a document's pages."""
 
+import math
 import numbers
 from typing import Any
 
@@ -13,6 +14,17 @@ def ranking_settings(min_score: float | None, handle_impossible_answer: bool | N
         raise ValueError(f"min_score must be from 0 to 1, got {min_score!r}")
     settings = {"min_score": min_score, "handle_impossible_answer": handle_impossible_answer}
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def weigh_pages(pages: list[tuple[Answers, float]]) -> Answers:
+    """
+    The answers of all pages, each of which comes with the log-probability of the question after that page.
+
+    A model answers confidently even from the wrong page, but there it finds the question itself unlikely. So a score
+    is scaled by that probability, relative to the page where it is highest.
+    """
+    best_fit = max((fit for _, fit in pages), default=0.0)
+    return [each | {"score": each["score"] * math.exp(fit - best_fit)} for answers, fit in pages for each in answers]
 
 
 def best_answers(

@@ -18,9 +18,9 @@ from .page_cache import PrefilledPage, page_key
 class ChatPipeline(InksiftPipeline):
     def _encode(self, page: Image.Image, questions: list[str], **processor_kwargs: Any) -> dict[str, Any]:
         # The page is cropped later, and only if it is not in the cache.
-        questions = [question + self.model.config.answer_instruction for question in questions]
-        endings = [torch.tensor([ids]) for ids in encode_endings(self.processor, questions)]
-        return {"page": page, "processor_kwargs": processor_kwargs, "endings": endings}
+        prompts = [question + self.model.config.answer_instruction for question in questions]
+        endings = [torch.tensor([ids]) for ids in encode_endings(self.processor, prompts)]
+        return {"page": page, "processor_kwargs": processor_kwargs, "questions": questions, "endings": endings}
 
     def _forward(
         self, inputs: dict[str, Any], compression: CompressionLike | None = None, locate: bool = False, **kwargs: Any
@@ -29,6 +29,7 @@ class ChatPipeline(InksiftPipeline):
         settings = self.model.config.resolve_compression(compression), inputs["processor_kwargs"]
         key = page_key(inputs["page"], self.model, settings, self.image_processor, self.processor.chat_template)
         page = self._page_cache.get(key, lambda: self._prefill(inputs["page"], *settings))
+        fits = [self._fit(page, question) for question in inputs["questions"]] if inputs.get("has_rivals") else []
         candidates, maps = [], []
         for ending in inputs["endings"]:
             prompt = torch.cat([page.ids, ending], dim=1)
@@ -41,7 +42,22 @@ class ChatPipeline(InksiftPipeline):
             )
             if locate:
                 maps.append([self._reading_map(page, ending, tokens) for tokens in candidates[-1][0]])
-        return {"candidates": candidates, "counts": page.counts, "maps": maps, "size": inputs["page"].size}
+        return {
+            "candidates": candidates,
+            "counts": page.counts,
+            "maps": maps,
+            "fits": fits,
+            "size": inputs["page"].size,
+        }
+
+    def _fit(self, page: PrefilledPage, question: str) -> float:
+        """The log-probability that the question goes on as it does, after the page and its own first token."""
+        ids = self.processor.tokenizer.encode(question, add_special_tokens=False, split_special_tokens=True)
+        if len(ids) < 2:
+            return 0.0
+        tokens = page.ids.new_tensor(ids)
+        logits = self.model(input_ids=tokens[None, :-1], cache=copy.deepcopy(page.cache)).logits[0].float()
+        return -float(torch.nn.functional.cross_entropy(logits, tokens[1:].to(logits.device), reduction="sum"))
 
     def _reading_map(self, page: PrefilledPage, ending: Tensor, tokens: Tensor) -> Tensor:
         """Where the decoder looked to write `tokens`, (new,), after `ending`, (1, length): (rows, columns)."""

@@ -13,7 +13,7 @@ from ..configuration.compression import CompressionLike
 from ..processing.files import DOWNLOAD_TIMEOUT
 from ..processing.page_numbers import PageNumbers
 from ..processing.pages import PageSource, load_page
-from .answers import Answers, best_answers, ranking_settings
+from .answers import Answers, best_answers, ranking_settings, weigh_pages
 from .evidence import strongest_box
 from .page_cache import DEFAULT_CAPACITY, PageCache
 from .requests import by_document, checked, document_settings, pages_to_read
@@ -136,13 +136,15 @@ class InksiftPipeline(Pipeline):
         settings = preprocess_params | document_settings(requests[0])
         processor_kwargs = settings.pop("processor_kwargs", None)
         questions = [request["question"] for request in requests]
-        found: list[Answers] = [[] for _ in requests]
-        for number, page in pages_to_read(requests[0]["image"], **settings):
+        found: list[list[tuple[Answers, float]]] = [[] for _ in requests]
+        for number, page, is_alone in pages_to_read(requests[0]["image"], **settings):
             inputs = self.preprocess((page, questions), processor_kwargs=processor_kwargs)
-            outputs = self.postprocess(self.forward(inputs, **forward_params), page=number)
-            for answers, on_page in zip(found, outputs, strict=True):
-                answers += on_page
-        results = [best_answers(answers, forward_params.get("top_k", 1), **postprocess_params) for answers in found]
+            outputs = self.forward(inputs | {"has_rivals": not is_alone}, **forward_params)
+            fits = outputs.get("fits") or [0.0] * len(questions)
+            for pages, answers, fit in zip(found, self.postprocess(outputs, page=number), fits, strict=True):
+                pages.append((answers, fit))
+        top_k = forward_params.get("top_k", 1)
+        results = [best_answers(weigh_pages(pages), top_k, **postprocess_params) for pages in found]
         if forward_params.get("locate"):
             for best, *_ in results:
                 best |= {key: best.get(key) for key in ("box", "page_size")}
@@ -161,7 +163,8 @@ class InksiftPipeline(Pipeline):
     def _encode(self, page: Image.Image, questions: list[str], **processor_kwargs: Any) -> dict[str, Any]:
         """
         The inputs of `_forward`. That gives each question's `candidates` from `_generate`, the `counts`, the page's
-        `size`, and with `locate` the candidates' `maps` from `reading_map`.
+        `size`, and with `locate` the candidates' `maps` from `reading_map`. If the page `has_rivals`, it may give
+        the questions' `fits` for `weigh_pages`.
         """
         raise NotImplementedError
 

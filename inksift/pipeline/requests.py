@@ -45,11 +45,11 @@ def by_document(requests: list[Request]) -> Iterator[list[Request]]:
     return (list(group) for _, group in itertools.groupby(requests, identity))
 
 
-def pages_to_read(source: PageSource, rotate: int = 0, **settings: Any) -> Iterator[tuple[int, Image.Image]]:
-    """Each chosen page with its number, one at a time. Blank pages are left out, unless there is only one page."""
+def pages_to_read(source: PageSource, rotate: int = 0, **settings: Any) -> Iterator[tuple[int, Image.Image, bool]]:
+    """Each chosen page with its number, and whether it is the only one. Of several, the blank ones are left out."""
     with open_document(source, **settings) as document:
         document.check()
         for number in document.numbers:
             page = document.render(number)
-            if len(document.numbers) == 1 or not is_blank(page):
-                yield number, page.rotate(-rotate, expand=True) if rotate else page
+            if (is_alone := len(document.numbers) == 1) or not is_blank(page):
+                yield number, page.rotate(-rotate, expand=True) if rotate else page, is_alone
