@@ -8,7 +8,7 @@ import inksift
 from inksift.evaluation.sample_page import SAMPLE_ANSWERS, draw_invoice
 from inksift.modeling.compression.blank_cache import BlankCropCache
 from inksift.modeling.compression.grid import PageLayout
-from inksift.modeling.compression.page import encode_page
+from inksift.modeling.compression.page import encode_pages
 from inksift.modeling.compression.selection import gumbel_noise
 from inksift.modeling.compression.tower import encode_crops
 from inksift.processing.prompts import encode_endings
@@ -73,7 +73,7 @@ def test_dinov2_statistics_equal_the_stock_models(dinov2):
 
 def test_dinov2_keeps_what_the_literal_algorithm_keeps(dinov2):
     pixels = crops_with_lines(dinov2, [4])
-    page = encode_page(dinov2, pixels, PageLayout(1, 1, None), PAPER, BlankCropCache())
+    page = encode_pages(dinov2, pixels, [PageLayout(1, 1, None)], PAPER, BlankCropCache())
     features, layers = encode_crops(dinov2, pixels, torch.arange(256)[None], (8, 12))
     arrays = (tensor[0].numpy() for tensor in (features, *layers[8], *layers[12], gumbel_noise([0], 256, 0)))
     expected = literal.compress(*arrays, PAPER, cell_size=4)
@@ -84,7 +84,7 @@ def test_dinov2_keeps_what_the_literal_algorithm_keeps(dinov2):
 def test_dinov2_skips_paper_and_keeps_the_features_of_ink(dinov2):
     pixels = crops_with_lines(dinov2, [3, 0])
     config = inksift.CompressionConfig("skip-blank", low_layer=8)
-    page = encode_page(dinov2, pixels, PageLayout(2, 1, None), config, BlankCropCache())
+    page = encode_pages(dinov2, pixels, [PageLayout(2, 1, None)], config, BlankCropCache())
     expected = dinov2.model(pixels).last_hidden_state[:, 1:]
     assert page.computed_patches[0].float().mean() < 0.6 and not page.computed_patches[1].any()
     assert torch.cosine_similarity(page.features[0, :80], expected[0, :80], dim=-1).mean() > 0.95

@@ -72,5 +72,5 @@ def test_attention_by_head_equals_fused_attention(monkeypatch):
     states = torch.randn(3, 2, 5, 8, generator=generator)
     bias = torch.tensor([[1, 2, 3, 1, 1], [4, 1, 1, 0, 0]]).log()[:, None, None]
     fused = attention.attend(*states, heads=2, bias=bias)
-    monkeypatch.setattr(attention, "_products_beat_fused_attention", lambda *_: True)
+    monkeypatch.setattr(attention, "products_beat_fused", lambda *_: True)
     torch.testing.assert_close(attention.attend(*states, heads=2, bias=bias), fused)

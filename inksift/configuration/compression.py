@@ -12,7 +12,7 @@ _CHOICES = {
     "unit": ("patch", "cell"),
     "positions": ("original", "renumbered"),
 }
-_FLAGS = ("skip_blank", "drop_blank_cells", "global_branch", "local_branch", "normalize_merge")
+_FLAGS = ("skip_blank", "drop_blank_cells", "int8", "global_branch", "local_branch", "normalize_merge")
 _RANGES = {"keep_ratio": (0, 1), "similarity_threshold": (-1, 1), "ink_threshold": (0, 1)}
 _LAYERS = ("low_layer", "deep_layer")
 
@@ -31,6 +31,9 @@ class CompressionConfig:
         drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
         ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
+        print_size: The height in pixels to which the pipeline scales a page's smaller print, after trimming its
+            margins. 0 leaves the size to the processor. For Idefics3 models.
+        int8: Whether the tower multiplies in 8 bits on a CPU with AVX-512 VNNI, when no gradient is needed.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density.
         similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
         similarity_limit: A patch is redundant if more than this many are like it (the paper's k).
@@ -53,6 +56,8 @@ class CompressionConfig:
     drop_blank_cells: bool | None = None
     ink_threshold: float = 0.125
     ink_margin: int = 1
+    print_size: int | None = None
+    int8: bool | None = None
     keep_ratio: float | None = None
     similarity_threshold: float | None = None
     similarity_limit: int | None = None
@@ -86,8 +91,8 @@ class CompressionConfig:
 
     @property
     def is_active(self) -> bool:
-        """Whether anything differs from the host's own computation."""
-        return self.skip_blank or self.selects_tokens
+        """Whether the model treats its crops in any other way than the host's own."""
+        return self.skip_blank or self.selects_tokens or bool(self.int8)
 
     @classmethod
     def parse(cls, setting: "CompressionLike") -> "CompressionConfig":
@@ -142,6 +147,8 @@ class CompressionHostConfigMixin:
     compression: Any
     vision_config: Any
     compression_defaults: ClassVar[Mapping[str, Any]]
+    # What `fast` adds to blank skipping.
+    fast_recipe: ClassVar[Mapping[str, Any]] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, CompressionConfig.parse(value) if name == "compression" else value)
@@ -155,6 +162,9 @@ class CompressionHostConfigMixin:
         depth = self.vision_config.num_hidden_layers
         # The default layer is calibrated on the released tower; a shallower one uses its last.
         defaults = {**self.compression_defaults, "low_layer": min(self.compression_defaults["low_layer"], depth)}
+        defaults |= {"print_size": 0, "int8": False, **(self.fast_recipe if config.method == "fast" else {})}
+        if config.print_size and "print_size" not in self.fast_recipe:
+            raise ValueError("compression: print_size applies to Idefics3 models, since others choose their own size")
         fields = config.to_dict()
         fields |= {name: value for name, value in defaults.items() if fields[name] is None}
         if fields["positions"] is None:

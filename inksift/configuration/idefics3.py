@@ -33,6 +33,7 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
         "low_layer": 3,
         "unit": "cell",
     }
+    fast_recipe: ClassVar[Mapping[str, Any]] = {"print_size": 14, "int8": True}
 
     compression: Any = "skip-blank"
     answer_instruction: str = "\nGive a very brief answer."

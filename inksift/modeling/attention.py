@@ -12,7 +12,7 @@ def attend(
     """Dot-product attention, in the shape of `queries`. `bias` broadcasts to (crops, heads, queries, keys)."""
     queries, keys, values = (_split_heads(states.to(values.dtype), heads) for states in (queries, keys, values))
     bias = None if bias is None else bias.to(values.dtype)
-    if _products_beat_fused_attention(values.device, values.dtype):
+    if products_beat_fused(values.device, values.dtype):
         biases = [None] * heads if bias is None else bias.expand(-1, heads, -1, -1).unbind(1)
         by_head = zip(queries.unbind(1), keys.unbind(1), biases, values.unbind(1), strict=True)
         return torch.cat([_weights(query, key, add, scale) @ value for query, key, add, value in by_head], dim=-1)
@@ -35,7 +35,7 @@ def _weights(queries: Tensor, keys: Tensor, bias: Tensor | None = None, scale: f
 
 
 @functools.cache
-def _products_beat_fused_attention(device: torch.device, dtype: torch.dtype) -> bool:
+def products_beat_fused(device: torch.device, dtype: torch.dtype) -> bool:
     # Without AMX, torch's fused kernel runs well below the rate of its bf16 matrix products.
     cpu = torch.cpu.get_capabilities()
     return device.type == "cpu" and dtype == torch.bfloat16 and cpu.get("avx512_bf16", False) and not cpu["amx_bf16"]

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .compression.grid import PatchGrid
 from .compression.tower import VisionTower
+from .int8 import Int8Linear, apply_all, suits_int8
 
 
 class ClipStyleTower(VisionTower):
@@ -27,3 +29,33 @@ class ClipStyleTower(VisionTower):
 
     def final_norm(self, hidden: Tensor) -> Tensor:
         return self.model.post_layernorm(hidden)
+
+    def in_int8(self) -> VisionTower:
+        suits = all(suits_int8(linear) for layer in self.layers for linear in _linears(layer))
+        return Int8Tower(self) if suits and not torch.is_grad_enabled() else self
+
+
+class Int8Tower(ClipStyleTower):
+    """The weights are rounded anew for each call, so that they cannot go stale, and take no memory between calls."""
+
+    def __init__(self, tower: ClipStyleTower) -> None:
+        super().__init__(tower.model, tower.grid.cell_shape)
+        self._exact, self.prefix_tokens = tower, tower.prefix_tokens
+        self._rounded = {layer: [Int8Linear(linear) for linear in _linears(layer)] for layer in self.layers}
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        return self._exact.embed(pixels)
+
+    def before_attention(self, layer: Any, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        queries, keys, values = apply_all(self._rounded[layer][:3], layer.layer_norm1(hidden))
+        return queries, keys, values
+
+    def after_attention(self, layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
+        out, up, down = self._rounded[layer][3:]
+        hidden = out(attended).add_(hidden)
+        return down(layer.mlp.activation_fn(up(layer.layer_norm2(hidden)))).add_(hidden)
+
+
+def _linears(layer: Any) -> list[Any]:
+    attention = layer.self_attn
+    return [attention.q_proj, attention.k_proj, attention.v_proj, attention.out_proj, layer.mlp.fc1, layer.mlp.fc2]

@@ -13,9 +13,10 @@ from transformers.utils import ModelOutput
 from ..configuration.compression import CompressionConfig, CompressionLike
 from .adapters import AdapterFolderMixin
 from .compression.blank_cache import BlankCropCache
+from .compression.crop_memory import CropMemory
 from .compression.crop_store import CropStore
 from .compression.grid import PageLayout
-from .compression.page import EncodedPage, encode_page
+from .compression.page import EncodedPage, encode_pages
 from .compression.sequence import Shortening
 from .compression.tower import VisionTower
 from .generation import generation_setting
@@ -58,6 +59,8 @@ class CompressionHostMixin(AdapterFolderMixin):
     _closing_tokens = 0
     # Set while a model with a frozen tower is trained.
     _crop_store: CropStore | None = None
+    # Set while settings are compared on one page.
+    _crop_memory: CropMemory | None = None
 
     def __init__(self, config: Any, compression: CompressionLike | None = None) -> None:
         # `from_pretrained` hands `compression` to the config, unless it is given a config object.
@@ -91,18 +94,14 @@ class CompressionHostMixin(AdapterFolderMixin):
         found, needed = int((inputs["input_ids"] == self.config.image_token_id).sum()), self._tokens_per_crop()
         if found != needed * len(crops):
             raise ValueError(f"The prompts have {found} image tokens, but their crops need {needed * len(crops)}")
-        if sum(sizes := [layout.crops for layout in layouts]) != len(crops):
-            raise ValueError(f"The pages are laid out as {sum(sizes)} crops, but pixel_values has {len(crops)}")
+        if (laid_out := sum(layout.crops for layout in layouts)) != len(crops):
+            raise ValueError(f"The pages are laid out as {laid_out} crops, but pixel_values has {len(crops)}")
         weight = next(tower.layers[0].parameters())
         crops = crops.to(like.device if weight.is_meta else weight.device, like.dtype)
-        store = self._crop_store if self.training else None
+        store = self._crop_store if self.training else self._crop_memory
         # Activation checkpointing asks for the gradient of even a frozen tower's embeddings.
         with torch.set_grad_enabled(torch.is_grad_enabled() and store is None):
-            pages = [
-                encode_page(tower, pixels, layout, config, self._blank_crops, self.training, store)
-                for pixels, layout in zip(crops.split(sizes), layouts, strict=True)
-            ]
-        return EncodedPage(*(torch.cat(parts) for parts in zip(*pages, strict=True)))
+            return encode_pages(tower, crops, layouts, config, self._blank_crops, self.training, store)
 
     def _compress(
         self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool

@@ -1,13 +1,16 @@
 """The pipeline of the decoder-only models, whose questions share a page's cache."""
 
+import contextlib
 import copy
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ..configuration.compression import CompressionConfig, CompressionLike
+from ..modeling.decoder_attention import fastest_attention
 from ..processing.prompts import encode_endings, encode_page_prompt
 from .answers import COUNTS
 from .document_qa import InksiftPipeline
@@ -25,23 +28,33 @@ class ChatPipeline(InksiftPipeline):
     def _forward(
         self, inputs: dict[str, Any], compression: CompressionLike | None = None, locate: bool = False, **kwargs: Any
     ) -> dict[str, Any]:
+        # Other generation arguments may count the padding in a batch, or follow a single sequence.
+        batch_size = inputs.get("batch_size", 1) if kwargs.keys() <= {"max_new_tokens", "top_k"} else 1
         kwargs, beams = self._generation_arguments(**kwargs)
         settings = self.model.config.resolve_compression(compression), inputs["processor_kwargs"]
         key = page_key(inputs["page"], self.model, settings, self.image_processor, self.processor.chat_template)
-        page = self._page_cache.get(key, lambda: self._prefill(inputs["page"], *settings))
-        fits = [self._fit(page, question) for question in inputs["questions"]] if inputs.get("has_rivals") else []
-        candidates, maps = [], []
-        for ending in inputs["endings"]:
-            prompt = torch.cat([page.ids, ending], dim=1)
-            # Generating extends the cache, so the original serves only a question that is the last to need it.
-            is_last = ending is inputs["endings"][-1] and not self._page_cache.capacity and not locate
-            cache = page.cache if is_last else copy.deepcopy(page.cache)
-            cache.batch_repeat_interleave(beams)
-            candidates.append(
-                self._generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), cache=cache, **kwargs)
-            )
-            if locate:
-                maps.append([self._reading_map(page, ending, tokens) for tokens in candidates[-1][0]])
+        endings = dict(zip(inputs["questions"], inputs["endings"], strict=True))
+        distinct, step, found = list(endings), batch_size if beams == 1 else 1, {}
+        with fastest_attention(self.model) if settings[0].is_active else contextlib.nullcontext():
+            page = self._page_cache.get(key, lambda: self._prefill(inputs["page"], *settings))
+            fits = [self._fit(page, question) for question in inputs["questions"]] if inputs.get("has_rivals") else []
+            for start in range(0, len(distinct), step):
+                batch = distinct[start : start + step]
+                # Generating extends the cache, so the original serves only the questions that are last to need it.
+                is_last = batch[-1] == distinct[-1] and not self._page_cache.capacity and not locate
+                cache = page.cache if is_last else copy.deepcopy(page.cache)
+                cache.batch_repeat_interleave(beams * len(batch))
+                tokens, scores = self._generate(
+                    **_prompts(page, [endings[each] for each in batch]), cache=cache, **kwargs
+                )
+                found |= dict(
+                    zip(batch, zip(tokens.chunk(len(batch)), scores.chunk(len(batch)), strict=True), strict=True)
+                )
+        candidates = [found[question] for question in inputs["questions"]]
+        maps = [
+            [self._reading_map(page, endings[question], tokens) for tokens in found[question][0]]
+            for question in (inputs["questions"] if locate else ())
+        ]
         return {
             "candidates": candidates,
             "counts": page.counts,
@@ -70,12 +83,23 @@ class ChatPipeline(InksiftPipeline):
     def _prefill(
         self, page: Image.Image, compression: CompressionConfig, processor_kwargs: dict[str, Any]
     ) -> PrefilledPage:
-        inputs = self.ensure_tensor_on_device(**encode_page_prompt(self.processor, page, **processor_kwargs))
+        inputs = self.ensure_tensor_on_device(**self._page_inputs(page, processor_kwargs))
         output = self.model(**inputs, compression=compression, use_cache=True, logits_to_keep=1)
         counts = {name: int(output.compression[name].sum()) for name in COUNTS}
         ids = inputs["input_ids"][output.compression.keep_mask][None]
         return PrefilledPage(ids, output.cache, counts, self.model._token_map(inputs, output.compression))
 
+    def _page_inputs(self, page: Image.Image, processor_kwargs: dict[str, Any]) -> dict[str, Tensor]:
+        return dict(encode_page_prompt(self.processor, page, **processor_kwargs))
+
     def _decode(self, tokens: Tensor) -> list[str]:
         texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
         return [text.strip().removesuffix(".") for text in texts]
+
+
+def _prompts(page: PrefilledPage, endings: list[Tensor]) -> dict[str, Tensor]:
+    """A row for each of `endings`, (1, length). The padding comes after the page, whose cache all rows share."""
+    ids = pad_sequence([ending[0] for ending in endings], batch_first=True, padding_value=-1, padding_side="left")
+    ids = torch.cat([page.ids.expand(len(ids), -1), ids], dim=1)
+    # A token that the prompt has anyway changes no repetition penalty.
+    return {"input_ids": ids.where(ids >= 0, ids[:, -1:]), "attention_mask": (ids >= 0).long()}

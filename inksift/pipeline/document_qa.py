@@ -70,6 +70,7 @@ class InksiftPipeline(Pipeline):
             min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
             handle_impossible_answer: The same, at a `min_score` of 0.5 unless that is given.
             return_box: Adds the `box` where the model read each answer, in pixels of a page of `page_size`.
+            batch_size: How many of a list's questions about one page a decoder-only model answers at once.
             timeout: The seconds to wait for a URL.
             processor_kwargs: Passed to the processor.
             kwargs: Passed to `generate`.
@@ -123,7 +124,7 @@ class InksiftPipeline(Pipeline):
     ) -> Iterator[Answers]:
         # A stream is not read ahead, since it may put its next page in the same file or PIL image.
         for requests in by_document(inputs) if isinstance(inputs, list) else ([request] for request in inputs):
-            yield from self.run_single(requests, *stage_params)
+            yield from self.run_single(requests, *stage_params, batch_size=batch_size)
 
     def run_single(
         self,
@@ -131,6 +132,7 @@ class InksiftPipeline(Pipeline):
         preprocess_params: dict[str, Any],
         forward_params: dict[str, Any],
         postprocess_params: dict[str, Any],
+        batch_size: int = 1,
     ) -> list[Answers]:
         """Asks the questions of `requests`, which share a document, of each of its pages."""
         settings = preprocess_params | document_settings(requests[0])
@@ -139,7 +141,7 @@ class InksiftPipeline(Pipeline):
         found: list[list[tuple[Answers, float]]] = [[] for _ in requests]
         for number, page, is_alone in pages_to_read(requests[0]["image"], **settings):
             inputs = self.preprocess((page, questions), processor_kwargs=processor_kwargs)
-            outputs = self.forward(inputs | {"has_rivals": not is_alone}, **forward_params)
+            outputs = self.forward(inputs | {"has_rivals": not is_alone, "batch_size": batch_size}, **forward_params)
             fits = outputs.get("fits") or [0.0] * len(questions)
             for pages, answers, fit in zip(found, self.postprocess(outputs, page=number), fits, strict=True):
                 pages.append((answers, fit))
@@ -179,17 +181,24 @@ class InksiftPipeline(Pipeline):
         return self._prepare_generate_kwargs(kwargs, num_return_sequences=min(top_k, beams), **needed), beams
 
     def _generate(self, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        """Completes one prompt: the tokens, (answers, new), and their probabilities, (answers,)."""
+        """Completes the prompts: the tokens, (answers, new), and their probabilities, (answers,)."""
         output = self.model.generate(**kwargs)
         log_probabilities = self.model.compute_transition_scores(
             output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
         )
-        return output.sequences[:, -log_probabilities.shape[1] :], log_probabilities.sum(-1).exp()
+        tokens = output.sequences[:, -log_probabilities.shape[1] :]
+        # A row that ends early is padded, at whatever probability.
+        is_end = self._is_end(tokens)
+        return tokens, log_probabilities.where(is_end.cumsum(-1) == is_end, 0).sum(-1).exp()
+
+    def _is_end(self, tokens: Tensor) -> Tensor:
+        return torch.isin(
+            tokens, torch.as_tensor(self.model.generation_config.eos_token_id or [], device=tokens.device)
+        )
 
     def _before_end(self, tokens: Tensor) -> Tensor:
         """Generated `tokens`, (new,), without the end token and the padding after it, but at least one."""
-        ends = torch.as_tensor(self.model.generation_config.eos_token_id or [], device=tokens.device)
-        return tokens[: max(int((torch.isin(tokens, ends).cumsum(0) == 0).sum()), 1)]
+        return tokens[: max(int((self._is_end(tokens).cumsum(0) == 0).sum()), 1)]
 
     def postprocess(self, outputs: dict[str, Any], page: int = 1) -> list[Answers]:
         results = []

@@ -49,11 +49,14 @@ def pipeline(
 
 
 def load_model(model: str, config: Any, compression: CompressionConfig | None, dtype: str | torch.dtype) -> Any:
-    """The weights of the checkpoint `model`, every one of them, in the class for `config`."""
+    """The checkpoint `model`, in the class for `config`."""
+    return read_weights(MODELS[type(config)][0], model, config=config, compression=compression, dtype=dtype)
+
+
+def read_weights(model_class: Any, model: str, **kwargs: Any) -> Any:
+    """`from_pretrained`, refusing a checkpoint that lacks any weight."""
     try:
-        loaded, report = MODELS[type(config)][0].from_pretrained(
-            model, config=config, compression=compression, dtype=dtype, output_loading_info=True
-        )
+        loaded, report = model_class.from_pretrained(model, output_loading_info=True, **kwargs)
     except SafetensorError as error:
         raise OSError(f"{model}: the weights are damaged: {error}") from error
     if report["missing_keys"]:

@@ -24,12 +24,13 @@ from ..processing.idefics3 import TokenCorrIdefics3Processor
 from ..processing.visfocus import VisFocusProcessor
 from .chat import ChatPipeline
 from .document_qa import TASK
+from .idefics3 import Idefics3Pipeline
 from .visfocus import VisFocusPipeline
 
 # Each config's model, processor and pipeline.
 MODELS: dict[Any, tuple[Any, Any, Any]] = {
     TokenCorrDocOwlConfig: (TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor, ChatPipeline),
-    TokenCorrIdefics3Config: (TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor, ChatPipeline),
+    TokenCorrIdefics3Config: (TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor, Idefics3Pipeline),
     VisFocusConfig: (VisFocusForConditionalGeneration, VisFocusProcessor, VisFocusPipeline),
 }
 

@@ -18,6 +18,9 @@ class LayerStatistics(NamedTuple):
     keys: Tensor
     attention: Tensor
 
+    def of_crops(self, crops: slice | list[int]) -> "LayerStatistics":
+        return LayerStatistics(self.keys[crops], self.attention[crops])
+
 
 def compress_crops(
     features: Tensor,

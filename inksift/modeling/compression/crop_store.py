@@ -24,7 +24,7 @@ class CropStore:
 
     def __init__(self, folder: Path, weights: Iterable[Tensor]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self._tower_digest = folder, _digest(weights)
+        self.folder, self._tower_digest = folder, digest_tensors(weights)
         self._reserve = shutil.disk_usage(folder).free // 2
 
     def encode_crops(
@@ -32,7 +32,7 @@ class CropStore:
     ) -> tuple[Tensor, dict[int, LayerStatistics]]:
         device = pixels.device.type
         autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-        name = _digest([pixels, stand_ins], repr((self._tower_digest, sorted(observed_layers), autocast)))
+        name = digest_tensors([pixels, stand_ins], repr((self._tower_digest, sorted(observed_layers), autocast)))
         path = self.folder / f"{name}.safetensors"
         if path.exists():
             saved = load_file(path, device=str(pixels.device))
@@ -49,7 +49,7 @@ class CropStore:
         return features, layers
 
 
-def _digest(tensors: Iterable[Tensor], context: str = "") -> str:
+def digest_tensors(tensors: Iterable[Tensor], context: str = "") -> str:
     digest = hashlib.sha256(context.encode())
     for tensor in tensors:
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)

@@ -41,7 +41,7 @@ def inspect_selection(
     stand_ins = plan_skipping(tower, pixels, layout, config, blank_crops).stand_ins
     observed, crops, grid = (config.low_layer, config.deep_layer), list(range(layout.crops)), tower.grid
     chunks = [encode_crops(tower, pixels[[crop]], stand_ins[[crop]], observed)[1] for crop in crops]
-    low, deep = (join_statistics([chunk[number] for chunk in chunks], crops) for number in observed)
+    low, deep = (join_statistics([chunk[number] for chunk in chunks]) for number in observed)
     evidence, keep = choose_units(low, deep, grid, config, crops)
     is_global = upper_outliers(evidence.deep_attention) & config.global_branch
     kept = [grid.by_patch(each) if config.unit == "cell" else each for each in (keep & is_global, keep & ~is_global)]

@@ -1,4 +1,4 @@
-"""From a page's crops to the features and cells that go on to the host's connector."""
+"""From pages' crops to the features and cells that go on to the host's connector."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,9 @@ from torch import Tensor
 from ...configuration.compression import CompressionConfig
 from .blank_cache import BlankCrop, BlankCropCache
 from .compressor import LayerStatistics, compress_crops
+from .crop_memory import CropMemory
 from .crop_store import CropStore
-from .grid import PageLayout
+from .grid import PageLayout, PatchGrid
 from .ink import add_margin, find_ink, paper_color
 from .stand_ins import choose_stand_ins
 from .tower import VisionTower, encode_crops
@@ -56,43 +57,78 @@ def plan_skipping(
     return Skipping(ink, near_ink, _in_place(ink), None)
 
 
-def encode_page(
+def encode_pages(
     tower: VisionTower,
     pixels: Tensor,
-    layout: PageLayout,
+    layouts: list[PageLayout],
     config: CompressionConfig,
     blank_crops: BlankCropCache,
     training: bool = False,
-    store: CropStore | None = None,
+    store: CropStore | CropMemory | None = None,
 ) -> EncodedPage:
-    """Encodes `pixels`, (crops, channels, height, width), under a resolved config. The global view is kept whole."""
-    tiles, grid = layout.tiles, tower.grid
-    ink, near_ink, stand_ins, blank = plan_skipping(tower, pixels, layout, config, blank_crops)
-
+    """Encodes the crops of all pages, (crops, channels, height, width), as one, under a resolved config."""
     assert config.low_layer is not None
-    observed = (config.low_layer, config.deep_layer) if config.selects_tokens and tiles else ()
+    sizes = [layout.crops for layout in layouts]
+    pages = zip(pixels.split(sizes), layouts, strict=True)
+    plans = [plan_skipping(tower, crops, layout, config, blank_crops) for crops, layout in pages]
+    stand_ins = torch.cat([plan.stand_ins for plan in plans])
+
+    observed = (config.low_layer, config.deep_layer) if config.selects_tokens else ()
     # A crop without ink takes the blank crop's features, unless a method needs its keys and attention.
-    needed = ink.any(-1) | bool(observed)
-    # A CPU is fastest on one crop, whose activations stay in its caches; an accelerator on all at once.
-    step = 1 if pixels.device.type == "cpu" else len(pixels)
+    needed = torch.cat([plan.ink for plan in plans]).any(-1) | bool(observed)
+    computed = torch.zeros_like(stand_ins, dtype=torch.bool).scatter(1, stand_ins, True) & needed[:, None]
+    # What is kept for later must not depend on the batch.
+    step = len(pixels) if packs_crops(pixels.device) and not isinstance(store, CropStore) else 1
     groups = needed.nonzero()[:, 0].split(step) if needed.any() else ()
     encode = encode_crops if store is None else store.encode_crops
+    tower = tower.in_int8() if config.int8 and not training else tower
     chunks = [encode(tower, pixels[group], stand_ins[group], observed) for group in groups]
-    encoded = (crop for chunk_features, _ in chunks for crop in chunk_features)
-    features = torch.stack([blank.features if blank and not run else next(encoded) for run in needed.tolist()])
-    computed = torch.zeros_like(ink).scatter(1, stand_ins, True) & needed[:, None]
 
+    encoded = (crop for chunk_features, _ in chunks for crop in chunk_features)
+    blanks = [plan.blank for plan in plans for _ in plan.ink]
+    features = torch.stack(
+        [
+            each.features if each and not run else next(encoded)
+            for each, run in zip(blanks, needed.tolist(), strict=True)
+        ]
+    )
+    layers = [join_statistics([statistics[number] for _, statistics in chunks]) for number in observed]
+    kept, start = [], 0
+    for layout, plan in zip(layouts, plans, strict=True):
+        crops = slice(start, start := start + layout.crops)
+        on_page = [layer.of_crops(crops) for layer in layers]
+        kept.append(_choose_cells(features[crops], on_page, plan.near_ink, layout, tower.grid, config, training))
+    keep, origins = (torch.cat(parts) for parts in zip(*kept, strict=True))
+    return EncodedPage(features, computed, keep, origins)
+
+
+def packs_crops(device: torch.device) -> bool:
+    """A CPU is fastest on one crop, whose activations stay in its caches; an accelerator on all at once."""
+    return device.type != "cpu"
+
+
+def _choose_cells(
+    features: Tensor,
+    layers: list[LayerStatistics],
+    near_ink: Tensor,
+    layout: PageLayout,
+    grid: PatchGrid,
+    config: CompressionConfig,
+    training: bool,
+) -> tuple[Tensor, Tensor]:
+    """One page's `kept_cells` and `origins`. Its `features` are merged in place. The global view is kept whole."""
+    tiles, selects = layout.tiles, bool(layers and layout.tiles)
     has_ink = grid.by_cell(near_ink).any(-1)
-    keep, origins = torch.ones_like(has_ink), _in_place(ink).clone()
-    if observed:
-        low, deep = (join_statistics([statistics[number] for _, statistics in chunks], tiles) for number in observed)
+    keep, origins = torch.ones_like(has_ink), _in_place(near_ink).clone()
+    if selects:
+        low, deep = (layer.of_crops(tiles) for layer in layers)
         features[tiles], keep[tiles], origins[tiles] = compress_crops(
             features[tiles], low, deep, grid, config, tiles, training
         )
     # Once patches are repacked, a cell no longer stands for a place on the page.
-    if config.drop_blank_cells and not (observed and config.unit == "patch"):
+    if config.drop_blank_cells and not (selects and config.unit == "patch"):
         keep = _without_blank_cells(keep, has_ink)
-    return EncodedPage(features, computed, keep, origins)
+    return keep, origins
 
 
 def _in_place(like: Tensor) -> Tensor:
@@ -110,8 +146,8 @@ def _ink_and_paper(tower: VisionTower, tiles: Tensor, config: CompressionConfig)
     return find_ink(tiles, paper, tower.patch_size, config.ink_threshold), paper
 
 
-def join_statistics(chunks: list[LayerStatistics], crops: list[int]) -> LayerStatistics:
-    return LayerStatistics(*(torch.cat(parts)[crops] for parts in zip(*chunks, strict=True)))
+def join_statistics(chunks: list[LayerStatistics]) -> LayerStatistics:
+    return LayerStatistics(*(torch.cat(parts) for parts in zip(*chunks, strict=True)))
 
 
 def _without_blank_cells(keep: Tensor, has_ink: Tensor) -> Tensor:

@@ -47,6 +47,10 @@ class VisionTower(ABC):
     def final_norm(self, hidden: Tensor) -> Tensor:
         """The tower's output, from that of its last layer."""
 
+    def in_int8(self) -> "VisionTower":
+        """The same tower with 8-bit products, if it has them and they are faster here."""
+        return self
+
     @property
     def probes(self) -> slice:
         """The tokens whose attention measures how much a patch matters."""
@@ -73,8 +77,10 @@ def encode_crops(
     packed_index = (computed.flatten().cumsum(0) - 1).view_as(computed).gather(1, stand_ins)
     longest = int(slot.max()) + 1
 
+    is_even = len(crop) == len(pixels) * longest
+
     def by_crop(packed: Tensor) -> Tensor:
-        if len(packed) == len(pixels) * longest:
+        if is_even:
             return packed.unflatten(0, (len(pixels), longest))
         return packed.new_zeros(len(pixels), longest, *packed.shape[1:]).index_put_((crop, slot), packed)
 
@@ -90,5 +96,5 @@ def encode_crops(
             attention = received_attention(queries[packed_index[:, tower.probes]], all_keys, tower.heads)
             statistics[number] = LayerStatistics(all_keys[:, patches], attention[:, patches])
         attended = attend(by_crop(queries), by_crop(keys), by_crop(values), tower.heads, key_bias)
-        hidden = tower.after_attention(layer, hidden, attended[crop, slot])
+        hidden = tower.after_attention(layer, hidden, attended.flatten(0, 1) if is_even else attended[crop, slot])
     return tower.final_norm(hidden)[packed_index[:, patches]], statistics

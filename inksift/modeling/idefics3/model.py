@@ -33,10 +33,14 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
         return Idefics3Tower(self.model.vision_model, (self.config.scale_factor, self.config.scale_factor))
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
-        real, mask = inputs["pixel_values"].flatten(2).any(-1), inputs.get("pixel_attention_mask")
+        pixels, mask = inputs["pixel_values"], inputs.get("pixel_attention_mask")
+        # Padding is all zeros. Most often each crop's first row shows that there is none.
+        if mask is None and pixels[..., 0, :].flatten(2).any(-1).all():
+            return pixels.flatten(0, 1)
+        real = pixels.flatten(2).any(-1)
         if mask is not None and not mask.flatten(2).all(-1)[real].all():
             raise ValueError('Compression needs whole crops. To mask pixels, set compression="none".')
-        return inputs["pixel_values"][real]
+        return pixels[real]
 
     def _page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
         image, length = self.config.image_token_id, self.model.image_seq_len

@@ -1,0 +1,60 @@
+"""Linear layers in 8-bit integers, which a CPU with VNNI multiplies twice as fast as bfloat16."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# One short of the most that fits, since a 16-bit product may round up.
+LARGEST = 126
+
+
+class Int8Linear:
+    """`layer`, with a scale for each row of its weights and for each token. It has no gradient."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        weights, steps = _quantize(layer.weight)
+        self._weights, self._steps = weights.T, steps[:, 0]
+        self._bias = torch.zeros_like(self._steps) if layer.bias is None else layer.bias
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """(tokens, inputs) to (tokens, outputs)."""
+        return self.multiply(*_quantize(hidden))
+
+    def multiply(self, integers: Tensor, steps: Tensor) -> Tensor:
+        products = torch._int_mm(integers, self._weights).to(steps.dtype).mul_(steps)
+        return torch.addcmul(self._bias, products, self._steps, out=products)
+
+
+def apply_all(layers: list[Int8Linear], hidden: Tensor) -> list[Tensor]:
+    """Each of `layers` on `hidden`, (tokens, inputs), which is rounded only once."""
+    rounded = _quantize(hidden)
+    return [layer.multiply(*rounded) for layer in layers]
+
+
+def suits_int8(layer: Any) -> bool:
+    """Whether `layer` gains by it. Adapted, offloaded and quantised layers have to run their own `forward`."""
+    return (
+        type(layer) is nn.Linear
+        and "forward" not in vars(layer)
+        and type(layer.weight) is nn.Parameter
+        and layer.weight.device.type == "cpu"
+        and layer.weight.dtype in (torch.float32, torch.bfloat16)
+        and _has_int8_products()
+    )
+
+
+@functools.cache
+def _has_int8_products() -> bool:
+    # Elsewhere torch falls back to a loop that is a hundred times slower than floating point.
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
+
+
+def _quantize(values: Tensor) -> tuple[Tensor, Tensor]:
+    """(rows, columns) to int8 (rows, columns), and what 1 stands for in each row, (rows, 1)."""
+    scratch = values.abs()
+    # Magnitudes sort as their bit patterns do, and the maximum of integers is several times faster.
+    bits = scratch.view(torch.int16 if values.element_size() == 2 else torch.int32)
+    steps = bits.amax(-1, keepdim=True).view(values.dtype).clamp(min=1e-12) / LARGEST
+    return torch.div(values, steps, out=scratch).round_().to(torch.int8), steps

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from peft import LoraConfig
+from PIL import Image, ImageDraw
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import inksift
+from inksift.modeling import attention, decoder_attention, int8
+from inksift.modeling.compression import page as page_module
+from inksift.processing.page_fit import fit_page
+from inksift.processing.prompts import encode_page_prompt
+
+from .tiny_models import HOSTS, draw_page, encode
+
+
+@pytest.fixture
+def with_int8(monkeypatch):
+    """Without the instructions, torch's loop gives the same numbers."""
+    monkeypatch.setattr(int8, "_has_int8_products", lambda: True)
+
+
+@pytest.fixture
+def qa(checkpoint):
+    return inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=4, cached_pages=0)
+
+
+@given(st.integers(0, 2**31), st.sampled_from([torch.float32, torch.bfloat16]))
+def test_int8_layer_is_near_the_plain_one_at_any_magnitude(seed, dtype):
+    torch.manual_seed(seed)
+    layer = torch.nn.Linear(64, 48, dtype=dtype).requires_grad_(False)
+    hidden = (torch.randn(5, 64) * torch.tensor([0, 1e-3, 1, 30, 1e4])[:, None]).to(dtype)
+    expected, found = layer(hidden).float(), int8.Int8Linear(layer)(hidden).float()
+    assert ((found - expected).norm(dim=-1) < 0.03 * expected.norm(dim=-1)).all()
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_int8_serves_only_plain_layers_without_gradients(model, inputs, with_int8):
+    def difference():
+        exact, rounded = (model(**inputs, compression=f"skip-blank,int8={on}").logits for on in (False, True))
+        return (exact - rounded).norm() / exact.norm()
+
+    assert difference() == 0
+    with torch.no_grad():
+        assert 0 < difference() < 0.1
+        model.add_adapter(LoraConfig(target_modules=["fc1"], init_lora_weights=False))
+        assert difference() == 0
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_decoder_products_equal_fused_attention(qa, monkeypatch):
+    requests = [{"image": page, "question": text} for page in [draw_page()] for text in ("Total?", "Who signed it?")]
+    fused, blocks = qa(requests, batch_size=2, return_box=True), []
+    monkeypatch.setattr(attention, "products_beat_fused", lambda *_: True)
+    monkeypatch.setattr(decoder_attention, "QUERY_BLOCK", 7)
+    seen = decoder_attention._keys_seen
+    monkeypatch.setattr(decoder_attention, "_keys_seen", lambda *sizes: blocks.append(sizes) or seen(*sizes))
+    for (expected,), (found,) in zip(fused, qa(requests, batch_size=2, return_box=True), strict=True):
+        assert found == expected | {"score": pytest.approx(expected["score"], rel=1e-3)}
+    assert blocks and qa.model.get_decoder().config._attn_implementation == "sdpa"
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_questions_in_a_batch_get_their_own_answers(qa):
+    page, questions = draw_page(), ["Total?", "Who signed it?", "Total?", "A?", "When?"]
+    requests = [{"image": page, "question": question} for question in questions]
+    # Ending on every fourth token makes the rows end at different steps.
+    qa.model.generation_config.eos_token_id = list(range(0, 256, 4))
+    for (alone,), (together,) in zip(qa(requests), qa(requests, batch_size=3), strict=True):
+        assert together == alone | {"score": pytest.approx(alone["score"], rel=1e-3)}
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_table_of_levels_gives_the_stock_pixels(qa):
+    page = Image.fromarray(np.random.default_rng(0).integers(0, 256, (150, 90, 3), dtype=np.uint8))
+    qa.processor.image_processor.image_mean = (0.1, 0.5, 0.7)
+    stock, ours = encode_page_prompt(qa.processor, page), qa._page_inputs(page, {})
+    assert all(ours[key].equal(stock[key]) for key in ("input_ids", "pixel_values"))
+
+
+def letter(font_size, paper="white", ink="black", corner=(100, 100)):
+    page = Image.new("RGB", (1000, 1300), paper)
+    text = "\n".join(["The total that is due by May"] * 12)
+    ImageDraw.Draw(page).multiline_text(corner, text, ink, font_size=font_size, spacing=font_size)
+    return page
+
+
+@pytest.mark.parametrize("colors", [("white", "black"), ("navy", "white"), ("white", "#f4f4f4"), ("white", "yellow")])
+@given(font_size=st.integers(10, 40), corner=st.tuples(st.integers(0, 400), st.integers(0, 300)))
+def test_fitting_keeps_every_mark_in_whole_crops(colors, font_size, corner):
+    page = letter(font_size, *colors, corner).reduce(2)
+    (left, top, right, bottom), size = fit_page(page, 12, 256, 1024)
+    pixels = np.asarray(page, dtype=int)
+    contrast = abs(pixels - pixels[-1, -1]).max(-1)
+    rows, columns = np.nonzero(contrast > contrast.max() / 2)
+    assert left <= columns.min() and columns.max() < right and top <= rows.min() and rows.max() < bottom
+    assert all(side % 256 == 0 and 0 < side <= 1024 for side in size)
+
+
+def test_larger_print_is_scaled_less():
+    fits = [fit_page(letter(font_size), 12, 16, 2048) for font_size in (8, 16, 40)]
+    small, medium, large = (size[1] / (box[3] - box[1]) for box, size in fits)
+    assert small > medium > large
+    assert (small, large) == pytest.approx((0.9 * 2048 / 1300, 0.9 * 1024 / 1300), rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_fast_reads_fewer_crops_and_boxes_stay_on_the_page(qa):
+    page = Image.new("RGB", (384, 384), "white")
+    page.paste(draw_page().crop((0, 0, 128, 80)), (250, 290))
+    (plain,), (fast,) = (qa(page, "Total?", compression=each, return_box=True) for each in ("skip-blank", "fast"))
+    assert fast["compression"]["patches"] < plain["compression"]["patches"] / 2
+    assert fast["box"][0] > 230 and fast["box"][1] > 270 and fast["page_size"] == [384, 384]
+    for size in [(1, 1), (1093, 5), (2, 2900)]:
+        assert qa(Image.new("RGB", size, "white"), "Total?", compression="fast")[0]["page"] == 1
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.names.append(function.overloadpacket.__name__)
+        return function(*args, **kwargs or {})
+
+    def count(self, *names):
+        return sum(name in names for name in self.names)
+
+
+@pytest.mark.parametrize("compression", ["skip-blank", "tokencorr,skip_blank=true"])
+@pytest.mark.parametrize("name", HOSTS)
+@torch.no_grad()
+def test_an_accelerator_gets_all_crops_of_a_batch_at_once(model, processor, compression, monkeypatch):
+    def run(*sizes):
+        inputs = encode(processor, [draw_page(size, seed) for seed, size in enumerate(sizes)], ["Total?"] * len(sizes))
+        with Operations() as operations:
+            return model(**inputs, compression=compression).logits[:, -1], operations
+
+    few, many = [(190, 60), (60, 190)], [(190, 190), (128, 192)]
+    one_by_one, _ = run(*many)
+    monkeypatch.setattr(page_module, "packs_crops", lambda _: True)
+    (_, small), (packed, large) = run(*few), run(*many)
+    torch.testing.assert_close(packed, one_by_one, atol=1e-4, rtol=1e-4)
+    for kind in (("addmm",), ("nonzero", "_local_scalar_dense", "equal")):
+        assert 0 < large.count(*kind) <= small.count(*kind)
