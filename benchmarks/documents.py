@@ -16,9 +16,10 @@ from tabulate import tabulate
 
 import inksift
 from inksift.evaluation import score
-from inksift.evaluation.accuracy import mean_and_error, predict
+from inksift.evaluation.answering import predict
 from inksift.evaluation.data import Question, by_page, read_questions
 from inksift.evaluation.predictions import PredictionFile
+from inksift.evaluation.uncertainty import mean_and_error
 from inksift.evaluation.variants import Variant
 from inksift.processing.pages import load_page
 

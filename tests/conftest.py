@@ -6,11 +6,14 @@ os.environ["HF_DATASETS_OFFLINE"] = "1"
 
 import functools
 import http.server
+import json
 import threading
 
 import hypothesis
 import pytest
 from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from inksift.cli.main import main
 
 from . import tiny_models
 
@@ -66,3 +69,26 @@ def file_server(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+def run(capsys, checkpoints):
+    def run(command, *arguments, model="stock_idefics3"):
+        folder = checkpoints(model)
+        capsys.readouterr()
+        try:
+            status = main([command, "--model", str(folder), "--dtype", "float32", *map(str, arguments)])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def data(tmp_path):
+    with (tmp_path / "questions.jsonl").open("w") as file:
+        for seed in range(2):
+            tiny_models.draw_page(seed=seed).save(tmp_path / f"{seed}.png")
+            print(json.dumps({"image": f"{seed}.png", "question": "Total?", "answers": ["8"]}), file=file)
+    return tmp_path

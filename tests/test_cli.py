@@ -1,40 +1,14 @@
 import json
+import shlex
 import subprocess
 import sys
 
 import pytest
 
-from inksift.cli.main import main
 from inksift.pipeline.document_qa import InksiftPipeline
 
+from .commands import table_rows
 from .tiny_models import draw_page
-
-
-@pytest.fixture
-def run(capsys, checkpoints):
-    def run(command, *arguments, model="stock_idefics3"):
-        folder = checkpoints(model)
-        capsys.readouterr()
-        try:
-            status = main([command, "--model", str(folder), "--dtype", "float32", *map(str, arguments)])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def data(tmp_path):
-    with (tmp_path / "questions.jsonl").open("w") as file:
-        for seed in range(2):
-            draw_page(seed=seed).save(tmp_path / f"{seed}.png")
-            print(json.dumps({"image": f"{seed}.png", "question": "Total?", "answers": ["8"]}), file=file)
-    return tmp_path
-
-
-def table_rows(text):
-    return {cells[0]: cells[1:] for line in text.splitlines() if (cells := [*map(str.strip, line.split("|")[1:-1])])}
 
 
 def test_help_does_not_import_torch():
@@ -69,6 +43,7 @@ def test_ask_prints_a_line_for_each_question(run, page_file):
         (["ask", "0.png", "Total?", "--device", "toaster"], "toaster"),
         (["eval", "gone.jsonl"], "gone.jsonl"),
         (["bench", "--repeats", "0"], "--repeats"),
+        (["bench", "--runtime", "stock=true"], "a name of its own"),
     ],
 )
 def test_errors_are_one_line(run, data, monkeypatch, arguments, message):
@@ -103,10 +78,15 @@ def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
 @pytest.mark.parametrize(("model", "baseline"), [("idefics3", "stock"), ("docowl", "none")])
 def test_bench_reports_each_phase_and_memory(run, data, model, baseline):
     flags = ["--no-warm-up"] * (model == "docowl")
+    program = (
+        "import json, sys\nfor line in sys.stdin: print('log', json.dumps({'answer': '8.'}), sep='\\n', flush=True)"
+    )
+    flags += ["--runtime", f"other={shlex.join([sys.executable, '-c', program])}"]
     status, table, _ = run("bench", data, "--compression", "skip-blank", "--max-new-tokens", 2, *flags, model=model)
     rows = table_rows(table)
     assert status == 0
     assert rows["Variant"][2:9] == ["First token", "Prepare", "Vision", "Compress", "Prefill", "Decode", "Cache"]
+    assert rows["other"][2:-1] == [""] * 7 + ["100.0 ± 0.0"]
     for name in (baseline, "skip-blank"):
         first_token, *phases = map(float, rows[name][2:7])
         assert min(phases) >= 0 and first_token == pytest.approx(sum(phases), abs=0.03)

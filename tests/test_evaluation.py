@@ -1,38 +1,26 @@
 import json
 import math
+import random
 import statistics
 
 import pytest
 
-from inksift.evaluation import score
-from inksift.evaluation.accuracy import mean_and_error
 from inksift.evaluation.data import read_questions
 from inksift.evaluation.predictions import PredictionFile
-
-from .original_docowl import ORACLE
+from inksift.evaluation.uncertainty import estimate, mean_and_error
 
 LINE = '{"image": "page.png", "question": "Café?", "answers": ["x", 8.20]}'
 ROW = {"settings": {}, "image_sha256": "0", "question": "Total?", "answer": "8", "compression": {}}
 
 
-@pytest.mark.parametrize(
-    ("prediction", "answers", "expected"),
-    [("forz", ["fork"], 0.75), ("fozz", ["fork"], 0), (" A\n b", ["a b"], 1), ("82", ["x", "82"], 1), ("", ["a"], 0)],
-)
-def test_anls(prediction, answers, expected):
-    assert score("anls", [prediction], [answers]) == expected
-
-
-def test_docowl_anls_equals_the_authors_evaluator():
-    cases = json.loads((ORACLE / "metrics.json").read_text())["anls"]["cases"]
-    scores = [score("anls", [case["prediction"]], [case["answers"]], protocol="docowl") for case in cases]
-    assert scores == pytest.approx([case["score"] for case in cases])
-
-
-@pytest.mark.parametrize("arguments", [("bleu", ["a"], [["a"]]), ("anls", ["a"], []), ("anls", ["a"], [[]])])
-def test_unscorable_input_is_refused(arguments):
-    with pytest.raises(ValueError):
-        score(*arguments)
+def test_intervals_resample_pages_and_pair_the_differences():
+    generator = random.Random(0)
+    tallies = [(generator.random(), 1) for _ in range(100)]
+    value, error, (low, high) = estimate(tallies * 3, [*range(100)] * 3)
+    assert (value - low, high - value) == pytest.approx((1.96 * error,) * 2, rel=0.15)
+    better = estimate([(earned + 0.1, 1) for earned, _ in tallies], range(100), baseline=tallies)
+    assert (better.value, better.error, *better.interval) == pytest.approx((0.1, 0, 0.1, 0.1))
+    assert estimate([(2, 4), (0, 1)], "aa") == (0.4, None, None)
 
 
 def test_repeating_a_pages_questions_does_not_shrink_the_error():

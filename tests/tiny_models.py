@@ -119,6 +119,20 @@ def save_stock_donut(folder):
     transformers.DonutProcessor(images, tokenizer).save_pretrained(folder)
 
 
+def save_stock_pix2struct(folder):
+    tokenizer = transformers.T5Tokenizer.from_pretrained(VISFOCUS_ORACLE / "checkpoint-1")
+    sizes = {"hidden_size": 16, "d_kv": 8, "d_ff": 16}
+    config = transformers.Pix2StructConfig(
+        text_config=sizes | {"num_layers": 1, "num_heads": 2, "vocab_size": len(tokenizer)},
+        vision_config=sizes | {"num_hidden_layers": 1, "num_attention_heads": 2},
+        is_vqa=True,
+    )
+    torch.manual_seed(0)
+    transformers.Pix2StructForConditionalGeneration(config).save_pretrained(folder)
+    images = transformers.Pix2StructImageProcessorPil(max_patches=32, is_vqa=True)
+    transformers.Pix2StructProcessor(images, tokenizer).save_pretrained(folder)
+
+
 def save_new_donut(folder):
     stock, t5 = folder.with_name("stock"), folder.with_name("t5")
     save_stock_donut(stock)

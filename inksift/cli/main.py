@@ -13,13 +13,10 @@ from ..conversion_scripts import docowl, donut, idefics3, lora, swin_t5, visfocu
 from ..conversion_scripts.checkpoint import check_output, write_checkpoint
 from ..conversion_scripts.hub import push
 from ..conversion_scripts.source import Source
-from ..evaluation.accuracy import accuracy_table, predict
-from ..evaluation.data import read_questions
-from ..evaluation.predictions import PredictionFile
+from ..evaluation.readers import read_sets
 from ..evaluation.speed import benchmark, speed_table
 from ..evaluation.variants import list_variants
-from ..pipeline.factory import pipeline
-from . import ask, batch, demo
+from . import ask, batch, demo, evaluate
 from .parser import parse_arguments
 
 
@@ -37,20 +34,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _evaluate(options: Namespace) -> None:
-    datasets = {str(path): read_questions(path, options.max_pages) for path in options.data}
-    variants = list_variants(options.model, options.compression, options.downscale)
-    saved = PredictionFile(options.predictions)
-    qa = pipeline(options.model, device=options.device, dtype=options.dtype)
-    questions = [question for dataset in datasets.values() for question in dataset]
-    print(accuracy_table(datasets, predict(qa, questions, variants, saved)))
-
-
 def _bench(options: Namespace) -> None:
-    questions = [question for path in options.data for question in read_questions(path, options.max_pages)]
-    variants = list_variants(options.model, options.compression, options.downscale)
+    sets = [each for path in options.data for each in read_sets(path, options.max_pages, options.images)]
+    questions = [question for each in sets for question in each.questions]
+    variants = list_variants(options.model, options.compression, options.downscale, options.sweep)
     settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
-    print(speed_table(benchmark(options.model, questions, variants, *settings)))
+    print(speed_table(benchmark(options.model, questions, variants, *settings, options.runtime)))
 
 
 def _convert(options: Namespace) -> None:
@@ -97,7 +86,7 @@ _COMMANDS = {
     "explain": ask.draw,
     "demo": demo.run,
     "batch": batch.run,
-    "eval": _evaluate,
+    "eval": evaluate.run,
     "bench": _bench,
     "convert": _convert,
     "train": _train,

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..configuration.compression import METHODS, CompressionConfig
-from ..configuration.defaults import DEFAULT_MODEL, STAGES, SWINV2_MODEL, SYNTHETIC_LAYOUTS, T5_MODELS
+from ..configuration.defaults import DEFAULT_MODEL, METRICS, STAGES, SWINV2_MODEL, SYNTHETIC_LAYOUTS, T5_MODELS
 from .recipe import RECIPES, recipe_flags
 
 _COMPRESSION_HELP = f"{', '.join(METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
-_DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, or a folder that holds questions.jsonl'
+_DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, its folder, or a published benchmark'
+
+_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +27,7 @@ def parse_arguments(arguments: Sequence[str] | None = None) -> argparse.Namespac
     parser, arguments = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
     options, rest = parser.parse_known_args(arguments)
     if options.command != "train":
-        return parser.parse_args(arguments)
+        return parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
     if options.recipe is not None:
         try:
             # The user's flags come later, and so win.
@@ -77,16 +79,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_reading(batch)
 
-    evaluate = add_command("eval", "score compressions side by side on labelled questions")
-    evaluate.add_argument("data", metavar="DATA", nargs="+", type=Path, help=_DATA_HELP)
-    _add_comparison(evaluate, max_pages=None)
-    evaluate.add_argument(
-        "--predictions",
-        metavar="FILE",
-        type=Path,
-        default=Path("predictions.jsonl"),
-        help="where answers are saved as they come, and reused from (default: %(default)s)",
-    )
+    _add_evaluation(add_command("eval", "score compressions and models side by side on labelled questions"))
 
     bench = add_command("bench", "time a page's first question against the stock model")
     bench.add_argument("data", metavar="DATA", nargs="*", type=Path, help=f"{_DATA_HELP} (default: a drawn page)")
@@ -94,6 +87,14 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument("--repeats", metavar="N", type=_positive, default=1, help="runs of each page (default: 1)")
     bench.add_argument(
         "--max-new-tokens", metavar="N", type=_positive, default=64, help="the longest answer (default: 64)"
+    )
+    bench.add_argument(
+        "--runtime",
+        metavar="NAME=COMMAND",
+        type=_assignment,
+        action="append",
+        default=[],
+        help="also time a program that answers requests on its standard input; may be repeated",
     )
     bench.add_argument(
         "--no-warm-up", dest="warm_up", action="store_false", help="skip the untimed run, for models that take minutes"
@@ -111,6 +112,33 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     command.add_argument("--password", help="that of a PDF")
     command.add_argument("--rotate", type=int, choices=(0, 90, 180, 270), help="turn every page clockwise")
     command.add_argument("--min-score", metavar="P", type=float, help="leave an answer empty if it scores less")
+
+
+def _add_evaluation(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("data", metavar="DATA", nargs="+", type=Path, help=_DATA_HELP)
+    _add_comparison(command, max_pages=None)
+    add("--compare", metavar="MODEL", help="further models, such as a stock Donut or Pix2Struct", default=[], **_MANY)
+    add("--metric", choices=METRICS, help="(default: the benchmark's, or else anls)")
+    add("--protocol", choices=("benchmark", "docowl"), help="whose rules (default: docowl for DocDownstream alone)")
+    add("--max-new-tokens", metavar="N", type=_positive, help="the longest answer (default: 64)")
+    add("--batch-size", metavar="N", type=_positive, default=1, help="questions on a page at once (default: 1)")
+    add(
+        "--predictions",
+        metavar="FILE",
+        type=Path,
+        default=Path("predictions.jsonl"),
+        help="where answers are saved as they come, and reused from (default: %(default)s)",
+    )
+    add("--report", metavar="DIR", type=Path, help="also write JSON, Markdown and plots there")
+    add("--submission", metavar="FILE", type=Path, help="also write the answers as DocVQA's server takes them")
+
+    add = command.add_argument_group(
+        "with any of these, DATA is an id or a folder for the datasets library"
+    ).add_argument
+    add("--columns", metavar="ROLE=NAME", type=_assignment, help="image, question, answers, choices or id", **_MANY)
+    add("--split", help="(default: test)")
+    add("--subset", help="the name of one of its configurations")
 
 
 def _add_training(command: argparse.ArgumentParser) -> None:
@@ -198,6 +226,15 @@ def _add_comparison(command: argparse.ArgumentParser, max_pages: int | None) -> 
         "--compression", metavar="C", nargs="+", action="extend", type=_compression, default=[], help=_COMPRESSION_HELP
     )
     command.add_argument(
+        "--sweep",
+        metavar="SETTING=A,B",
+        type=_assignment,
+        default=[],
+        help="try each compression with every combination of these values",
+        **_MANY,
+    )
+    command.add_argument("--images", metavar="DIR", type=Path, help="where DATA's pages are, if not beside it")
+    command.add_argument(
         "--downscale",
         metavar="PIXELS",
         nargs="+",
@@ -221,6 +258,13 @@ def _compression(text: str) -> str:
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error).removeprefix("compression: ")) from error
     return text
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"must be a name, = and a value, got {text!r}")
+    return name, value
 
 
 def _positive(text: str) -> int:

@@ -5,3 +5,13 @@ SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"
 T5_MODELS = {"small": "google-t5/t5-small", "base": "google-t5/t5-base"}
 STAGES = ("ltr", "lmpm", "qa")
 SYNTHETIC_LAYOUTS = ("form", "table", "paragraph")
+# Each metric's name, and its title in a table.
+METRICS = {
+    "anls": "ANLS",
+    "relaxed_accuracy": "Relaxed accuracy",
+    "exact_match": "Exact match",
+    "due_f1": "F1",
+    "wtq": "WTQ accuracy",
+    "vqa_accuracy": "VQA accuracy",
+    "cider": "CIDEr",
+}

@@ -1,109 +1,101 @@
-"""`inksift eval`: answering labelled questions under several settings, and comparing the scores."""
+"""Comparing the scores of several variants on the same questions."""
 
-import hashlib
-import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from tabulate import tabulate
-from tqdm import tqdm
 
-from ..pipeline.document_qa import InksiftPipeline
-from .data import Question, by_page
-from .metrics import score
-from .predictions import PredictionFile, Row
-from .variants import Variant
+from ..configuration.defaults import METRICS
+from .answering import Results
+from .data import QuestionSet, by_page
+from .metrics import Tally
+from .uncertainty import Estimate, estimate
 
-_SAMPLED_WEIGHTS = 256
-
-
-def predict(
-    qa: InksiftPipeline, questions: list[Question], variants: list[Variant], saved: PredictionFile
-) -> dict[str, dict[Question, Row]]:
-    """Each variant's prediction for each question. Only those that are not yet `saved` are computed."""
-    model = _model_digest(qa)
-    results: dict[str, dict[Question, Row]] = {variant.name: {} for variant in variants}
-    with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
-        for image, on_page in by_page(questions).items():
-            digest = hashlib.sha256(image.read_bytes()).hexdigest()
-            for variant in variants:
-                page = {"settings": _settings(model, qa, variant), "image": str(image), "image_sha256": digest}
-                requests = {question.text: page | {"question": question.text} for question in on_page}
-                missing = [request for request in requests.values() if saved.get(request) is None]
-                for request, (best, *_) in zip(missing, qa(missing, **variant.call_arguments), strict=True):
-                    saved.add({"model": qa.model.name_or_path, "variant": variant.name} | request | best)
-                for question in on_page:
-                    row = saved.get(requests[question.text])
-                    assert row is not None
-                    results[variant.name][question] = row
-                progress.update(len(on_page))
-    return results
+LEGEND = "± is one standard error. Differences are paired with the first row; shares are of its uncompressed pages."
 
 
-def _settings(model_digest: str, qa: InksiftPipeline, variant: Variant) -> dict[str, Any]:
-    return {
-        "model_sha256": model_digest,
-        "dtype": str(qa.dtype).removeprefix("torch."),
-        "compression": variant.compression.to_dict() if variant.compression.is_active else "none",
-        "longest_edge": variant.longest_edge,
-    }
+@dataclass(frozen=True)
+class Outcome:
+    """
+    A variant on one set. Scores are x 100. `patches` and `tokens` are the shares kept, `crop_shares` those of each
+    tile's tokens, and `seconds` the mean for a page with all its questions. What is unknown is `None`.
+    """
+
+    score: Estimate | None
+    difference: Estimate | None
+    patches: float | None
+    tokens: float | None
+    seconds: float | None
+    crop_shares: list[float]
+    tallies: list[Tally]
 
 
-def _model_digest(qa: InksiftPipeline) -> str:
-    """Tells checkpoints apart by content, since a folder may be trained over. A sample of each tensor is enough."""
-    generation = qa.model.generation_config.to_diff_dict()
-    generation.pop("transformers_version", None)
-    prompt = getattr(qa.model.config, "answer_instruction", ""), qa.processor.chat_template, qa.image_processor.size
-    digest = hashlib.sha256(repr((prompt, sorted(generation.items()))).encode())
-    for weights in qa.model.parameters():
-        sample = weights.detach().flatten()[:: max(weights.numel() // _SAMPLED_WEIGHTS - 1, 1)]
-        digest.update(sample.float().cpu().numpy().tobytes())
-    return digest.hexdigest()
+@dataclass(frozen=True)
+class Comparison:
+    data: QuestionSet
+    outcomes: dict[str, Outcome]
+
+    @property
+    def heading(self) -> str:
+        questions = self.data.questions
+        return f"{self.data.name}: {len(questions)} questions on {len(by_page(questions))} pages"
 
 
-def mean_and_error(values: Sequence[float], pages: Sequence[Hashable]) -> tuple[float, float]:
-    """The mean and its standard error. Questions on one page rise and fall together, so pages are the samples."""
-    mean = sum(values) / len(values)
-    residuals: dict[Hashable, float] = defaultdict(float)
-    for value, page in zip(values, pages, strict=True):
-        residuals[page] += value - mean
-    if (count := len(residuals)) < 2:
-        return mean, math.nan
-    return mean, math.sqrt(sum(total**2 for total in residuals.values()) * count / (count - 1)) / len(values)
+def compare(sets: list[QuestionSet], results: Results, other_models: Collection[str] = ()) -> list[Comparison]:
+    """One for each set, and one for all together if they share a metric. The first variant is the baseline."""
+    if len(sets) > 1 and len({(each.metric, each.protocol, each.is_labelled) for each in sets}) == 1:
+        questions = [question for each in sets for question in each.questions]
+        words = {page: count for each in sets for page, count in each.words.items()}
+        sets = [*sets, QuestionSet("All together", questions, sets[0].metric, sets[0].protocol, words)]
+    return [Comparison(each, _outcomes(each, results, other_models)) for each in sets]
 
 
-def accuracy_table(datasets: dict[str, list[Question]], results: dict[str, dict[Question, Row]]) -> str:
-    """A Markdown table for each data set, and one for all together. The first variant is the baseline."""
-    if len(datasets) > 1:
-        datasets = datasets | {"All together": [question for dataset in datasets.values() for question in dataset]}
-    tables = [
-        f"{name}: {len(questions)} questions on {len(by_page(questions))} pages\n\n{_table(questions, results)}"
-        for name, questions in datasets.items()
-    ]
-    legend = (
-        "± is one standard error. Differences are paired with the first row; shares are of its uncompressed pages."
-    )
-    return "\n\n".join([*tables, legend])
-
-
-def _table(questions: list[Question], results: dict[str, dict[Question, Row]]) -> str:
-    pages = [question.image for question in questions]
-    scores = {
-        name: [100 * score("anls", [rows[question]["answer"]], [question.answers]) for question in questions]
-        for name, rows in results.items()
-    }
+def _outcomes(data: QuestionSet, results: Results, other_models: Collection[str]) -> dict[str, Outcome]:
+    pages, first = [question.image for question in data.questions], next(iter(results))
+    firsts = [on_page[0] for on_page in by_page(data.questions).values()]
 
     def total(name: str, count: str) -> int:
-        return sum(results[name][on_page[0]]["compression"][count] for on_page in by_page(questions).values())
+        return sum(results[name][question]["compression"][count] for question in firsts)
 
-    def estimate(values: list[float], sign: str = "") -> str:
-        mean, error = mean_and_error(values, pages)
-        return f"{mean:{sign}.1f}" + ("" if math.isnan(error) else f" ± {error:.1f}")
+    outcomes: dict[str, Outcome] = {}
+    for name, rows in results.items():
+        answers = [rows[question]["answer"] for question in data.questions]
+        tallies = [(100 * earned, most) for earned, most in data.tally(answers)] if data.is_labelled else []
+        # Another model's patches and tokens are not of the same kind.
+        patches, tokens = (
+            None
+            if name in other_models or not total(first, count)
+            else total(name, f"{count}_kept") / total(first, count)
+            for count in ("patches", "tokens")
+        )
+        seconds = [rows[question].get("seconds") for question in data.questions]
+        outcomes[name] = Outcome(
+            score=estimate(tallies, pages) if tallies else None,
+            difference=estimate(tallies, pages, outcomes[first].tallies) if tallies and name != first else None,
+            patches=patches,
+            tokens=tokens,
+            seconds=None if None in seconds else sum(filter(None, seconds)) / len(firsts),
+            crop_shares=[share for question in firsts for share in rows[question].get("crop_shares", ())],
+            tallies=tallies,
+        )
+    return outcomes
 
-    baseline, lines = next(iter(results)), []
-    for name, values in scores.items():
-        differences = [value - base for value, base in zip(values, scores[baseline], strict=True)]
-        shares = [f"{total(name, f'{count}_kept') / total(baseline, count):.0%}" for count in ("patches", "tokens")]
-        lines.append([name, estimate(values), "" if name == baseline else estimate(differences, "+"), *shares])
-    return tabulate(lines, ["Variant", "ANLS", "Difference", "Patches", "Tokens"], "github", disable_numparse=True)
+
+def accuracy_table(comparison: Comparison, detailed: bool = False) -> str:
+    """In Markdown. A `detailed` one also has the bootstrap intervals and the time."""
+    headers = ["Variant", METRICS[comparison.data.metric], "Difference", "Patches", "Tokens"]
+    lines = []
+    for name, outcome in comparison.outcomes.items():
+        shares = ["" if share is None else f"{share:.0%}" for share in (outcome.patches, outcome.tokens)]
+        lines.append([name, _spell(outcome.score, "", detailed), _spell(outcome.difference, "+", detailed), *shares])
+        lines[-1] += ["" if outcome.seconds is None else f"{outcome.seconds:.1f}"] * detailed
+    return tabulate(lines, headers + ["Seconds a page"] * detailed, "github", disable_numparse=True)
+
+
+def _spell(figure: Estimate | None, sign: str, with_interval: bool) -> str:
+    if figure is None:
+        return ""
+    text = f"{figure.value:{sign}.1f}" + ("" if figure.error is None else f" ± {figure.error:.1f}")
+    if with_interval and figure.interval:
+        text += f" ({figure.interval[0]:{sign}.1f} to {figure.interval[1]:{sign}.1f})"
+    return text

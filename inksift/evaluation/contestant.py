@@ -20,11 +20,13 @@ PHASES = ("prepare", "vision", "compress", "prefill", "decode")
 
 @dataclass(frozen=True)
 class Timing:
-    """The `seconds` of each of `PHASES`, and in bytes the prompt's cache and, on an accelerator, the peak memory."""
+    """An `answer`, its `seconds` in all and in each of `PHASES`, and in bytes the prompt's cache and the memory."""
 
-    seconds: tuple[float, ...]
-    cache_size: int
-    peak_memory: int | None
+    answer: str
+    seconds: float
+    phases: tuple[float, ...] = ()
+    cache_size: int = 0
+    peak_memory: int | None = None
 
 
 class Contestant:
@@ -34,13 +36,13 @@ class Contestant:
         self.device = device
         self._starts: dict[str, float] = {}
         self._cache_size = 0
-        self._answer: Callable[..., Any]
+        self._answer: Callable[..., str]
         if variant is None:
             model, self._answer = _stock(name, device, dtype)
         else:
             # Every turn has to be the page's first question.
-            self._answer = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
-            model = self._answer.model
+            qa = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
+            model, self._answer = qa.model, lambda *args, **kwargs: qa(*args, **kwargs)[0]["answer"]
         # Ours embeds the text before it looks at the crops, and the stock model after.
         for module in (model.get_input_embeddings(), model.model.vision_model):
             module.register_forward_pre_hook(lambda *_: self._start("vision"))
@@ -66,11 +68,12 @@ class Contestant:
 
         self._starts.clear()
         self._start("prepare")
-        self._answer(image, question, max_new_tokens=max_new_tokens, logits_processor=LogitsProcessorList([on_logits]))
+        watcher = LogitsProcessorList([on_logits])
+        answer = self._answer(image, question, max_new_tokens=max_new_tokens, logits_processor=watcher)
         self._start("end")
         seconds = tuple(self._starts[end] - self._starts[start] for start, end in itertools.pairwise((*PHASES, "end")))
         peak_memory = None if self.device.type == "cpu" else torch.accelerator.max_memory_allocated(self.device)
-        return Timing(seconds, self._cache_size, peak_memory)
+        return Timing(answer, sum(seconds), seconds, self._cache_size, peak_memory)
 
 
 def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Callable[..., str]]:

@@ -1,37 +1,82 @@
-"""Question files: JSON Lines of `{"image", "question", "answers"}`, with image paths relative to the file."""
+"""Labelled questions, and their files: JSON Lines of `{"image", "question", "answers"}`."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..processing.pages import check_page
 from ..processing.prompts import check_question
 from .json_lines import read_json_lines
+from .metrics import Tally, tally
 
 MAX_FILE_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
 class Question:
+    """
+    A test set may keep its `answers` secret, and know a question by its `id`. Each `subset` counts equally in a score.
+    A question that extracts a field has the DUE benchmark's `fields`, its own first.
+    """
+
     image: Path
     text: str
     answers: tuple[str, ...]
+    id: str | None = None
+    subset: str = ""
+    fields: Mapping[str, Any] | None = field(default=None, compare=False)
 
 
-def read_questions(path: Path, max_pages: int | None = None) -> list[Question]:
-    """The questions in a file, or in a folder's `questions.jsonl`; with `max_pages`, those of evenly spaced pages."""
+@dataclass(frozen=True)
+class QuestionSet:
+    """Questions, how their benchmark scores them, and for pages with a transcript the number of `words`."""
+
+    name: str
+    questions: list[Question]
+    metric: str = "anls"
+    protocol: str | None = None
+    words: Mapping[Path, int] = field(default_factory=dict)
+
+    @property
+    def is_labelled(self) -> bool:
+        return all(question.answers or question.fields for question in self.questions)
+
+    def tally(self, predictions: list[str]) -> list[Tally]:
+        pairs = [
+            ({next(iter(each.fields)): text}, each.fields)
+            if each.fields and self.metric == "due_f1"
+            else (text, each.answers)
+            for each, text in zip(self.questions, predictions, strict=True)
+        ]
+        tallies = tally(self.metric, [pair[0] for pair in pairs], [pair[1] for pair in pairs], self.protocol)
+        sizes = Counter(question.subset for question in self.questions)
+        weights = (len(self.questions) / (len(sizes) * sizes[question.subset]) for question in self.questions)
+        return [(earned * weight, most * weight) for (earned, most), weight in zip(tallies, weights, strict=True)]
+
+
+def read_questions(path: Path, max_pages: int | None = None, images: Path | None = None) -> list[Question]:
+    """The questions in a file, or in a folder's `questions.jsonl`. Paths start from `images`, or else beside it."""
     path = path / "questions.jsonl" if path.is_dir() else path
-    questions = read_json_lines(path, lambda row: _parse(row, path.parent), MAX_FILE_BYTES)
-    if not questions:
-        raise ValueError(f"{path}: has no questions")
+    questions = read_json_lines(path, lambda row: _parse(row, images or path.parent), MAX_FILE_BYTES)
+    return checked_pages(choose_pages(questions, max_pages, path))
 
-    pages = list(by_page(questions).items())
+
+def choose_pages(questions: list[Question], max_pages: int | None, source: object) -> list[Question]:
+    """The questions page by page; with `max_pages`, those of evenly spaced pages."""
+    if not questions:
+        raise ValueError(f"{source}: has no questions")
+    pages = list(by_page(questions).values())
     if max_pages is not None and max_pages < len(pages):
         pages = [pages[index * len(pages) // max_pages] for index in range(max_pages)]
-    for image, _ in pages:
+    return [question for on_page in pages for question in on_page]
+
+
+def checked_pages(questions: list[Question]) -> list[Question]:
+    for image in by_page(questions):
         check_page(image)
-    return [question for _, on_page in pages for question in on_page]
+    return questions
 
 
 def by_page(questions: list[Question]) -> dict[Path, list[Question]]:
@@ -50,6 +95,20 @@ def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
     if not isinstance(answers, list) or not answers or not all(isinstance(answer, str) for answer in answers):
         raise ValueError('"answers" must be a list of one or more texts')
     return row["question"], tuple(answers)
+
+
+def text_at(row: Any, key: str) -> str:
+    if not isinstance(row, Mapping) or key not in row:
+        raise ValueError(f'"{key}" is missing')
+    if not isinstance(row[key], str):
+        raise ValueError(f'"{key}" must be text')
+    return row[key]
+
+
+def list_at(row: Any, key: str) -> list[Any]:
+    if not isinstance(row, Mapping) or not isinstance(row.get(key), list):
+        raise ValueError(f'"{key}" must be a list')
+    return row[key]
 
 
 def _parse(row: dict[str, Any], folder: Path) -> Question:

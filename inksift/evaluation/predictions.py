@@ -43,6 +43,9 @@ class PredictionFile:
     def get(self, request: Row) -> Row | None:
         return self._rows.get(_key(request))
 
+    def __getitem__(self, request: Row) -> Row:
+        return self._rows[_key(request)]
+
     def add(self, row: Row) -> None:
         row = {"inksift_predictions": FORMAT_VERSION} | row
         with self.path.open("a", encoding="utf-8") as file:

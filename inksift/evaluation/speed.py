@@ -1,36 +1,34 @@
-"""`inksift bench`: the stock model and ours, taking turns on the same pages."""
+"""`inksift bench`: the stock model, ours and other runtimes, taking turns on the same pages."""
 
 import contextlib
-import multiprocessing
-import os
 import statistics
 import tempfile
-from concurrent import futures
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-import torch
 import transformers
 from tabulate import tabulate
 from tqdm import tqdm
 
 from ..pipeline.factory import adapter_base, load_config
 from ..pipeline.hardware import choose_device, choose_dtype
-from . import contestant
+from .conditions import hardware, versions
 from .contestant import PHASES, Timing
 from .data import Question, by_page
+from .metrics import tally
 from .sample_page import SAMPLE_ANSWERS, draw_invoice
+from .sides import runtime_side, transformers_side
+from .uncertainty import estimate
 from .variants import Variant
-
-_MEMORY_SAMPLING_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Each contestant's `timings`, the baseline first and in one order of pages, and the `conditions` in words."""
+    """Each side's `timings` of the `questions`, the baseline first, and the `conditions` in words."""
 
     timings: dict[str, list[Timing]]
+    questions: list[Question]
     conditions: str
 
 
@@ -43,39 +41,49 @@ def benchmark(
     device_name: str | None = None,
     dtype_name: str | None = None,
     warm_up: bool = True,
+    runtimes: Sequence[tuple[str, str]] = (),
 ) -> Benchmark:
-    """Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page."""
+    """
+    Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page.
+
+    Each of `runtimes` is a name and a command for `runtime_side`.
+    """
     device = choose_device(device_name)
     dtype = choose_dtype(device, dtype_name)
     entries = _baseline(model) | {variant.name: variant for variant in variants}
-    timings: dict[str, list[Timing]] = {name: [] for name in entries}
+    names = [*entries, *(name for name, _ in runtimes)]
+    if len(set(names)) < len(names):
+        raise ValueError("each runtime needs a name of its own")
+    instruction = load_config(model).answer_instruction
+    # The runtimes start first, so that a wrong command shows at once.
+    starts = {name: runtime_side(name, command, instruction) for name, command in runtimes}
+    starts |= {name: transformers_side(model, variant, device, dtype) for name, variant in entries.items()}
+    timings: dict[str, list[Timing]] = {name: [] for name in names}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         sample = Question(folder / "page.png", next(iter(SAMPLE_ANSWERS)), ())
         draw_invoice().save(sample.image)
         pages = [on_page[0] for on_page in by_page(questions).values()] or [sample]
-        progress = stack.enter_context(tqdm(total=(warm_up + len(pages) * repeats) * len(entries), unit="run"))
+        progress = stack.enter_context(tqdm(total=(warm_up + len(pages) * repeats) * len(names), unit="run"))
 
-        workers = {}
-        for name, variant in entries.items():
-            workers[name] = stack.enter_context(futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-            workers[name].submit(contestant.enter, model, variant, device, dtype).result()
+        sides = {}
+        for name, start in starts.items():
+            sides[name] = stack.enter_context(start)
             if warm_up:
-                _take_turn(workers[name], sample, max_new_tokens)
+                sides[name](sample, max_new_tokens)
                 progress.update()
-        names = list(entries)
         for turn, question in enumerate(pages * repeats):
             # The order rotates, so that nobody always follows the same rival.
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                timings[name].append(_take_turn(workers[name], question, max_new_tokens))
+                timings[name].append(sides[name](question, max_new_tokens))
                 progress.update()
 
-    hardware = torch.cpu.get_capabilities().get("cpu_name", "CPU") if device.type == "cpu" else str(device)
+    machine, software = hardware(device), versions()
     conditions = (
-        f"{model}, {str(dtype).removeprefix('torch.')}, {hardware}, {torch.get_num_threads()} threads, "
-        f"torch {torch.__version__}, transformers {transformers.__version__}; pages: {len(pages)}, repeats: {repeats}"
+        f"{model}, {str(dtype).removeprefix('torch.')}, {machine['device']}, {machine['threads']} threads, "
+        f"torch {software['torch']}, transformers {software['transformers']}; pages: {len(pages)}, repeats: {repeats}"
     )
-    return Benchmark(timings, conditions)
+    return Benchmark(timings, pages * repeats, conditions)
 
 
 def _baseline(model: str) -> dict[str, Variant | None]:
@@ -88,28 +96,33 @@ def _baseline(model: str) -> dict[str, Variant | None]:
     return {"none": Variant("none", config.resolve_compression("none"))}
 
 
-def _take_turn(worker: futures.Executor, question: Question, max_new_tokens: int) -> Timing:
-    process = psutil.Process(worker.submit(os.getpid).result())
-    turn = worker.submit(contestant.take_turn, question.image, question.text, max_new_tokens)
-    resident = process.memory_info().rss
-    while futures.wait([turn], _MEMORY_SAMPLING_SECONDS).not_done:
-        resident = max(resident, process.memory_info().rss)
-    return replace(turn.result(), peak_memory=turn.result().peak_memory or resident)
-
-
 def speed_table(result: Benchmark) -> str:
     baseline, lines = next(iter(result.timings.values())), []
     for name, timings in result.timings.items():
-        ratios = [sum(base.seconds) / sum(own.seconds) for base, own in zip(baseline, timings, strict=True)]
+        ratios = [base.seconds / own.seconds for base, own in zip(baseline, timings, strict=True)]
         speedup = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        rows = [(sum(timing.seconds), sum(timing.seconds[:-1]), *timing.seconds) for timing in timings]
+        rows = [(t.seconds, sum(t.phases[:-1]), *t.phases) if t.phases else (t.seconds,) for t in timings]
         seconds = [f"{statistics.median(column):.2f}" for column in zip(*rows, strict=True)]
-        cache = f"{statistics.median(timing.cache_size for timing in timings) / 1e6:.0f} MB"
+        seconds += [""] * (2 + len(PHASES) - len(seconds))
+        cache = statistics.median(timing.cache_size for timing in timings)
         memory = f"{max(timing.peak_memory or 0 for timing in timings) / 1e9:.2f} GB"
-        lines.append([name, "" if timings is baseline else speedup, *seconds, cache, memory])
-    headers = ["Variant", "Speed-up", "Answer", "First token", *map(str.capitalize, PHASES), "Cache", "Peak memory"]
+        figures = *seconds, f"{cache / 1e6:.0f} MB" if cache else "", _anls(timings, result.questions), memory
+        lines.append([name, "" if timings is baseline else speedup, *figures])
+    times = "Answer", "First token", *map(str.capitalize, PHASES)
+    headers = ["Variant", "Speed-up", *times, "Cache", "ANLS", "Peak memory"]
     table = tabulate(lines, headers, "github", disable_numparse=True)
     legend = (
-        "Times are median seconds. The speed-up is the median of each run's ratio, file to answer, with its range."
+        "Times are median seconds. The speed-up is the median of each run's ratio, file to answer, with its range. "
+        "ANLS is of the timed questions alone, ± one standard error."
     )
     return f"{result.conditions}\n\n{table}\n\n{legend}"
+
+
+def _anls(timings: list[Timing], questions: list[Question]) -> str:
+    if not all(question.answers for question in questions):
+        return ""
+    # The pipeline drops a final full stop, and so the others' answers lose theirs.
+    answers = [timing.answer.strip().removesuffix(".") for timing in timings]
+    tallies = tally("anls", answers, [question.answers for question in questions], None)
+    value, error, _ = estimate(tallies, [question.image for question in questions])
+    return f"{100 * value:.1f}" + ("" if error is None else f" ± {100 * error:.1f}")

@@ -1,5 +1,7 @@
 """The settings that `eval` and `bench` compare."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +9,7 @@ from transformers import Idefics3Config
 
 from ..configuration.compression import CompressionConfig
 from ..pipeline.factory import load_config
+from .peers import peer_class
 
 # SmolVLM names its crops up to the sixth row and column.
 MAX_LONGEST_EDGE = 3072
@@ -24,14 +27,32 @@ class Variant:
         return {"compression": self.compression, "processor_kwargs": size}
 
 
-def list_variants(model: str, compressions: list[str], longest_edges: list[int]) -> list[Variant]:
-    """The `compressions`, or else the model's own, then plain downscaling to each of `longest_edges`."""
+def list_variants(
+    model: str, compressions: list[str], longest_edges: list[int], sweeps: Sequence[tuple[str, str]] = ()
+) -> list[Variant]:
+    """
+    The `compressions`, or else the model's own, then plain downscaling to each of `longest_edges`.
+
+    Each of `sweeps` is a setting and its values, parted by commas. All but `none` are tried with every combination.
+    """
     if too_long := [edge for edge in longest_edges if edge > MAX_LONGEST_EDGE]:
         raise ValueError(f"cannot scale pages to {too_long[0]} pixels; the limit is {MAX_LONGEST_EDGE}")
+    if sweeps and set(compressions) <= {"none"}:
+        raise ValueError("a sweep needs --compression to name a method")
+    if peer_class(model) is not None:
+        if longest_edges or set(compressions) - {"none"}:
+            raise ValueError(f"{model}: a stock Donut or Pix2Struct has no compression, and chooses its own size")
+        return [Variant("none", CompressionConfig("none"))]
     config = load_config(model)
     if longest_edges and not isinstance(config, Idefics3Config):
         raise ValueError(f"{model}: only Idefics3 models can be downscaled, since the others choose their own size")
-    variants = [Variant(name, config.resolve_compression(name)) for name in compressions]
+    assignments = [[f"{setting}={value}" for value in values.split(",")] for setting, values in sweeps]
+    names = [
+        name if name == "none" else ",".join([name, *combination])
+        for name in compressions
+        for combination in itertools.product(*assignments)
+    ]
+    variants = [Variant(name, config.resolve_compression(name)) for name in names]
     variants = variants or [Variant(config.resolve_compression().method, config.resolve_compression())]
     variants += [Variant(f"downscale to {edge}", config.resolve_compression("none"), edge) for edge in longest_edges]
     return list(dict.fromkeys(variants))

@@ -1,0 +1,79 @@
+"""`inksift eval`."""
+
+import shlex
+import sys
+import tempfile
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from ..evaluation.accuracy import LEGEND, accuracy_table, compare
+from ..evaluation.answering import Results, predict
+from ..evaluation.conditions import hardware, versions
+from ..evaluation.data import QuestionSet
+from ..evaluation.peers import load_pipeline
+from ..evaluation.predictions import PredictionFile
+from ..evaluation.readers import docvqa, read_sets
+from ..evaluation.readers.columns import read_columns
+from ..evaluation.report import check_report_folder, write_report
+from ..evaluation.variants import list_variants
+from ..pipeline.hardware import choose_device
+
+
+def run(options: Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        _evaluate(options, _read(options, Path(folder)))
+
+
+def _read(options: Namespace, folder: Path) -> list[QuestionSet]:
+    sources = dict.fromkeys(options.data)
+    if options.columns is None and options.split is None and options.subset is None:
+        sets = [each for path in sources for each in read_sets(path, options.max_pages, options.images)]
+    else:
+        choice = dict(options.columns or ()), options.split or "test", options.subset, options.max_pages
+        sets = [read_columns(path.as_posix(), *choice, folder) for path in sources]
+    if options.metric:
+        sets = [replace(each, metric=options.metric) for each in sets]
+    if options.protocol:
+        sets = [replace(each, protocol=None if options.protocol == "benchmark" else options.protocol) for each in sets]
+    return sets
+
+
+def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
+    own = list_variants(options.model, options.compression, options.downscale, options.sweep)
+    others = {model: [replace(list_variants(model, [], [])[0], name=model)] for model in options.compare}
+    questions = [question for each in sets for question in each.questions]
+    if options.submission:
+        if len(own) + len(others) > 1 or len(sets) > 1 or any(question.id is None for question in questions):
+            raise ValueError("--submission needs one model and setting, and one set whose questions have ids")
+        docvqa.check_submission_file(options.submission)
+    if options.report:
+        check_report_folder(options.report)
+    saved = PredictionFile(options.predictions)
+
+    results: Results = {}
+    for model, variants in [(options.model, own), *others.items()]:
+        qa = load_pipeline(model, options.device, options.dtype)
+        results |= predict(qa, questions, variants, saved, options.max_new_tokens, options.batch_size)
+        del qa
+    comparisons = compare(sets, results, others)
+    print("\n\n".join([*(f"{each.heading}\n\n{accuracy_table(each)}" for each in comparisons), LEGEND]))
+    for each in (each for each in sets if not each.is_labelled):
+        print(f"{each.name}: has questions without labels, and so no score", file=sys.stderr)
+
+    if options.submission:
+        answers = {question: row["answer"] for question, row in results[own[0].name].items()}
+        options.submission.write_text(docvqa.submission(answers), encoding="utf-8")
+    if options.report:
+        settings = {
+            name: {"model": rows[questions[0]].get("model")} | rows[questions[0]]["settings"]
+            for name, rows in results.items()
+        }
+        conditions = {
+            "versions": versions(),
+            "hardware": hardware(choose_device(options.device)),
+            "settings": settings,
+        }
+        write_report(
+            options.report, comparisons, {"command": shlex.join(["inksift", *options.arguments])} | conditions
+        )

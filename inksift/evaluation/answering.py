@@ -1,0 +1,100 @@
+"""Answering labelled questions under several settings, page by page."""
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+from ..modeling.compression.crop_memory import CropMemory
+from ..modeling.host import CompressionHostMixin
+from ..pipeline.document_qa import InksiftPipeline
+from .data import Question, by_page
+from .predictions import PredictionFile, Row
+from .variants import Variant
+
+_SAMPLED_WEIGHTS = 256
+# While these are off they stay out of a row's settings, so that rows saved without them are still found.
+_OPTIONAL_FIELDS = ("print_size", "int8")
+
+Results = dict[str, dict[Question, Row]]
+
+
+def predict(
+    qa: InksiftPipeline,
+    questions: list[Question],
+    variants: list[Variant],
+    saved: PredictionFile,
+    max_new_tokens: int | None = None,
+    batch_size: int = 1,
+) -> Results:
+    """Each variant's prediction for each question. Only those that are not yet `saved` are computed."""
+    limit = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+    shared = {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
+    results: Results = {variant.name: {} for variant in variants}
+    with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
+        for image, on_page in by_page(questions).items():
+            page = {"image": str(image), "image_sha256": hashlib.sha256(image.read_bytes()).hexdigest()}
+            with _sharing_the_tower(qa.model, variants) as memory:
+                for variant in variants:
+                    asked = {"settings": shared | _settings(variant) | limit} | page
+                    requests = {question.text: asked | {"question": question.text} for question in on_page}
+                    missing = [request for request in requests.values() if saved.get(request) is None]
+                    for row in _answer(qa, missing, memory, batch_size=batch_size, **variant.call_arguments, **limit):
+                        saved.add({"model": qa.model.name_or_path, "variant": variant.name} | row)
+                    results[variant.name] |= {question: saved[requests[question.text]] for question in on_page}
+                    progress.update(len(on_page))
+    return results
+
+
+def _answer(qa: InksiftPipeline, requests: list[Row], memory: CropMemory, **kwargs: Any) -> list[Row]:
+    """`requests`, which share a page, with their answers. A reused pass of the tower is charged as if it had run."""
+    shares: list[float] = []
+
+    def note_shares(model: Any, args: Any, inputs: dict[str, Any], output: Any) -> None:
+        if (report := getattr(output, "compression", None)) is not None:
+            (layout,) = model._page_layouts(inputs)
+            shares[:] = (report.tokens_kept / report.tokens)[0, layout.tiles].tolist()
+
+    with qa.model.register_forward_hook(note_shares, with_kwargs=True):
+        start = time.perf_counter() + memory.seconds_saved
+        answers = qa(requests, **kwargs)
+        seconds = time.perf_counter() + memory.seconds_saved - start
+    return [
+        request | best | {"seconds": round(seconds / len(requests), 4), "crop_shares": [round(s, 3) for s in shares]}
+        for request, (best, *_) in zip(requests, answers, strict=True)
+    ]
+
+
+@contextlib.contextmanager
+def _sharing_the_tower(model: Any, variants: list[Variant]) -> Iterator[CropMemory]:
+    selecting = [variant.compression for variant in variants if variant.compression.selects_tokens]
+    memory = CropMemory({layer for each in selecting for layer in (each.low_layer, each.deep_layer) if layer})
+    if isinstance(model, CompressionHostMixin) and sum(variant.compression.is_active for variant in variants) > 1:
+        model._crop_memory = memory
+    try:
+        yield memory
+    finally:
+        model._crop_memory = None
+
+
+def _settings(variant: Variant) -> dict[str, Any]:
+    config = variant.compression
+    fields = {name: value for name, value in config.to_dict().items() if value or name not in _OPTIONAL_FIELDS}
+    compression = fields if config.is_active or config.print_size else "none"
+    return {"compression": compression, "longest_edge": variant.longest_edge}
+
+
+def _model_digest(qa: InksiftPipeline) -> str:
+    """Tells checkpoints apart by content, since a folder may be trained over. A sample of each tensor is enough."""
+    generation = qa.model.generation_config.to_diff_dict()
+    generation.pop("transformers_version", None)
+    size = getattr(qa.image_processor, "max_patches", None) or qa.image_processor.size
+    prompt = getattr(qa.model.config, "answer_instruction", ""), qa.processor.chat_template, size
+    digest = hashlib.sha256(repr((prompt, sorted(generation.items()))).encode())
+    for weights in qa.model.parameters():
+        sample = weights.detach().flatten()[:: max(weights.numel() // _SAMPLED_WEIGHTS - 1, 1)]
+        digest.update(sample.float().cpu().numpy().tobytes())
+    return digest.hexdigest()

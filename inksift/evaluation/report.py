@@ -1,0 +1,66 @@
+"""`inksift eval --report`: a folder with the results as JSON and Markdown, and their plots."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from . import plots
+from .accuracy import LEGEND, Comparison, Outcome, accuracy_table
+from .data import by_page
+from .extras import import_extra
+from .uncertainty import CONFIDENCE, RESAMPLES
+
+FORMAT_VERSION = 1
+_FILES = {"report.json", "report.md", *(f"{name}.png" for name in plots.PLOTS)}
+
+
+def check_report_folder(folder: Path) -> None:
+    """Raises before any page is read. Only an earlier report is ever written over."""
+    import_extra("matplotlib")
+    folder.mkdir(parents=True, exist_ok=True)
+    taken, earlier = [name for name in sorted(_FILES) if (folder / name).exists()], folder / "report.json"
+    if taken and not (earlier.exists() and b'"inksift_report"' in earlier.read_bytes()[:40]):
+        raise ValueError(f"{folder / taken[0]}: exists, and is not from a report of inksift eval")
+
+
+def write_report(folder: Path, comparisons: list[Comparison], conditions: dict[str, Any]) -> None:
+    """`conditions` has the `command`, `versions`, `hardware` and each variant's `settings`."""
+    content = {"inksift_report": FORMAT_VERSION, **conditions, "sets": [_describe(each) for each in comparisons]}
+    (folder / "report.json").write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+
+    facts = "; ".join(f"{name}: {value}" for name, value in (conditions["hardware"] | conditions["versions"]).items())
+    parts = ["# inksift eval", f"    {' '.join(conditions['command'].splitlines())}", facts]
+    for comparison in comparisons:
+        parts += [f"## {_literal(comparison.heading)}", accuracy_table(comparison, detailed=True)]
+    parts.append(
+        f"{LEGEND} In brackets are {CONFIDENCE:.0%} intervals from {RESAMPLES:,} bootstrap samples of the pages. "
+        "Seconds are for a page with all its questions, as it was answered, and count a reused pass of the tower."
+    )
+    for name, (caption, draw) in plots.PLOTS.items():
+        (folder / f"{name}.png").unlink(missing_ok=True)
+        if (figure := draw(comparisons)) is not None:
+            figure.savefig(folder / f"{name}.png", dpi=100, bbox_inches="tight")
+            parts.append(f"![{caption}]({name}.png)")
+    settings = "\n".join(f"    {name}: {json.dumps(each)}" for name, each in conditions["settings"].items())
+    (folder / "report.md").write_text("\n\n".join([*parts, "## Settings", settings]) + "\n", encoding="utf-8")
+
+
+def _describe(comparison: Comparison) -> dict[str, Any]:
+    data = comparison.data
+    sizes = {"questions": len(data.questions), "pages": len(by_page(data.questions))}
+    variants = {
+        name: _describe_outcome(outcome)
+        | {"by_words": [{"at_least": n, **e._asdict()} for n, e in plots.score_by_words(data, outcome).items()]}
+        for name, outcome in comparison.outcomes.items()
+    }
+    return {"name": data.name, "metric": data.metric, "protocol": data.protocol, **sizes, "variants": variants}
+
+
+def _describe_outcome(outcome: Outcome) -> dict[str, Any]:
+    figures = {name: value for name, value in vars(outcome).items() if name != "tallies"}
+    return figures | {name: figures[name] and figures[name]._asdict() for name in ("score", "difference")}
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&])", r"\\\1", text)

@@ -1,0 +1,47 @@
+"""How far a score can be trusted. Questions on one page rise and fall together, so pages are the samples."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .metrics import Tally
+
+RESAMPLES = 2000
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    """A `value`, its standard `error`, and a bootstrap `interval`. One page gives neither of the two."""
+
+    value: float
+    error: float | None
+    interval: tuple[float, float] | None
+
+
+def estimate(tallies: Sequence[Tally], pages: Sequence[Hashable], baseline: Sequence[Tally] | None = None) -> Estimate:
+    """The score of `tallies`, or with a `baseline` for the same questions, the paired difference from it."""
+    numbers = {page: number for number, page in enumerate(dict.fromkeys(pages))}
+    sides = np.array([tallies] if baseline is None else [tallies, baseline], dtype=float).transpose(1, 2, 0)
+    # (pages, earned or possible, sides)
+    totals, signs = np.zeros((len(numbers), *sides.shape[1:])), np.array([1, -1][: sides.shape[2]])
+    np.add.at(totals, [numbers[page] for page in pages], sides)
+
+    def scores(sample: np.ndarray) -> np.ndarray:
+        earned, possible = sample.sum(0)
+        return earned / possible.clip(min=1e-12)
+
+    value, count = float(scores(totals) @ signs), len(totals)
+    if count < 2:
+        return Estimate(value, None, None)
+    influence = (totals[:, 0] - scores(totals) * totals[:, 1]) / totals[:, 1].sum(0).clip(min=1e-12) @ signs
+    generator = np.random.default_rng(0)
+    resampled = [scores(totals[generator.integers(count, size=count)]) @ signs for _ in range(RESAMPLES)]
+    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+    return Estimate(value, math.sqrt(influence @ influence * count / (count - 1)), (low, high))
+
+
+def mean_and_error(values: Sequence[float], pages: Sequence[Hashable]) -> tuple[float, float]:
+    mean, error, _ = estimate([(value, 1) for value in values], pages)
+    return mean, math.nan if error is None else error
