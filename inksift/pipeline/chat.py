@@ -94,7 +94,7 @@ class ChatPipeline(InksiftPipeline):
 
     def _decode(self, tokens: Tensor) -> list[str]:
         texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
-        return [text.strip().removesuffix(".") for text in texts]
+        return [text.strip().removesuffix(".").rstrip() for text in texts]
 
 
 def _prompts(page: PrefilledPage, endings: list[Tensor]) -> dict[str, Tensor]:
