@@ -60,7 +60,7 @@ def test_rows_of_the_first_release_are_reused(evaluate, data):
 
 
 def test_an_unlabelled_test_set_gives_a_submission(evaluate, data):
-    entries = [{"questionId": 7 + page, "question": "Total?", "image": f"{page}.png"} for page in range(2)]
+    entries = [{"questionId": 7.0 + page, "question": "Total?", "image": f"{page}.png"} for page in range(2)]
     (data / "test.json").write_text(json.dumps({"data": entries}))
     for _ in range(2):
         status, _, log = evaluate("test.json", "--submission", "out.json")

@@ -34,7 +34,8 @@ class ChatPipeline(InksiftPipeline):
         settings = self.model.config.resolve_compression(compression), inputs["processor_kwargs"]
         key = page_key(inputs["page"], self.model, settings, self.image_processor, self.processor.chat_template)
         endings = dict(zip(inputs["questions"], inputs["endings"], strict=True))
-        distinct, step, found = list(endings), batch_size if beams == 1 else 1, {}
+        distinct, step = list(endings), batch_size if beams == 1 else 1
+        found: dict[str, tuple[Tensor, Tensor]] = {}
         with fastest_attention(self.model) if settings[0].is_active else contextlib.nullcontext():
             page = self._page_cache.get(key, lambda: self._prefill(inputs["page"], *settings))
             fits = [self._fit(page, question) for question in inputs["questions"]] if inputs.get("has_rivals") else []
@@ -44,12 +45,9 @@ class ChatPipeline(InksiftPipeline):
                 is_last = batch[-1] == distinct[-1] and not self._page_cache.capacity and not locate
                 cache = page.cache if is_last else copy.deepcopy(page.cache)
                 cache.batch_repeat_interleave(beams * len(batch))
-                tokens, scores = self._generate(
-                    **_prompts(page, [endings[each] for each in batch]), cache=cache, **kwargs
-                )
-                found |= dict(
-                    zip(batch, zip(tokens.chunk(len(batch)), scores.chunk(len(batch)), strict=True), strict=True)
-                )
+                prompts = _prompts(page, [endings[question] for question in batch])
+                tokens, scores = (each.chunk(len(batch)) for each in self._generate(**prompts, cache=cache, **kwargs))
+                found |= {question: (tokens[row], scores[row]) for row, question in enumerate(batch)}
         candidates = [found[question] for question in inputs["questions"]]
         maps = [
             [self._reading_map(page, endings[question], tokens) for tokens in found[question][0]]

@@ -122,9 +122,10 @@ class InksiftPipeline(Pipeline):
     def get_iterator(
         self, inputs: Iterable[Mapping[str, Any]], num_workers: int, batch_size: int, *stage_params: dict[str, Any]
     ) -> Iterator[Answers]:
+        preprocess, forward, postprocess = stage_params
         # A stream is not read ahead, since it may put its next page in the same file or PIL image.
         for requests in by_document(inputs) if isinstance(inputs, list) else ([request] for request in inputs):
-            yield from self.run_single(requests, *stage_params, batch_size=batch_size)
+            yield from self.run_single(requests, preprocess, forward, postprocess, batch_size)
 
     def run_single(
         self,

@@ -23,7 +23,8 @@ def _parse(entry: Any, folder: Path, images: Path | None) -> Question:
     image = (images or folder) / name
     image = images / name.name if images and not image.exists() else image
     answers = parse_question(entry)[1] if entry.get("answers") else ()
-    return Question(image, text, answers, id=text_at(entry, "questionId"))
+    # A table library may have saved the whole numbers with a point.
+    return Question(image, text, answers, id=text_at(entry, "questionId").removesuffix(".0"))
 
 
 def submission(answers: Mapping[Question, str]) -> str:
