@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -15,11 +17,7 @@ from inksift.processing.prompts import encode_page_prompt
 
 from .tiny_models import HOSTS, draw_page, encode
 
-
-@pytest.fixture
-def with_int8(monkeypatch):
-    """Without the instructions, torch's loop gives the same numbers."""
-    monkeypatch.setattr(int8, "_has_int8_products", lambda: True)
+needs_int8 = pytest.mark.skipif(not int8.suits_int8(torch.nn.Linear(1, 1)), reason="needs an x86 CPU with AVX2")
 
 
 @pytest.fixture
@@ -27,17 +25,30 @@ def qa(checkpoint):
     return inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=4, cached_pages=0)
 
 
-@given(st.integers(0, 2**31), st.sampled_from([torch.float32, torch.bfloat16]))
-def test_int8_layer_is_near_the_plain_one_at_any_magnitude(seed, dtype):
+@needs_int8
+@pytest.mark.parametrize("has_vnni", [False, True])
+@given(seed=st.integers(0, 2**31), dtype=st.sampled_from([torch.float32, torch.bfloat16]))
+def test_int8_layer_is_near_the_plain_one_at_any_magnitude(has_vnni, seed, dtype):
     torch.manual_seed(seed)
     layer = torch.nn.Linear(64, 48, dtype=dtype).requires_grad_(False)
     hidden = (torch.randn(5, 64) * torch.tensor([0, 1e-3, 1, 30, 1e4])[:, None]).to(dtype)
-    expected, found = layer(hidden).float(), int8.Int8Linear(layer)(hidden).float()
+    # Without the instructions, torch's loop gives the same numbers.
+    with mock.patch.object(int8, "_has_vnni", lambda: has_vnni):
+        expected, found = layer(hidden).float(), int8.Int8Linear(layer)(hidden).float()
     assert ((found - expected).norm(dim=-1) < 0.03 * expected.norm(dim=-1)).all()
 
 
+@needs_int8
+@torch.no_grad()
+def test_int8_sums_of_the_largest_products_do_not_saturate():
+    layer = torch.nn.Linear(256, 32, bias=False)
+    layer.weight.fill_(1)
+    torch.testing.assert_close(int8.Int8Linear(layer)(torch.ones(8, 256)), torch.full((8, 32), 256.0))
+
+
+@needs_int8
 @pytest.mark.parametrize("name", HOSTS)
-def test_int8_serves_only_plain_layers_without_gradients(model, inputs, with_int8):
+def test_int8_serves_only_plain_layers_without_gradients(model, inputs):
     def difference():
         exact, rounded = (model(**inputs, compression=f"skip-blank,int8={on}").logits for on in (False, True))
         return (exact - rounded).norm() / exact.norm()

@@ -33,7 +33,7 @@ class CompressionConfig:
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
         print_size: The height in pixels to which the pipeline scales a page's smaller print, after trimming its
             margins. 0 leaves the size to the processor. For Idefics3 models.
-        int8: Whether the tower multiplies in 8 bits on a CPU with AVX-512 VNNI, when no gradient is needed.
+        int8: Whether the tower multiplies in 8 bits on an x86 CPU with AVX2 or later, when no gradient is needed.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density.
         similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
         similarity_limit: A patch is redundant if more than this many are like it (the paper's k).

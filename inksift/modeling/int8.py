@@ -1,4 +1,4 @@
-"""Linear layers in 8-bit integers, which a CPU with VNNI multiplies twice as fast as bfloat16."""
+"""Linear layers in 8-bit integers, which an x86 CPU multiplies twice as fast as its best floating point."""
 
 import functools
 from typing import Any
@@ -14,8 +14,10 @@ class Int8Linear:
     """`layer`, with a scale for each row of its weights and for each token. It has no gradient."""
 
     def __init__(self, layer: nn.Linear) -> None:
-        weights, steps = _quantize(layer.weight)
-        self._weights, self._steps = weights.T, steps[:, 0]
+        # Without VNNI, pairs of products are added in 16 bits, which leaves the weights only 7.
+        weights, steps = _quantize(layer.weight, LARGEST if _has_vnni() else LARGEST // 2)
+        self._weights = weights.T if _has_vnni() else torch.ops.onednn.qlinear_prepack(weights, None)
+        self._steps = steps[:, 0]
         self._bias = torch.zeros_like(self._steps) if layer.bias is None else layer.bias
 
     def __call__(self, hidden: Tensor) -> Tensor:
@@ -23,6 +25,9 @@ class Int8Linear:
         return self.multiply(*_quantize(hidden))
 
     def multiply(self, integers: Tensor, steps: Tensor) -> Tensor:
+        if self._weights.is_mkldnn:
+            products = _packed_product(integers, self._weights, self._steps.float()).to(steps.dtype)
+            return torch.addcmul(self._bias, products, steps, out=products)
         products = torch._int_mm(integers, self._weights).to(steps.dtype).mul_(steps)
         return torch.addcmul(self._bias, products, self._steps, out=products)
 
@@ -41,20 +46,29 @@ def suits_int8(layer: Any) -> bool:
         and type(layer.weight) is nn.Parameter
         and layer.weight.device.type == "cpu"
         and layer.weight.dtype in (torch.float32, torch.bfloat16)
-        and _has_int8_products()
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.cpu.get_capabilities().get("avx2"))
     )
 
 
 @functools.cache
-def _has_int8_products() -> bool:
-    # Elsewhere torch falls back to a loop that is a hundred times slower than floating point.
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
+def _has_vnni() -> bool:
+    # Elsewhere `_int_mm` is a loop that is a hundred times slower than floating point.
+    return bool(torch.cpu.get_capabilities().get("avx512_vnni"))
 
 
-def _quantize(values: Tensor) -> tuple[Tensor, Tensor]:
+def _packed_product(integers: Tensor, weights: Tensor, weight_steps: Tensor) -> Tensor:
+    """int8 (tokens, inputs) times prepacked `weights` and their steps, (outputs,): float32 (tokens, outputs)."""
+    # oneDNN is fast only on unsigned inputs, and flipping the sign bit adds 128.
+    unsigned, zeros = integers.view(torch.uint8) ^ 128, torch.zeros_like(weight_steps, dtype=torch.long)
+    plain_output = 1.0, 0, torch.float32, "none", [], ""
+    return torch.ops.onednn.qlinear_pointwise(unsigned, 1.0, 128, weights, weight_steps, zeros, None, *plain_output)
+
+
+def _quantize(values: Tensor, largest: int = LARGEST) -> tuple[Tensor, Tensor]:
     """(rows, columns) to int8 (rows, columns), and what 1 stands for in each row, (rows, 1)."""
     scratch = values.abs()
     # Magnitudes sort as their bit patterns do, and the maximum of integers is several times faster.
     bits = scratch.view(torch.int16 if values.element_size() == 2 else torch.int32)
-    steps = bits.amax(-1, keepdim=True).view(values.dtype).clamp(min=1e-12) / LARGEST
+    steps = bits.amax(-1, keepdim=True).view(values.dtype).clamp(min=1e-12) / largest
     return torch.div(values, steps, out=scratch).round_().to(torch.int8), steps
