@@ -61,7 +61,7 @@ def _packed_product(integers: Tensor, weights: Tensor, weight_steps: Tensor) -> 
     """int8 (tokens, inputs) times prepacked `weights` and their steps, (outputs,): float32 (tokens, outputs)."""
     # oneDNN is fast only on unsigned inputs, and flipping the sign bit adds 128.
     unsigned, zeros = integers.view(torch.uint8) ^ 128, torch.zeros_like(weight_steps, dtype=torch.long)
-    plain_output = 1.0, 0, torch.float32, "none", [], ""
+    plain_output: tuple[Any, ...] = (1.0, 0, torch.float32, "none", [], "")
     return torch.ops.onednn.qlinear_pointwise(unsigned, 1.0, 128, weights, weight_steps, zeros, None, *plain_output)
 
 
