@@ -72,7 +72,9 @@ def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
     saved.write_text("".join(lines[:-1]))
     monkeypatch.setattr(InksiftPipeline, "preprocess", lambda *a, **k: asked.append(a) or preprocess(*a, **k))
     assert run(*arguments)[1] == table
-    assert len(asked) == 1 and saved.read_text() == "".join(lines)
+    *kept, added = saved.read_text().splitlines(keepends=True)
+    assert len(asked) == 1 and kept == lines[:-1]
+    assert json.loads(added) | {"seconds": 0} == json.loads(lines[-1]) | {"seconds": 0}
 
 
 @pytest.mark.parametrize(("model", "baseline"), [("idefics3", "stock"), ("docowl", "none")])
