@@ -22,6 +22,8 @@ def test_spellings_agree():
         ("tokencorr,merge_neighbors=-1", "0 or more"),
         ("tokencorr,skip_blank=maybe", "true or false"),
         ("tokencorr,global_branch=false,local_branch=false", "cannot both be off"),
+        ("question,question_layers=0", "1 or more"),
+        ("tokencorr,question_layers=4", "question_layers applies to"),
         (0.5, "must be a name"),
     ],
 )

@@ -54,11 +54,15 @@ def test_generate_equals_repeated_forward(model, inputs, compression):
     output = model.generate(**inputs, compression=compression, **DETAILED)
     side = "decoder_" if model.config.is_encoder_decoder else ""
     inputs = {**inputs, f"{side}input_ids": output.sequences[:, :-1], f"{side}attention_mask": None}
+    if compression == "question":
+        # Only labels tell the answer from the question.
+        inputs["labels"] = inputs["input_ids"].clone()
+        inputs["labels"][:, :-4] = -100
     with torch.no_grad():
         assert_close(model(**inputs, compression=compression).logits[0, -5:], torch.cat(output.logits))
 
 
-@each_model("none", "skip-blank", HALF)
+@each_model("none", "skip-blank", "question", HALF)
 def test_batch_loss_is_the_mean_of_single_losses(name, model, processor, compression):
     def loss(pages, questions, **options):
         return model(**labelled(processor, pages, questions), compression=compression, **options).loss
@@ -101,7 +105,7 @@ def test_image_text_to_text_pipeline_equals_generate(name, checkpoint, model, in
 
 
 @pytest.mark.parametrize("offloaded", [r"vision_model.encoder|connector|vilma", r"(layers|block)\.1$"])
-@each_model("none", "tokencorr,keep_ratio=0.5,skip_blank=true")
+@each_model("none", "question", "tokencorr,keep_ratio=0.5,skip_blank=true")
 def test_offloading_to_disk_changes_nothing(checkpoint, model, inputs, tmp_path, compression, offloaded):
     def place(path, module):
         if re.search(offloaded, path):
@@ -119,7 +123,7 @@ def test_offloading_to_disk_changes_nothing(checkpoint, model, inputs, tmp_path,
     assert_close(actual.logits, expected.logits)
 
 
-@each_model("skip-blank")
+@each_model("skip-blank", "question")
 def test_activation_checkpointing_keeps_the_gradients(model, processor, compression):
     def gradients():
         model.zero_grad()
@@ -135,7 +139,7 @@ def test_activation_checkpointing_keeps_the_gradients(model, processor, compress
     assert_close(gradients(), expected)
 
 
-@each_model("skip-blank", HALF)
+@each_model("skip-blank", "question", HALF)
 def test_bfloat16_runs(model, inputs, compression):
     output = model.to(torch.bfloat16).generate(**inputs, compression=compression, **DETAILED)
     assert torch.cat(output.logits).isfinite().all()

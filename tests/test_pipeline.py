@@ -32,7 +32,7 @@ def test_call_forms_agree(qa, page_file, file_server):
     assert qa([]) == []
 
 
-@pytest.mark.parametrize("compression", ["none", "skip-blank", "tokencorr,keep_ratio=0.5"])
+@pytest.mark.parametrize("compression", ["none", "skip-blank", "question", "tokencorr,keep_ratio=0.5"])
 @pytest.mark.parametrize("qa", HOSTS, indirect=True)
 def test_questions_that_share_a_page_get_the_answers_of_plain_generate(qa, compression):
     page, questions = draw_page(), ["Total?", "Who signed?"]

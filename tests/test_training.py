@@ -126,7 +126,7 @@ def test_two_processes_equal_one(train, command, without_noise, tmp_path, monkey
     assert_close(weights(tmp_path / "two"), weights(train("one", *without_noise, "--per-device-train-batch-size", 4)))
 
 
-@pytest.mark.parametrize("compression", ["none", "tokencorr", "skip-blank"])
+@pytest.mark.parametrize("compression", ["none", "tokencorr", "skip-blank", "question"])
 @pytest.mark.parametrize("name", HOSTS)
 def test_frozen_tower_runs_only_in_the_first_epoch(train, compression, monkeypatch):
     calls, encode = [], crop_store.encode_crops

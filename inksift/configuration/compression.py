@@ -2,10 +2,11 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-METHODS = ("none", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+")
+METHODS = ("none", "skip-blank", "fast", "question", "tokencorr", "prumerge", "prumerge+")
 _CHOICES = {
     "method": METHODS,
     "sampling": ("guided", "random", "uniform"),
@@ -15,6 +16,9 @@ _CHOICES = {
 _FLAGS = ("skip_blank", "drop_blank_cells", "int8", "global_branch", "local_branch", "normalize_merge")
 _RANGES = {"keep_ratio": (0, 1), "similarity_threshold": (-1, 1), "ink_threshold": (0, 1)}
 _LAYERS = ("low_layer", "deep_layer")
+_QUESTION_KEEP_RATIO = 0.2
+# The share of a decoder's layers after which the question has found its words on the page.
+_QUESTION_DEPTH = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,15 +30,17 @@ class CompressionConfig:
     The token selection is that of TokenCorr (https://huggingface.co/papers/2407.14439).
 
     Args:
-        method: `none`, `skip-blank`, `fast`, `tokencorr`, `prumerge` or `prumerge+`.
-        skip_blank: Whether the tower skips blank paper. Combines with any method; `skip-blank` and `fast` imply it.
+        method: `none`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge` or `prumerge+`.
+        skip_blank: Whether the tower skips blank paper. Combines with any method, and `skip-blank`, `fast` and
+            `question` imply it.
         drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
         ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
         print_size: The height in pixels to which the pipeline scales a page's smaller print, after trimming its
             margins. 0 leaves the size to the processor. For Idefics3 models.
         int8: Whether the tower multiplies in 8 bits on an x86 CPU with AVX2 or later, when no gradient is needed.
-        keep_ratio: A fixed share for the local branch, in place of each crop's information density.
+        keep_ratio: A fixed share for the local branch, in place of each crop's information density. For
+            `question`, the share of the page's cells that it may keep, by default 0.2.
         similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
         similarity_limit: A patch is redundant if more than this many are like it (the paper's k).
         low_layer: The layer whose keys give the density and whose attention guides the local branch.
@@ -48,6 +54,7 @@ class CompressionConfig:
         positions: Whether kept tokens stay at their `original` distances in the decoder or are `renumbered`.
             By default only repacked patches are renumbered.
         seed: The seed of the draws outside training.
+        question_layers: How many layers of the decoder read the whole page for `question`. By default three tenths.
     """
 
     method: str = "tokencorr"
@@ -71,6 +78,7 @@ class CompressionConfig:
     normalize_merge: bool = False
     positions: str | None = None
     seed: int = 0
+    question_layers: int | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -79,9 +87,13 @@ class CompressionConfig:
                 _check(field.name, value)
         if self.method == "tokencorr" and not (self.global_branch or self.local_branch):
             raise ValueError("compression: global_branch and local_branch cannot both be off")
-        if self.keep_ratio is not None and self.method not in ("tokencorr", "prumerge+"):
-            raise ValueError(f"compression: keep_ratio applies to tokencorr and prumerge+, not to {self.method}")
-        if self.method in ("skip-blank", "fast"):
+        if self.keep_ratio is not None and self.method not in ("question", "tokencorr", "prumerge+"):
+            raise ValueError(
+                f"compression: keep_ratio applies to question, tokencorr and prumerge+, not to {self.method}"
+            )
+        if self.question_layers is not None and self.method != "question":
+            raise ValueError(f"compression: question_layers applies to question, not to {self.method}")
+        if self.method in ("skip-blank", "fast", "question"):
             object.__setattr__(self, "skip_blank", True)
 
     @property
@@ -135,6 +147,8 @@ def _check(name: str, value: Any) -> None:
         expected = f"a number above {low} and at most {high}"
     elif name in _LAYERS:
         valid, expected = type(value) is int and value != 0, "a layer number, counted from 1 or back from -1"
+    elif name == "question_layers":
+        valid, expected = type(value) is int and value > 0, "a whole number, 1 or more"
     else:
         valid, expected = type(value) is int and 0 <= value < 2**63, "a whole number, 0 or more"
     if not valid:
@@ -146,6 +160,7 @@ class CompressionHostConfigMixin:
 
     compression: Any
     vision_config: Any
+    text_config: Any
     compression_defaults: ClassVar[Mapping[str, Any]]
     # What `fast` adds to blank skipping.
     fast_recipe: ClassVar[Mapping[str, Any]] = {}
@@ -165,6 +180,13 @@ class CompressionHostConfigMixin:
         defaults |= {"print_size": 0, "int8": False, **(self.fast_recipe if config.method == "fast" else {})}
         if config.print_size and "print_size" not in self.fast_recipe:
             raise ValueError("compression: print_size applies to Idefics3 models, since others choose their own size")
+        if config.method == "question":
+            layers = self.text_config.num_hidden_layers
+            if (config.question_layers or 0) > layers:
+                raise ValueError(
+                    f"compression: question_layers is {config.question_layers}, but the decoder has {layers} layers"
+                )
+            defaults |= {"keep_ratio": _QUESTION_KEEP_RATIO, "question_layers": math.ceil(_QUESTION_DEPTH * layers)}
         fields = config.to_dict()
         fields |= {name: value for name, value in defaults.items() if fields[name] is None}
         if fields["positions"] is None:

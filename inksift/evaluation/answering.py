@@ -17,7 +17,7 @@ from .variants import Variant
 
 _SAMPLED_WEIGHTS = 256
 # While these are off they stay out of a row's settings, so that rows saved without them are still found.
-_OPTIONAL_FIELDS = ("print_size", "int8")
+_OPTIONAL_FIELDS = ("print_size", "int8", "question_layers")
 
 Results = dict[str, dict[Question, Row]]
 

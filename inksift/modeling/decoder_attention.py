@@ -1,4 +1,4 @@
-"""A decoder's attention as plain matrix products, on the processors where those beat torch's fused kernel."""
+"""Switching a decoder's attention: to plain matrix products where those beat the fused kernel, or to be read."""
 
 import contextlib
 from collections.abc import Iterator
@@ -28,6 +28,18 @@ def fastest_attention(model: Any) -> Iterator[None]:
         yield
     finally:
         config._attn_implementation = "sdpa"
+
+
+@contextlib.contextmanager
+def recording_attention(model: Any) -> Iterator[None]:
+    """Only eager attention can be returned. It is used for a question or an answer, never for the page."""
+    decoder = getattr(model, "language_model", model).get_decoder()
+    previous = decoder.config._attn_implementation
+    decoder.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        decoder.set_attn_implementation(previous)
 
 
 def causal_products(

@@ -20,6 +20,7 @@ from .compression.page import EncodedPage, encode_pages
 from .compression.sequence import Shortening
 from .compression.tower import VisionTower
 from .generation import generation_setting
+from .question_probe import EmbeddedPrompts, QuestionProbe, keep_for_questions
 
 _CONSUMED = ("input_ids", "pixel_values", "pixel_attention_mask", "image_layouts")
 
@@ -103,6 +104,16 @@ class CompressionHostMixin(AdapterFolderMixin):
         with torch.set_grad_enabled(torch.is_grad_enabled() and store is None):
             return encode_pages(tower, crops, layouts, config, self._blank_crops, self.training, store)
 
+    def _embed(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPage]:
+        """A call's prompts with their pages in place, and what is kept of them whatever the question."""
+        input_ids = inputs["input_ids"]
+        embeds, is_image = self.get_input_embeddings()(input_ids), input_ids == self.config.image_token_id
+        pages = self._encode_pages(config, inputs, like=embeds)
+        embeds = embeds.masked_scatter(is_image[..., None].to(embeds.device), self._connect(pages.features).to(embeds))
+        kept_tokens = torch.nn.functional.pad(pages.kept_cells, (0, self._closing_tokens), value=True)
+        keep = (~is_image).masked_scatter(is_image, kept_tokens.to(is_image.device))
+        return EmbeddedPrompts(embeds, is_image, keep), pages
+
     def _compress(
         self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool
     ) -> tuple[dict[str, Any], CompressionReport]:
@@ -112,24 +123,34 @@ class CompressionHostMixin(AdapterFolderMixin):
         if mask.shape != input_ids.shape:
             raise ValueError(f"attention_mask is {tuple(mask.shape)}, but input_ids is {tuple(input_ids.shape)}")
 
-        embeds, is_image = self.get_input_embeddings()(input_ids), input_ids == self.config.image_token_id
-        pages = self._encode_pages(config, inputs, like=embeds)
-        embeds = embeds.masked_scatter(is_image[..., None].to(embeds.device), self._connect(pages.features).to(embeds))
-        kept_tokens = torch.nn.functional.pad(pages.kept_cells, (0, self._closing_tokens), value=True)
-        keep = (~is_image).masked_scatter(is_image, kept_tokens.to(is_image.device))
+        prompts, pages = self._embed(config, inputs)
+        keep = prompts.keep
+        if config.method == "question":
+            keep = keep_for_questions(self, config, prompts, self._page_layouts(inputs), mask, inputs.get("labels"))
         shortening = Shortening(keep & mask.bool() if drop_padding else keep, mask)
 
         short = {name: value for name, value in inputs.items() if name not in _CONSUMED}
-        short["inputs_embeds"] = shortening.apply(embeds)
+        short["inputs_embeds"] = shortening.apply(prompts.embeds)
         short["attention_mask"] = shortening.attention_mask
         short["position_ids"] = shortening.positions(config.positions == "renumbered", inputs.get("position_ids"))
         if inputs.get("labels") is not None:
             short["labels"] = shortening.labels(inputs["labels"])
         if inputs.get("mm_token_type_ids") is not None:
             short["mm_token_type_ids"] = shortening.apply(inputs["mm_token_type_ids"])
+        return short, self._report(config, input_ids, pages, shortening)
 
-        report = self._report_all_kept(input_ids, mask)
+    def _probe(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[QuestionProbe, CompressionReport]:
+        """Readies one page for the `question` method. The report is of the cells from which a question chooses."""
+        (prompt, page), ids = self._embed(config, inputs), inputs["input_ids"]
+        report = self._report(config, ids, page, Shortening(prompt.keep, torch.ones_like(ids)))
+        return QuestionProbe(self, config, prompt, self._page_layouts(inputs)), report
+
+    def _report(
+        self, config: CompressionConfig, input_ids: Tensor, pages: EncodedPage, shortening: Shortening
+    ) -> CompressionReport:
+        report = self._report_all_kept(input_ids, None)
         assert report.patches is not None
+        kept_tokens = shortening.keep[input_ids == self.config.image_token_id].view(-1, self._tokens_per_crop())
         report.patches_kept, report.tokens_kept = (
             report.patches.masked_scatter(report.patches > 0, kept.sum(-1).to(input_ids.device))
             for kept in (pages.computed_patches, kept_tokens)
@@ -137,7 +158,7 @@ class CompressionHostMixin(AdapterFolderMixin):
         report.keep_mask, report.attention_mask = shortening.keep, shortening.attention_mask
         if config.selects_tokens and config.unit == "patch":
             report["origins"] = pages.origins
-        return short, report
+        return report
 
     def _token_map(self, inputs: dict[str, Any], report: CompressionReport) -> Tensor:
         """For a call on one page, the place in the cache of each patch's token, or -1: (rows, columns)."""
@@ -174,6 +195,8 @@ class CompressionHostMixin(AdapterFolderMixin):
             )
         if input_ids is None or inputs.get("inputs_embeds") is not None:
             raise ValueError('Compression needs input_ids. To pass inputs_embeds, set compression="none".')
+        if config.method == "question" and inputs.get("cache") is not None and inputs["cache"].get_seq_length():
+            raise ValueError("A filled cache has the cells of another question. Pass the whole prompt and no cache.")
         short, report = self._compress(config, inputs, drop_padding=generating)
         _check_cache(inputs.get("cache"), input_ids == self.config.image_token_id, report, generating)
         return short, report

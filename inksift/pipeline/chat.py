@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..configuration.compression import CompressionConfig, CompressionLike
-from ..modeling.decoder_attention import fastest_attention
+from ..modeling.decoder_attention import fastest_attention, recording_attention
+from ..modeling.host import CompressionReport
 from ..processing.prompts import encode_endings, encode_page_prompt
 from .answers import COUNTS
 from .document_qa import InksiftPipeline
-from .evidence import reading_map, recording_attention
-from .page_cache import PrefilledPage, page_key
+from .evidence import reading_map
+from .page_cache import page_key
+from .ready_page import PrefilledPage, ProbedPage, ReadyPage
 
 
 class ChatPipeline(InksiftPipeline):
@@ -34,30 +36,32 @@ class ChatPipeline(InksiftPipeline):
         settings = self.model.config.resolve_compression(compression), inputs["processor_kwargs"]
         key = page_key(inputs["page"], self.model, settings, self.image_processor, self.processor.chat_template)
         endings = dict(zip(inputs["questions"], inputs["endings"], strict=True))
-        distinct, step = list(endings), batch_size if beams == 1 else 1
+        distinct, step = list(endings), batch_size if beams == 1 and settings[0].method != "question" else 1
         found: dict[str, tuple[Tensor, Tensor]] = {}
+        fits: dict[str, float] = {}
+        maps: dict[str, list[Tensor]] = {}
         with fastest_attention(self.model) if settings[0].is_active else contextlib.nullcontext():
-            page = self._page_cache.get(key, lambda: self._prefill(inputs["page"], *settings))
-            fits = [self._fit(page, question) for question in inputs["questions"]] if inputs.get("has_rivals") else []
+            ready = self._page_cache.get(key, lambda: self._prefill(inputs["page"], *settings))
             for start in range(0, len(distinct), step):
                 batch = distinct[start : start + step]
+                page = ready.prefill(endings[batch[0]]) if isinstance(ready, ProbedPage) else ready
+                if inputs.get("has_rivals"):
+                    fits |= {question: self._fit(page, question) for question in batch}
                 # Generating extends the cache, so the original serves only the questions that are last to need it.
-                is_last = batch[-1] == distinct[-1] and not self._page_cache.capacity and not locate
-                cache = page.cache if is_last else copy.deepcopy(page.cache)
+                is_last = page is not ready or (batch[-1] == distinct[-1] and not self._page_cache.capacity)
+                cache = page.cache if is_last and not locate else copy.deepcopy(page.cache)
                 cache.batch_repeat_interleave(beams * len(batch))
                 prompts = _prompts(page, [endings[question] for question in batch])
                 tokens, scores = (each.chunk(len(batch)) for each in self._generate(**prompts, cache=cache, **kwargs))
-                found |= {question: (tokens[row], scores[row]) for row, question in enumerate(batch)}
-        candidates = [found[question] for question in inputs["questions"]]
-        maps = [
-            [self._reading_map(page, endings[question], tokens) for tokens in found[question][0]]
-            for question in (inputs["questions"] if locate else ())
-        ]
+                for question, answers, probabilities in zip(batch, tokens, scores, strict=True):
+                    found[question] = answers, probabilities
+                    if locate:
+                        maps[question] = [self._reading_map(page, endings[question], answer) for answer in answers]
         return {
-            "candidates": candidates,
+            "candidates": [found[question] for question in inputs["questions"]],
             "counts": page.counts,
-            "maps": maps,
-            "fits": fits,
+            "maps": [maps[question] for question in inputs["questions"] if maps],
+            "fits": [fits[question] for question in inputs["questions"] if fits],
             "size": inputs["page"].size,
         }
 
@@ -80,12 +84,15 @@ class ChatPipeline(InksiftPipeline):
 
     def _prefill(
         self, page: Image.Image, compression: CompressionConfig, processor_kwargs: dict[str, Any]
-    ) -> PrefilledPage:
+    ) -> ReadyPage:
         inputs = self.ensure_tensor_on_device(**self._page_inputs(page, processor_kwargs))
+        if compression.method == "question":
+            probe, report = self.model._probe(compression, inputs)
+            return ProbedPage(inputs["input_ids"], probe, _counts(report), self.model._token_map(inputs, report))
         output = self.model(**inputs, compression=compression, use_cache=True, logits_to_keep=1)
-        counts = {name: int(output.compression[name].sum()) for name in COUNTS}
-        ids = inputs["input_ids"][output.compression.keep_mask][None]
-        return PrefilledPage(ids, output.cache, counts, self.model._token_map(inputs, output.compression))
+        report = output.compression
+        ids = inputs["input_ids"][report.keep_mask][None]
+        return PrefilledPage(ids, output.cache, _counts(report), self.model._token_map(inputs, report))
 
     def _page_inputs(self, page: Image.Image, processor_kwargs: dict[str, Any]) -> dict[str, Tensor]:
         return dict(encode_page_prompt(self.processor, page, **processor_kwargs))
@@ -93,6 +100,10 @@ class ChatPipeline(InksiftPipeline):
     def _decode(self, tokens: Tensor) -> list[str]:
         texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
         return [text.strip().removesuffix(".").rstrip() for text in texts]
+
+
+def _counts(report: CompressionReport) -> dict[str, int]:
+    return {name: int(report[name].sum()) for name in COUNTS}
 
 
 def _prompts(page: PrefilledPage, endings: list[Tensor]) -> dict[str, Tensor]:

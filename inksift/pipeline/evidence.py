@@ -1,11 +1,9 @@
 """Where on the page the decoder read an answer."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any
-
 import torch
 from torch import Tensor
+
+from ..modeling.compression.relevance import pointed_attention
 
 BOX_THRESHOLD = 0.15
 # A box reaches over a gap in its line of up to this share of the page's width.
@@ -14,28 +12,13 @@ BOX_GAP = 1 / 24
 BOX_MARGIN = 1 / 64
 
 
-@contextlib.contextmanager
-def recording_attention(model: Any) -> Iterator[None]:
-    """Only eager attention can be returned. It is used for the few tokens of an answer, never for the page."""
-    decoder = getattr(model, "language_model", model).get_decoder()
-    previous = decoder.config._attn_implementation
-    decoder.set_attn_implementation("eager")
-    try:
-        yield
-    finally:
-        decoder.set_attn_implementation(previous)
-
-
 def reading_map(layers: list[Tensor], token_map: Tensor) -> Tensor:
     """
     How much each part of the page was read, from 0 to 1, in the shape of `token_map`, (rows, columns).
 
     Each of `layers` is the attention from the positions that wrote the answer, (heads, answer, tokens).
     """
-    attention = torch.cat([layer.float().cpu() for layer in layers])
-    # Squaring lets the few heads that point at one place outvote the many that look everywhere.
-    weights = attention.square().sum((0, 1))
-    heat = weights[token_map.cpu()].where(token_map.cpu() >= 0, 0)
+    heat = pointed_attention(layers)[token_map.cpu()].where(token_map.cpu() >= 0, 0)
     return heat / heat.max().clamp(min=torch.finfo(heat.dtype).tiny)
 
 

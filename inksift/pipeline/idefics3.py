@@ -11,13 +11,13 @@ from ..configuration.compression import CompressionConfig
 from ..processing.page_fit import fit_page
 from ..processing.prompts import encode_page_prompt
 from .chat import ChatPipeline
-from .page_cache import PrefilledPage
+from .ready_page import ReadyPage
 
 
 class Idefics3Pipeline(ChatPipeline):
     def _prefill(
         self, page: Image.Image, compression: CompressionConfig, processor_kwargs: dict[str, Any]
-    ) -> PrefilledPage:
+    ) -> ReadyPage:
         images = self.processor.image_processor
         # Whoever instructs the processor has chosen the size.
         if not compression.print_size or processor_kwargs or not (images.do_resize and images.do_image_splitting):

@@ -1,32 +1,16 @@
-"""Prefilled pages, kept from call to call."""
+"""Pages that have been read, kept from call to call."""
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
-from transformers import Cache
+
+from .ready_page import ReadyPage
 
 DEFAULT_CAPACITY = 5
 MAX_BYTES_PER_PAGE = 200_000_000
-
-
-class PrefilledPage(NamedTuple):
-    """
-    The kept `ids` up to the end of the page, (1, length), their `cache`, the `counts` of what was kept, and the
-    `token_map`, (rows, columns), with the place among the ids of each patch's token, or -1.
-    """
-
-    ids: Tensor
-    cache: Cache
-    counts: dict[str, int]
-    token_map: Tensor
-
-    @property
-    def size(self) -> int:
-        return sum(layer.keys.nbytes + layer.values.nbytes for layer in self.cache.layers)
 
 
 class PageCache:
@@ -36,9 +20,9 @@ class PageCache:
         if not isinstance(capacity, int) or capacity < 0:
             raise ValueError(f"cached_pages must be a whole number, 0 or more, got {capacity!r}")
         self.capacity = capacity
-        self._pages: dict[str, PrefilledPage] = {}
+        self._pages: dict[str, ReadyPage] = {}
 
-    def get(self, key: str, prefill: Callable[[], PrefilledPage]) -> PrefilledPage:
+    def get(self, key: str, prefill: Callable[[], ReadyPage]) -> ReadyPage:
         if (page := self._pages.pop(key, None)) is None:
             # Room is made first, so that the new page does not come on top of a full cache.
             largest = max((each.size for each in self._pages.values()), default=1)

@@ -8,9 +8,10 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..configuration.compression import CompressionLike
+from ..modeling.decoder_attention import recording_attention
 from ..processing.literal_text import warn_of_unknown_characters
 from .document_qa import InksiftPipeline
-from .evidence import reading_map, recording_attention
+from .evidence import reading_map
 
 
 class VisFocusPipeline(InksiftPipeline):

@@ -1,0 +1,123 @@
+"""The `question` method: a decoder's first layers read the pages, and show where a question about them looks."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import Cache
+
+from ..configuration.compression import CompressionConfig
+from .compression.grid import PageLayout
+from .compression.relevance import pointed_attention, relevant_cells
+from .compression.sequence import IGNORED_LABEL, Shortening
+from .decoder_attention import recording_attention
+
+
+class EmbeddedPrompts(NamedTuple):
+    """`embeds` is (batch, length, width), and `is_image` and `keep` are bool (batch, length)."""
+
+    embeds: Tensor
+    is_image: Tensor
+    keep: Tensor
+
+    def row(self, row: int, tokens: Tensor | slice) -> "EmbeddedPrompts":
+        """Some `tokens` of one row, as a batch of one."""
+        return EmbeddedPrompts(*(each[row, tokens][None] for each in self))
+
+    def decoder_inputs(self, config: CompressionConfig) -> dict[str, Tensor]:
+        """The arguments that run the kept tokens of prompts without padding."""
+        shortening = Shortening(self.keep, torch.ones_like(self.keep))
+        return {
+            "inputs_embeds": shortening.apply(self.embeds),
+            "position_ids": shortening.positions(config.positions == "renumbered"),
+            "attention_mask": shortening.attention_mask,
+            "mm_token_type_ids": shortening.apply(self.is_image.long()),
+        }
+
+
+class QuestionProbe:
+    """Reads the pages of one `prompt`, which lie as in `layouts`, once for any number of questions."""
+
+    def __init__(self, host: Any, config: CompressionConfig, prompt: EmbeddedPrompts, layouts: list[PageLayout]):
+        self.prompt = prompt
+        self._host, self._config, self._layouts = host, config, layouts
+        self._pages_end = int(prompt.is_image[0].nonzero()[-1]) + 1
+        self.cache = self._run(**prompt.row(0, slice(self._pages_end)).decoder_inputs(config)).cache
+
+    def choose(self, ending: Tensor | None = None) -> Tensor:
+        """The tokens to keep, bool (1, length), for the prompt's text after its pages and then the ids `ending`."""
+        text = self.prompt.embeds[:, self._pages_end :]
+        if ending is not None:
+            text = torch.cat([text, self._host.get_input_embeddings()(ending)], dim=1)
+        if text.shape[1] == 0:
+            raise ValueError("compression: the question method needs text after the page that carries no label")
+        with recording_attention(self._host):
+            output = self._run(inputs_embeds=text, cache=copy.deepcopy(self.cache), output_attentions=True)
+        # The very first layers attend by position, whatever is asked.
+        layers = [layer[0] for layer in output.attentions[len(output.attentions) // 2 :]]
+        is_image, seen = self.prompt.is_image.cpu(), self.prompt.keep.cpu()
+        weights = torch.zeros(seen.shape).masked_scatter(seen, pointed_attention(layers))
+        by_crop = (each[is_image].view(-1, self._host._tokens_per_crop()) for each in (weights, seen))
+        return seen.masked_scatter(is_image, self._choose_in_crops(*by_crop)).to(self.prompt.keep.device)
+
+    def prefill(self, keep: Tensor) -> Cache:
+        """Runs the tokens in `keep`, bool (1, length), through the whole decoder."""
+        inputs = self.prompt._replace(keep=keep).decoder_inputs(self._config)
+        return self._host.model(**inputs, use_cache=True, return_dict=True).cache
+
+    def _choose_in_crops(self, weights: Tensor, seen: Tensor) -> Tensor:
+        """All (crops, tokens of a crop). The tokens that close a crop are no cells, and stay."""
+        assert self._config.keep_ratio is not None
+        grid, cells = self._host._tower().grid, slice(seen.shape[1] - self._host._closing_tokens)
+        keep, start = seen.clone(), 0
+        for layout in self._layouts:
+            page = slice(start, start := start + layout.crops), cells
+            keep[page] = relevant_cells(weights[page], seen[page], layout, grid, self._config.keep_ratio)
+        return keep
+
+    @torch.no_grad()
+    def _run(self, **inputs: Any) -> Any:
+        assert self._config.question_layers is not None
+        with _first_layers(self._host, self._config.question_layers):
+            return self._host.model(**inputs, use_cache=True, return_dict=True)
+
+
+def keep_for_questions(
+    host: Any,
+    config: CompressionConfig,
+    prompts: EmbeddedPrompts,
+    layouts: list[PageLayout],
+    attention_mask: Tensor,
+    labels: Tensor | None,
+) -> Tensor:
+    """Narrows `prompts.keep` to what each row's text asks for. It, the mask and `labels` are (batch, length)."""
+    keep, remaining = prompts.keep.clone(), iter(layouts)
+    for row, is_image in enumerate(prompts.is_image):
+        pages: list[PageLayout] = []
+        while sum(page.crops for page in pages) * host._tokens_per_crop() < is_image.sum():
+            pages.append(next(remaining))
+        if any(page.tiles for page in pages):
+            read = attention_mask[row].bool()
+            if labels is not None:
+                # An answer must not choose the cells from which it is to be learnt.
+                is_after_pages = (is_image.cumsum(0) == is_image.sum()) & ~is_image
+                read = read & ~(is_after_pages & (labels[row].to(read.device) != IGNORED_LABEL))
+            keep[row, read] = QuestionProbe(host, config, prompts.row(row, read), pages).choose()[0]
+    return keep
+
+
+@contextlib.contextmanager
+def _first_layers(host: Any, count: int) -> Iterator[None]:
+    """Stops the decoder early. It also leaves training mode, where checkpointed layers would keep no cache."""
+    config, modes = host.get_decoder().config, {module: module.training for module in host.model.modules()}
+    depth, config.num_hidden_layers = config.num_hidden_layers, count
+    host.model.eval()
+    try:
+        yield
+    finally:
+        config.num_hidden_layers = depth
+        for module, mode in modes.items():
+            module.training = mode
