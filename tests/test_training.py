@@ -82,6 +82,15 @@ def test_reloaded_model_answers_as_the_trained_one(train, checkpoint, data, lora
         assert ask(inksift.pipeline(folder.with_name("merged"), dtype="float32"), data) == expected
 
 
+@pytest.mark.parametrize("name", HOSTS)
+def test_adapter_that_is_saved_again_keeps_its_compression(train, data, tmp_path):
+    qa = inksift.pipeline(train("out", "--compression", "question,keep_ratio=0.05"), dtype="float32")
+    qa.save_pretrained(tmp_path / "again")
+    again = inksift.pipeline(tmp_path / "again", dtype="float32")
+    assert again.model.config.compression.keep_ratio == 0.05
+    assert ask(again, data) == ask(qa, data)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_resumed_run_ends_with_the_weights_of_an_unbroken_one(train):
     flags = "--max-steps", 7, "--save-steps", 1, "--per-device-train-batch-size", 2
