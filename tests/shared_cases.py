@@ -3,12 +3,12 @@
 import torch
 
 from inksift import CompressionConfig
-from inksift.configuration.compression import METHODS
+from inksift.configuration.compression import ALL_METHODS
 
 from .tiny_models import draw_page
 
 COMPRESSIONS = [
-    *METHODS,
+    *ALL_METHODS,
     "tokencorr,keep_ratio=0.4,unit=patch,positions=renumbered",
     "tokencorr,keep_ratio=0.4,unit=cell,positions=original,skip_blank=true",
 ]

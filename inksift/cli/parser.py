@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..configuration.compression import METHODS, CompressionConfig
+from ..configuration.compression import ALL_METHODS, CompressionConfig
 from ..configuration.defaults import DEFAULT_MODEL, METRICS, STAGES, SWINV2_MODEL, SYNTHETIC_LAYOUTS, T5_MODELS
 from .recipe import RECIPES, recipe_flags
 
-_COMPRESSION_HELP = f"{', '.join(METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
+_COMPRESSION_HELP = f"{', '.join(ALL_METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
 _DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, its folder, or a published benchmark'
 
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}

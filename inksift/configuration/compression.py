@@ -6,9 +6,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-METHODS = ("none", "skip-blank", "fast", "question", "tokencorr", "prumerge", "prumerge+")
+METHODS = ("none", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+")
+# Those above compress a page in one way, whatever is asked.
+ALL_METHODS = (*METHODS, "question")
 _CHOICES = {
-    "method": METHODS,
+    "method": ALL_METHODS,
     "sampling": ("guided", "random", "uniform"),
     "unit": ("patch", "cell"),
     "positions": ("original", "renumbered"),
@@ -91,7 +93,7 @@ class CompressionConfig:
             raise ValueError(
                 f"compression: keep_ratio applies to question, tokencorr and prumerge+, not to {self.method}"
             )
-        if self.question_layers is not None and self.method != "question":
+        if self.question_layers is not None and not self.follows_question:
             raise ValueError(f"compression: question_layers applies to question, not to {self.method}")
         if self.method in ("skip-blank", "fast", "question"):
             object.__setattr__(self, "skip_blank", True)
@@ -100,6 +102,11 @@ class CompressionConfig:
     def selects_tokens(self) -> bool:
         """Whether tokens are chosen from the tower's keys and attention."""
         return self.method in ("tokencorr", "prumerge", "prumerge+")
+
+    @property
+    def follows_question(self) -> bool:
+        """Whether each question chooses its own cells."""
+        return self.method == "question"
 
     @property
     def is_active(self) -> bool:
@@ -180,7 +187,7 @@ class CompressionHostConfigMixin:
         defaults |= {"print_size": 0, "int8": False, **(self.fast_recipe if config.method == "fast" else {})}
         if config.print_size and "print_size" not in self.fast_recipe:
             raise ValueError("compression: print_size applies to Idefics3 models, since others choose their own size")
-        if config.method == "question":
+        if config.follows_question:
             layers = self.text_config.num_hidden_layers
             if (config.question_layers or 0) > layers:
                 raise ValueError(

@@ -125,7 +125,7 @@ class CompressionHostMixin(AdapterFolderMixin):
 
         prompts, pages = self._embed(config, inputs)
         keep = prompts.keep
-        if config.method == "question":
+        if config.follows_question:
             keep = keep_for_questions(self, config, prompts, self._page_layouts(inputs), mask, inputs.get("labels"))
         shortening = Shortening(keep & mask.bool() if drop_padding else keep, mask)
 
@@ -195,7 +195,7 @@ class CompressionHostMixin(AdapterFolderMixin):
             )
         if input_ids is None or inputs.get("inputs_embeds") is not None:
             raise ValueError('Compression needs input_ids. To pass inputs_embeds, set compression="none".')
-        if config.method == "question" and inputs.get("cache") is not None and inputs["cache"].get_seq_length():
+        if config.follows_question and inputs.get("cache") is not None and inputs["cache"].get_seq_length():
             raise ValueError("A filled cache has the cells of another question. Pass the whole prompt and no cache.")
         short, report = self._compress(config, inputs, drop_padding=generating)
         _check_cache(inputs.get("cache"), input_ids == self.config.image_token_id, report, generating)

@@ -41,8 +41,11 @@ class EmbeddedPrompts(NamedTuple):
 class QuestionProbe:
     """Reads the pages of one `prompt`, which lie as in `layouts`, once for any number of questions."""
 
-    def __init__(self, host: Any, config: CompressionConfig, prompt: EmbeddedPrompts, layouts: list[PageLayout]):
-        self.prompt = prompt
+    def __init__(
+        self, host: Any, config: CompressionConfig, prompt: EmbeddedPrompts, layouts: list[PageLayout]
+    ) -> None:
+        assert config.question_layers is not None
+        self.prompt, self._depth = prompt, config.question_layers
         self._host, self._config, self._layouts = host, config, layouts
         self._pages_end = int(prompt.is_image[0].nonzero()[-1]) + 1
         self.cache = self._run(**prompt.row(0, slice(self._pages_end)).decoder_inputs(config)).cache
@@ -57,7 +60,7 @@ class QuestionProbe:
         with recording_attention(self._host):
             output = self._run(inputs_embeds=text, cache=copy.deepcopy(self.cache), output_attentions=True)
         # The very first layers attend by position, whatever is asked.
-        layers = [layer[0] for layer in output.attentions[len(output.attentions) // 2 :]]
+        layers = [layer[0] for layer in output.attentions[self._depth // 2 : self._depth]]
         is_image, seen = self.prompt.is_image.cpu(), self.prompt.keep.cpu()
         weights = torch.zeros(seen.shape).masked_scatter(seen, pointed_attention(layers))
         by_crop = (each[is_image].view(-1, self._host._tokens_per_crop()) for each in (weights, seen))
@@ -80,8 +83,7 @@ class QuestionProbe:
 
     @torch.no_grad()
     def _run(self, **inputs: Any) -> Any:
-        assert self._config.question_layers is not None
-        with _first_layers(self._host, self._config.question_layers):
+        with _first_layers(self._host, self._depth):
             return self._host.model(**inputs, use_cache=True, return_dict=True)
 
 

@@ -36,7 +36,7 @@ class ChatPipeline(InksiftPipeline):
         settings = self.model.config.resolve_compression(compression), inputs["processor_kwargs"]
         key = page_key(inputs["page"], self.model, settings, self.image_processor, self.processor.chat_template)
         endings = dict(zip(inputs["questions"], inputs["endings"], strict=True))
-        distinct, step = list(endings), batch_size if beams == 1 and settings[0].method != "question" else 1
+        distinct, step = list(endings), batch_size if beams == 1 and not settings[0].follows_question else 1
         found: dict[str, tuple[Tensor, Tensor]] = {}
         fits: dict[str, float] = {}
         maps: dict[str, list[Tensor]] = {}
@@ -86,7 +86,7 @@ class ChatPipeline(InksiftPipeline):
         self, page: Image.Image, compression: CompressionConfig, processor_kwargs: dict[str, Any]
     ) -> ReadyPage:
         inputs = self.ensure_tensor_on_device(**self._page_inputs(page, processor_kwargs))
-        if compression.method == "question":
+        if compression.follows_question:
             probe, report = self.model._probe(compression, inputs)
             return ProbedPage(inputs["input_ids"], probe, _counts(report), self.model._token_map(inputs, report))
         output = self.model(**inputs, compression=compression, use_cache=True, logits_to_keep=1)
