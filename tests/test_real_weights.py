@@ -44,9 +44,11 @@ def crops_with_lines(tower, counts):
     return torch.from_numpy(np.stack(crops)).float().permute(0, 3, 1, 2)
 
 
-def test_smolvlm_reads_an_invoice(smolvlm):
+@pytest.mark.parametrize("compression", ["skip-blank", "question,keep_ratio=0.1"])
+def test_smolvlm_reads_an_invoice(smolvlm, compression):
     page = draw_invoice()
-    results = smolvlm([{"image": page, "question": question} for question in SAMPLE_ANSWERS], return_box=True)
+    requests = [{"image": page, "question": question} for question in SAMPLE_ANSWERS]
+    results = smolvlm(requests, return_box=True, compression=compression)
     places = [(360, 337), (1075, 921)]
     for (best,), expected, (x, y) in zip(results, SAMPLE_ANSWERS.values(), places, strict=True):
         x0, y0, x1, y1 = best["box"]
