@@ -55,7 +55,7 @@ class Int8Tower(ClipStyleTower):
         out, up, down = self._rounded[layer][3:]
         hidden = out(attended).add_(hidden)
         # The exact GELU is twice as fast as its approximation, and differs from it by less than the rounding.
-        activate = torch.nn.functional.gelu if type(layer.mlp.activation_fn) is GELUTanh else layer.mlp.activation_fn
+        activate = torch.ops.aten.gelu_ if type(layer.mlp.activation_fn) is GELUTanh else layer.mlp.activation_fn
         return down(activate(up(layer.layer_norm2(hidden)))).add_(hidden)
 
 

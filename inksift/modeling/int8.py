@@ -67,6 +67,13 @@ def _packed_product(integers: Tensor, weights: Tensor, weight_steps: Tensor) -> 
 
 def _quantize(values: Tensor, largest: int = LARGEST) -> tuple[Tensor, Tensor]:
     """(rows, columns) to int8 (rows, columns), and what 1 stands for in each row, (rows, 1)."""
+    if values.dtype == torch.float32:
+        largest_values = torch.maximum(values.amax(-1, keepdim=True), -values.amin(-1, keepdim=True))
+        steps = largest_values.clamp(min=1e-12) / largest
+        integers = torch.empty_like(values, dtype=torch.int8)
+        for rows, step, out in zip(*(each.split(64) for each in (values, steps, integers)), strict=True):
+            out.copy_(torch.div(rows, step).round_())
+        return integers, steps
     scratch = values.abs()
     # Magnitudes sort as their bit patterns do, and the maximum of integers is several times faster.
     bits = scratch.view(torch.int16 if values.element_size() == 2 else torch.int32)
