@@ -23,7 +23,7 @@ def learned(processor, batch, row=0):
 @pytest.mark.parametrize("name", HOSTS)
 def test_prompt_is_the_pipelines_and_only_the_answer_carries_loss(model, processor):
     batch = ChatCollator(model.config, processor)([ROW, ROW | {"image": draw_page((200, 60))}])
-    page = encode_page_prompt(processor, ROW["image"])
+    page = encode_page_prompt(processor, ROW["image"], sift=model.config.resolve_compression().sift)
     (ending,) = encode_endings(processor, ["Total?" + model.config.answer_instruction])
     unlabelled = batch["input_ids"][0][(batch["labels"][0] < 0) & batch["attention_mask"][0].bool()]
     assert unlabelled.tolist() == page["input_ids"][0].tolist() + ending
@@ -40,7 +40,8 @@ def test_conversation_is_tokenised_as_its_whole_template(model, processor):
         for role, text in MESSAGES
     ]
     chat[0]["content"].insert(0, {"type": "image"})
-    whole = processor(images=[ROW["image"]], text=processor.apply_chat_template(chat).rstrip("\n"))
+    text = processor.apply_chat_template(chat).rstrip("\n")
+    whole = processor(images=[ROW["image"]], text=text, sift=model.config.resolve_compression().sift)
     assert batch["input_ids"].tolist() == [list(whole["input_ids"][0])]
     assert [*map(str.strip, learned(processor, batch).split(processor.tokenizer.eos_token))] == ["Sam", "3 May", ""]
 

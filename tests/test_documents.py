@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageOps
 
 from inksift.processing import images, pages, pdf
-from inksift.processing.blank_page import is_blank
 from inksift.processing.page_numbers import choose_pages
 from inksift.processing.pages import load_page, open_document
+from inksift.sifting.ink import is_blank
 
 from .tiny_models import draw_page
 

@@ -4,6 +4,7 @@ from PIL import Image, ImageDraw
 
 import inksift
 from inksift.evaluation.explain import explain
+from inksift.evaluation.pictures import side_by_side
 from inksift.modeling.compression.inspection import inspect_selection, inspect_skipping
 from inksift.pipeline.evidence import reading_map, strongest_box
 from inksift.processing.prompts import encode_page_prompt
@@ -99,9 +100,12 @@ def test_visfocus_token_map_follows_padding_turning_and_a_header(qa, turn, heade
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_explain_draws_the_best_page_with_the_pipelines_box(qa, tmp_path):
+def test_explain_draws_the_best_page_with_the_pipelines_box(qa, tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("inksift.evaluation.explain.side_by_side", lambda p: drawn.append(p) or side_by_side(p))
     Image.new("RGB", (128, 192), "white").save(tmp_path / "scan.tiff", save_all=True, append_images=[draw_page()])
     (best, picture), (_, alone) = (explain(qa, tmp_path / "scan.tiff", "Total?", methods) for methods in (True, False))
     assert best["page"] == 2 and [best] == qa(tmp_path / "scan.tiff", "Total?", return_box=True)
     further_panels = len(qa.model.config.vilma_stages) if qa.model.config.is_encoder_decoder else 3
-    assert round(picture.width / alone.width) == 1 + further_panels
+    assert len(drawn[0]) == 1 + further_panels + bool(qa.model.config.resolve_compression().sift)
+    assert len(drawn[1]) == 1 and picture.width > alone.width

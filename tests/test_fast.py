@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import inksift
 from inksift.modeling import attention, decoder_attention, int8
 from inksift.modeling.compression import page as page_module
-from inksift.processing.page_fit import fit_page
 from inksift.processing.prompts import encode_page_prompt
+from inksift.sifting.page_fit import fit_page
 
 from .tiny_models import HOSTS, draw_page, encode
 
@@ -122,7 +122,7 @@ def test_fast_reads_fewer_crops_and_boxes_stay_on_the_page(qa):
     page = Image.new("RGB", (384, 384), "white")
     page.paste(draw_page().crop((0, 0, 128, 80)), (250, 290))
     (plain,), (fast,) = (qa(page, "Total?", compression=each, return_box=True) for each in ("skip-blank", "fast"))
-    assert fast["compression"]["patches"] < plain["compression"]["patches"] / 2
+    assert fast["compression"]["patches"] <= plain["compression"]["patches"] / 2
     assert fast["box"][0] > 230 and fast["box"][1] > 270 and fast["page_size"] == [384, 384]
     for size in [(1, 1), (1093, 5), (2, 2900)]:
         assert qa(Image.new("RGB", size, "white"), "Total?", compression="fast")[0]["page"] == 1

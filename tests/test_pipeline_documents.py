@@ -32,15 +32,16 @@ def prefills(qa, monkeypatch):
     return calls
 
 
+@torch.no_grad()
 def question_log_probability(qa, page, question):
     """From one pass over the page and the question, with no cache. VisFocus does not model questions."""
     if qa.model.config.is_encoder_decoder:
         return 0.0
-    inputs = encode_page_prompt(qa.processor, page)
+    inputs = encode_page_prompt(qa.processor, page, sift=qa.model.config.resolve_compression().sift)
     ids = torch.tensor([qa.processor.tokenizer.encode(question, add_special_tokens=False)])
     inputs["input_ids"] = torch.cat([inputs["input_ids"], ids], dim=1)
     inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-    logits = qa.model(**inputs).logits[0, -ids.shape[1] : -1].detach()
+    logits = qa.model(**inputs).logits[0, -ids.shape[1] : -1]
     return float(logits.log_softmax(-1).gather(1, ids[:, 1:].T).sum())
 
 

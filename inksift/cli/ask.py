@@ -10,7 +10,7 @@ from PIL import Image
 from ..evaluation.explain import explain
 from ..pipeline.answers import ranking_settings
 from ..pipeline.document_qa import InksiftPipeline
-from ..pipeline.factory import pipeline
+from ..pipeline.factory import check_downscale, load_config, pipeline
 from ..pipeline.requests import document_settings
 from ..processing.pages import PageSource, open_document
 from ..processing.prompts import check_question
@@ -47,8 +47,15 @@ def _prepare(options: Namespace, questions: list[str]) -> tuple[InksiftPipeline,
     with open_document(options.file, options.pages, options.password) as document:
         document.check()
         source = document.render(1) if document.numbers == [1] else options.file
-    qa = pipeline(options.model, compression=options.compression, device=options.device, dtype=options.dtype)
-    return qa, source, settings
+    return pipeline(options.model, device=options.device, dtype=options.dtype, **reading(options)), source, settings
+
+
+def reading(options: Namespace) -> dict[str, Any]:
+    """The pipeline's arguments for `--compression` and `--downscale`."""
+    if (edge := getattr(options, "downscale", None)) is None:
+        return {"compression": options.compression}
+    check_downscale(options.model, load_config(options.model), edge)
+    return {"compression": options.compression or "none", "processor_kwargs": {"size": {"longest_edge": edge}}}
 
 
 def _one_line(best: dict[str, Any]) -> str:

@@ -14,9 +14,10 @@ from ..pipeline.hardware import choose_device
 from ..pipeline.requests import document_settings
 from ..pipeline.result_file import ResultFile
 from ..processing.prompts import check_question
+from .ask import reading
 
 # What a resumed run must repeat, so that its rows can be compared. The password is never written down.
-_RECORDED = ("model", "compression", "pages", "rotate", "min_score")
+_RECORDED = ("model", "compression", "pages", "rotate", "min_score", "downscale")
 
 
 def run(options: Namespace) -> None:
@@ -45,8 +46,7 @@ def run(options: Namespace) -> None:
         device = choose_device(options.device)
         if device.type != "cpu" and device.index is None:
             device = torch.device(device.type, local_rank % torch.accelerator.device_count())
-        model = {"compression": options.compression, "device": device, "dtype": options.dtype}
-        qa = pipeline(options.model, cached_pages=0, **model)
+        qa = pipeline(options.model, device=device, dtype=options.dtype, cached_pages=0, **reading(options))
         for file in tqdm(
             pending, initial=len(files) - len(pending), total=len(files), unit="file", position=local_rank
         ):

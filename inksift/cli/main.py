@@ -1,5 +1,6 @@
 """The commands: answers and tables go to standard output, everything else to standard error."""
 
+import gc
 import signal
 import sys
 from argparse import Namespace
@@ -16,12 +17,15 @@ from ..conversion_scripts.source import Source
 from ..evaluation.readers import read_sets
 from ..evaluation.speed import benchmark, speed_table
 from ..evaluation.variants import list_variants
-from . import ask, batch, demo, evaluate
+from . import ask, batch, demo, evaluate, sift
 from .parser import parse_arguments
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_arguments(arguments)
+    if arguments is None:
+        # The imported modules live as long as the command. Searching them for garbage would add a second at exit.
+        gc.freeze()
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     try:
@@ -86,6 +90,7 @@ _COMMANDS = {
     "explain": ask.draw,
     "demo": demo.run,
     "batch": batch.run,
+    "sift": sift.run,
     "eval": evaluate.run,
     "bench": _bench,
     "convert": _convert,

@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..configuration.compression import ALL_METHODS, CompressionConfig
-from ..configuration.defaults import DEFAULT_MODEL, METRICS, STAGES, SWINV2_MODEL, SYNTHETIC_LAYOUTS, T5_MODELS
+from ..configuration.defaults import (
+    DEFAULT_MODEL,
+    METRICS,
+    PRINT_SIZE,
+    STAGES,
+    SWINV2_MODEL,
+    SYNTHETIC_LAYOUTS,
+    T5_MODELS,
+)
 from .recipe import RECIPES, recipe_flags
 
 _COMPRESSION_HELP = f"{', '.join(ALL_METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
@@ -55,6 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     ask.add_argument("file", metavar="FILE", help="a PDF or an image, or its URL")
     ask.add_argument("questions", metavar="QUESTION", nargs="+")
     _add_reading(ask)
+    _add_downscale(ask)
     ask.add_argument(
         "--json", action="store_true", help="print a JSON object a line, with the score and what was kept"
     )
@@ -78,6 +87,9 @@ def build_parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="FILE", type=Path, required=True, help="a .jsonl or .csv file, resumed if it exists"
     )
     _add_reading(batch)
+    _add_downscale(batch)
+
+    _add_sifting(commands.add_parser("sift", help="save a document's sheets as pictures", allow_abbrev=False))
 
     _add_evaluation(add_command("eval", "score compressions and models side by side on labelled questions"))
 
@@ -108,10 +120,30 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_reading(command: argparse.ArgumentParser) -> None:
     command.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
+    _add_pages(command)
+    command.add_argument("--min-score", metavar="P", type=float, help="leave an answer empty if it scores less")
+
+
+def _add_pages(command: argparse.ArgumentParser) -> None:
     command.add_argument("--pages", help="such as 2 or 1-3,7,10- (default: all)")
     command.add_argument("--password", help="that of a PDF")
     command.add_argument("--rotate", type=int, choices=(0, 90, 180, 270), help="turn every page clockwise")
-    command.add_argument("--min-score", metavar="P", type=float, help="leave an answer empty if it scores less")
+
+
+def _add_downscale(command: argparse.ArgumentParser) -> None:
+    text = "scale each page's longest edge to this, with no compression unless one is named"
+    command.add_argument("--downscale", metavar="PIXELS", type=_positive, help=text)
+
+
+def _add_sifting(command: argparse.ArgumentParser) -> None:
+    command.description = "Take the blank out of each page, and save what is left as a picture. No model is loaded."
+    add = command.add_argument
+    add("file", metavar="FILE", help="a PDF or an image, or its URL")
+    text = "a folder, or a picture such as sheet.png; of several pages, each adds its number"
+    add("-o", "--output", metavar="OUT", type=Path, required=True, help=text)
+    text = "the height of the smaller print (default: %(default)s)"
+    add("--print-size", metavar="PIXELS", type=_positive, default=PRINT_SIZE, help=text)
+    _add_pages(command)
 
 
 def _add_evaluation(command: argparse.ArgumentParser) -> None:

@@ -6,7 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-METHODS = ("none", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+")
+from .defaults import PRINT_SIZE
+
+METHODS = ("none", "sift", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+")
 # Those above compress a page in one way, whatever is asked.
 ALL_METHODS = (*METHODS, "question")
 _CHOICES = {
@@ -15,7 +17,7 @@ _CHOICES = {
     "unit": ("patch", "cell"),
     "positions": ("original", "renumbered"),
 }
-_FLAGS = ("skip_blank", "drop_blank_cells", "int8", "global_branch", "local_branch", "normalize_merge")
+_FLAGS = ("sift", "skip_blank", "drop_blank_cells", "int8", "global_branch", "local_branch", "normalize_merge")
 _RANGES = {"keep_ratio": (0, 1), "similarity_threshold": (-1, 1), "ink_threshold": (0, 1)}
 _LAYERS = ("low_layer", "deep_layer")
 _QUESTION_KEEP_RATIO = 0.2
@@ -26,20 +28,22 @@ _QUESTION_DEPTH = 0.3
 @dataclasses.dataclass(frozen=True)
 class CompressionConfig:
     """
-    Which patches the vision tower computes, and which image tokens reach the decoder.
+    What a model is shown of a page, which patches its vision tower computes, and which tokens reach its decoder.
 
     A field left at `None` takes the host model's calibrated value. Layers count from 1, and from the end if negative.
     The token selection is that of TokenCorr (https://huggingface.co/papers/2407.14439).
 
     Args:
-        method: `none`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge` or `prumerge+`.
+        method: `none`, `sift`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge` or `prumerge+`.
+        sift: Whether the pipeline and training take the blank out of a page before the processor sees it. Combines
+            with any method, and `sift` implies it. With plain `generate`, pass `sift=True` to the processor.
         skip_blank: Whether the tower skips blank paper. Combines with any method, and `skip-blank`, `fast` and
             `question` imply it.
         drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
         ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
-        print_size: The height in pixels to which the pipeline scales a page's smaller print, after trimming its
-            margins. 0 leaves the size to the processor. For Idefics3 models.
+        print_size: The height in pixels to which a page's smaller print is scaled. 0 leaves it as large as the
+            processor would. Without `sift`, only margins are trimmed, and only for Idefics3 models.
         int8: Whether the tower multiplies in 8 bits on an x86 CPU with AVX2 or later, when no gradient is needed.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density. For
             `question`, the share of the page's cells that it may keep, by default 0.2.
@@ -81,6 +85,7 @@ class CompressionConfig:
     positions: str | None = None
     seed: int = 0
     question_layers: int | None = None
+    sift: bool | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -95,6 +100,10 @@ class CompressionConfig:
             )
         if self.question_layers is not None and not self.follows_question:
             raise ValueError(f"compression: question_layers applies to question, not to {self.method}")
+        if self.method == "sift":
+            if self.sift is False:
+                raise ValueError("compression: sift cannot be off in the method sift; use none")
+            object.__setattr__(self, "sift", True)
         if self.method in ("skip-blank", "fast", "question"):
             object.__setattr__(self, "skip_blank", True)
 
@@ -169,8 +178,10 @@ class CompressionHostConfigMixin:
     vision_config: Any
     text_config: Any
     compression_defaults: ClassVar[Mapping[str, Any]]
-    # What `fast` adds to blank skipping.
-    fast_recipe: ClassVar[Mapping[str, Any]] = {}
+    # The defaults that a method has on this host.
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # The print size of `fast` without sifting, on a host that can read a page at any size.
+    fitted_print_size: ClassVar[int] = 0
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, CompressionConfig.parse(value) if name == "compression" else value)
@@ -184,9 +195,11 @@ class CompressionHostConfigMixin:
         depth = self.vision_config.num_hidden_layers
         # The default layer is calibrated on the released tower; a shallower one uses its last.
         defaults = {**self.compression_defaults, "low_layer": min(self.compression_defaults["low_layer"], depth)}
-        defaults |= {"print_size": 0, "int8": False, **(self.fast_recipe if config.method == "fast" else {})}
-        if config.print_size and "print_size" not in self.fast_recipe:
-            raise ValueError("compression: print_size applies to Idefics3 models, since others choose their own size")
+        defaults |= {"sift": False, "print_size": PRINT_SIZE, "int8": False, **self.recipes.get(config.method, {})}
+        if not (defaults["sift"] if config.sift is None else config.sift):
+            defaults["print_size"] = self.fitted_print_size if config.method == "fast" else 0
+            if config.print_size and not self.fitted_print_size:
+                raise ValueError("compression: print_size needs sift=true, except on Idefics3 models")
         if config.follows_question:
             layers = self.text_config.num_hidden_layers
             if (config.question_layers or 0) > layers:

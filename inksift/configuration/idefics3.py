@@ -16,7 +16,7 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
     [`Idefics3Config`], plus:
 
     Args:
-        compression (`CompressionConfig` or `str`, defaults to `"skip-blank"`):
+        compression (`CompressionConfig` or `str`, defaults to `"sift"`):
             The compression used by calls that name none.
         answer_instruction (`str`):
             What the pipeline appends to a question to get a short answer.
@@ -33,9 +33,13 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
         "low_layer": 3,
         "unit": "cell",
     }
-    fast_recipe: ClassVar[Mapping[str, Any]] = {"print_size": 14, "int8": True}
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "sift": {"int8": True},
+        "fast": {"sift": True, "print_size": 10, "int8": True},
+    }
+    fitted_print_size = 14
 
-    compression: Any = "skip-blank"
+    compression: Any = "sift"
     answer_instruction: str = "\nGive a very brief answer."
 
     @classmethod
@@ -45,3 +49,10 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
         if config_dict.get("model_type") == Idefics3Config.model_type:
             config_dict["model_type"] = cls.model_type
         return config_dict, kwargs
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        # A `fast` that was saved with no word of sifting is the recipe without it.
+        if isinstance(saved := config_dict.get("compression"), dict) and saved.get("method") == "fast":
+            config_dict = config_dict | {"compression": {"sift": False} | saved}
+        return super().from_dict(config_dict, **kwargs)

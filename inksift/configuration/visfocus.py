@@ -1,6 +1,7 @@
 """Configuration of VisFocus."""
 
 import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -123,9 +124,11 @@ class VisFocusConfig(AutoImportMixin, PreTrainedConfig):
     def resolve_compression(self, setting: CompressionLike | None = None) -> CompressionConfig:
         """VisFocus has no crops to compress, so this accepts only `none`."""
         config = CompressionConfig.parse("none" if setting is None else setting)
+        if config.sift:
+            raise ValueError("compression: VisFocus supports only none; to sift, pass sift=True to its processor")
         if config.is_active:
             raise ValueError(f"compression: VisFocus supports only none, got {config.method}")
-        return config
+        return dataclasses.replace(config, print_size=None)
 
 
 def _sub_config(given: Any, defaults: dict[str, Any]) -> PreTrainedConfig:

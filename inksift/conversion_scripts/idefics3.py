@@ -7,7 +7,7 @@ from .checkpoint import Converted
 from .source import Source
 from .weights import load_stock
 
-_SUMMARY = 'An Idefics3 model whose vision tower skips blank paper. `compression="none"` turns that off.'
+_SUMMARY = 'An Idefics3 model that reads sifted pages in 8 bits. `compression="none"` turns that off.'
 
 
 def convert(source: Source) -> Converted:

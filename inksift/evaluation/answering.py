@@ -17,7 +17,7 @@ from .variants import Variant
 
 _SAMPLED_WEIGHTS = 256
 # While these are off they stay out of a row's settings, so that rows saved without them are still found.
-_OPTIONAL_FIELDS = ("print_size", "int8", "question_layers")
+_OPTIONAL_FIELDS = ("print_size", "int8", "question_layers", "sift")
 
 Results = dict[str, dict[Question, Row]]
 
@@ -83,7 +83,7 @@ def _sharing_the_tower(model: Any, variants: list[Variant]) -> Iterator[CropMemo
 def _settings(variant: Variant) -> dict[str, Any]:
     config = variant.compression
     fields = {name: value for name, value in config.to_dict().items() if value or name not in _OPTIONAL_FIELDS}
-    compression = fields if config.is_active or config.print_size else "none"
+    compression = fields if config.is_active or config.print_size or config.sift else "none"
     return {"compression": compression, "longest_edge": variant.longest_edge}
 
 

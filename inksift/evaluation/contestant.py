@@ -70,7 +70,9 @@ class Contestant:
         self._start("prepare")
         watcher = LogitsProcessorList([on_logits])
         answer = self._answer(image, question, max_new_tokens=max_new_tokens, logits_processor=watcher)
-        self._start("end")
+        # A blank page ends before the model starts.
+        for phase in (*PHASES, "end"):
+            self._start(phase)
         seconds = tuple(self._starts[end] - self._starts[start] for start, end in itertools.pairwise((*PHASES, "end")))
         peak_memory = None if self.device.type == "cpu" else torch.accelerator.max_memory_allocated(self.device)
         return Timing(answer, sum(seconds), seconds, self._cache_size, peak_memory)

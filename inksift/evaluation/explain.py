@@ -12,6 +12,7 @@ from ..pipeline.requests import document_settings, pages_to_read
 from ..pipeline.visfocus import VisFocusPipeline
 from ..processing.pages import PageSource
 from ..processing.prompts import encode_page_prompt
+from ..processing.sheets import sheet_for
 from .pictures import BLUE, GREY, ORANGE, RED, Panel, side_by_side
 
 
@@ -24,7 +25,8 @@ def explain(
     if best["page"] is None:
         return best, None
     ((_, page, _),) = pages_to_read(source, **document_settings(settings) | {"pages": best["page"]})
-    ((heat,),) = qa.forward(qa.preprocess((page, [question])), **qa._forward_params | {"locate": True})["maps"]
+    inputs = qa.preprocess((page, [question]), processor_kwargs=qa._preprocess_params.get("processor_kwargs"))
+    ((heat,),) = qa.forward(inputs, **qa._forward_params | {"locate": True})["maps"]
     best |= {"box": strongest_box(heat, page.size) if best["answer"] else None, "page_size": list(page.size)}
 
     caption = f"{' '.join(question.split())[:150]}\n{best['answer']}  (score {best['score']:.2f}, page {best['page']})"
@@ -35,11 +37,14 @@ def explain(
 
 
 def _crop_panels(qa: InksiftPipeline, page: Image.Image) -> list[Panel]:
-    """Both methods are drawn whatever the model's setting: as it has them, or else with their defaults."""
-    model, inputs = qa.model, dict(encode_page_prompt(qa.processor, page))
-    (layout,), own = model._page_layouts(inputs), model.config.resolve_compression()
+    """Both methods are drawn on the sheet, whatever the model's setting: as it has them, or by default."""
+    model, own = qa.model, qa.model.config.resolve_compression(qa._forward_params.get("compression"))
+    sheet, kwargs = sheet_for(qa.processor, page, own, qa._preprocess_params.get("processor_kwargs", {}))
+    page, inputs = sheet.image, dict(encode_page_prompt(qa.processor, sheet.image, **kwargs))
+    panels = [] if sheet.is_whole_page else [Panel(page, f"The sheet\nThe model sees {page.width} x {page.height}")]
+    (layout,) = model._page_layouts(inputs)
     if not layout.tiles:
-        return []
+        return panels
     skipping = own if own.skip_blank else model.config.resolve_compression("skip-blank")
     selecting = own if own.selects_tokens else model.config.resolve_compression("tokencorr")
     crops = model._tower(), model._crops(inputs).to(qa.device, model.dtype), layout
@@ -47,6 +52,7 @@ def _crop_panels(qa: InksiftPipeline, page: Image.Image) -> list[Panel]:
     chosen = inspect_selection(*crops, selecting, model._blank_crops)
     kept = (chosen.kept_global | chosen.kept_local).float().mean()
     return [
+        *panels,
         Panel(page, f"Blank skipping\nThe tower skips the grey {skipped.float().mean():.0%}").tint(skipped, GREY),
         Panel(page, "TokenCorr: redundant patches\nThe number is each crop's density")
         .tint(chosen.redundant, GREY)

@@ -1,5 +1,6 @@
 """Drawing maps over a page."""
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 
@@ -46,21 +47,20 @@ class Panel:
 
 
 def side_by_side(panels: Sequence[Panel]) -> Image.Image:
-    """The panels, which are of one size, in a row under their captions."""
-    font, (page_width, page_height) = ImageFont.load_default(_FONT_SIZE), panels[0].image.size
-    width = max(page_width, _PANEL_SIDE // 2)
+    """The panels in a row, under their captions."""
+    font, widths = ImageFont.load_default(_FONT_SIZE), [max(each.image.width, _PANEL_SIDE // 2) for each in panels]
     captions = [
         [line for text in panel.caption.splitlines() for line in textwrap.wrap(text, 2 * width // _FONT_SIZE - 4)][:6]
-        for panel in panels
+        for panel, width in zip(panels, widths, strict=True)
     ]
     line_height = _FONT_SIZE * 5 // 4
     top = 2 * _GAP + line_height * max(map(len, captions))
-    picture = Image.new("RGB", (_GAP + (width + _GAP) * len(panels), top + page_height + _GAP), "white")
+    *lefts, right = itertools.accumulate((width + _GAP for width in widths), initial=_GAP)
+    picture = Image.new("RGB", (right, top + max(panel.image.height for panel in panels) + _GAP), "white")
     draw = ImageDraw.Draw(picture)
-    for index, (panel, lines) in enumerate(zip(panels, captions, strict=True)):
-        left = _GAP + (width + _GAP) * index
+    for left, panel, lines in zip(lefts, panels, captions, strict=True):
         for number, line in enumerate(lines):
             draw.text((left, _GAP + number * line_height), line, "black", font)
         picture.paste(panel.image, (left, top))
-        draw.rectangle((left - 1, top - 1, left + page_width, top + page_height), outline=GREY)
+        draw.rectangle((left - 1, top - 1, left + panel.image.width, top + panel.image.height), outline=GREY)
     return picture

@@ -115,7 +115,19 @@ def speed_table(result: Benchmark) -> str:
         "Times are median seconds. The speed-up is the median of each run's ratio, file to answer, with its range. "
         "ANLS is of the timed questions alone, ± one standard error."
     )
-    return f"{result.conditions}\n\n{table}\n\n{legend}"
+    return f"{result.conditions}\n\n{table}\n\n{legend}\n\n{_means(result)}"
+
+
+def _means(result: Benchmark) -> str:
+    """What a folder of such pages costs, which a median hides."""
+    baseline, pages = next(iter(result.timings.values())), [question.image for question in result.questions]
+    parts = []
+    for name, timings in result.timings.items():
+        pairs = [(base.seconds, own.seconds) for base, own in zip(baseline, timings, strict=True)]
+        ratio, error, _ = estimate(pairs, pages)
+        speedup = "" if timings is baseline else f" ({ratio:.2f}x{'' if error is None else f' ± {error:.2f}'})"
+        parts.append(f"{name} {statistics.mean(timing.seconds for timing in timings):.2f}{speedup}")
+    return f"Mean seconds, with the ratio of the means: {'; '.join(parts)}."
 
 
 def _anls(timings: list[Timing], questions: list[Question]) -> str:

@@ -5,14 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from transformers import Idefics3Config
-
 from ..configuration.compression import CompressionConfig
-from ..pipeline.factory import load_config
+from ..pipeline.factory import check_downscale, load_config
 from .peers import peer_class
-
-# SmolVLM names its crops up to the sixth row and column.
-MAX_LONGEST_EDGE = 3072
 
 
 @dataclass(frozen=True)
@@ -35,8 +30,6 @@ def list_variants(
 
     Each of `sweeps` is a setting and its values, parted by commas. All but `none` are tried with every combination.
     """
-    if too_long := [edge for edge in longest_edges if edge > MAX_LONGEST_EDGE]:
-        raise ValueError(f"cannot scale pages to {too_long[0]} pixels; the limit is {MAX_LONGEST_EDGE}")
     if sweeps and set(compressions) <= {"none"}:
         raise ValueError("a sweep needs --compression to name a method")
     if peer_class(model) is not None:
@@ -44,8 +37,8 @@ def list_variants(
             raise ValueError(f"{model}: a stock Donut or Pix2Struct has no compression, and chooses its own size")
         return [Variant("none", CompressionConfig("none"))]
     config = load_config(model)
-    if longest_edges and not isinstance(config, Idefics3Config):
-        raise ValueError(f"{model}: only Idefics3 models can be downscaled, since the others choose their own size")
+    for edge in longest_edges:
+        check_downscale(model, config, edge)
     assignments = [[f"{setting}={value}" for value in values.split(",")] for setting, values in sweeps]
     names = [
         name if name == "none" else ",".join([name, *combination])

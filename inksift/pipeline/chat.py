@@ -13,9 +13,10 @@ from ..configuration.compression import CompressionConfig, CompressionLike
 from ..modeling.decoder_attention import fastest_attention, recording_attention
 from ..modeling.host import CompressionReport
 from ..processing.prompts import encode_endings, encode_page_prompt
+from ..processing.sheets import sheet_for
 from .answers import COUNTS
 from .document_qa import InksiftPipeline
-from .evidence import reading_map
+from .evidence import on_page, reading_map
 from .page_cache import page_key
 from .ready_page import PrefilledPage, ProbedPage, ReadyPage
 
@@ -85,14 +86,16 @@ class ChatPipeline(InksiftPipeline):
     def _prefill(
         self, page: Image.Image, compression: CompressionConfig, processor_kwargs: dict[str, Any]
     ) -> ReadyPage:
-        inputs = self.ensure_tensor_on_device(**self._page_inputs(page, processor_kwargs))
+        sheet, processor_kwargs = sheet_for(self.processor, page, compression, processor_kwargs)
+        inputs = self.ensure_tensor_on_device(**self._page_inputs(sheet.image, processor_kwargs))
         if compression.follows_question:
             probe, report = self.model._probe(compression, inputs)
-            return ProbedPage(inputs["input_ids"], probe, _counts(report), self.model._token_map(inputs, report))
+            token_map = on_page(self.model._token_map(inputs, report), sheet)
+            return ProbedPage(inputs["input_ids"], probe, _counts(report), token_map)
         output = self.model(**inputs, compression=compression, use_cache=True, logits_to_keep=1)
         report = output.compression
         ids = inputs["input_ids"][report.keep_mask][None]
-        return PrefilledPage(ids, output.cache, _counts(report), self.model._token_map(inputs, report))
+        return PrefilledPage(ids, output.cache, _counts(report), on_page(self.model._token_map(inputs, report), sheet))
 
     def _page_inputs(self, page: Image.Image, processor_kwargs: dict[str, Any]) -> dict[str, Tensor]:
         return dict(encode_page_prompt(self.processor, page, **processor_kwargs))

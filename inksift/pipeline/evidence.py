@@ -4,12 +4,20 @@ import torch
 from torch import Tensor
 
 from ..modeling.compression.relevance import pointed_attention
+from ..sifting.sheet import Sheet
 
 BOX_THRESHOLD = 0.15
 # A box reaches over a gap in its line of up to this share of the page's width.
 BOX_GAP = 1 / 24
 # A token also carries a line that only grazes it, so a box gets this share of the page's length around it.
 BOX_MARGIN = 1 / 64
+
+
+def on_page(token_map: Tensor, sheet: Sheet) -> Tensor:
+    """A `token_map` of the sheet, (rows, columns), as one of its page, with -1 for what was cut."""
+    if sheet.is_whole_page:
+        return token_map
+    return torch.from_numpy(sheet.map_to_page(token_map.cpu().numpy(), fill=-1)).to(token_map.device)
 
 
 def reading_map(layers: list[Tensor], token_map: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from .document_qa import TASK, InksiftPipeline
 from .hardware import choose_device, choose_dtype
 from .registration import MODELS
 
+# SmolVLM names its crops up to the sixth row and column.
+MAX_LONGEST_EDGE = 3072
 _CONVERTERS = {"mplug_docowl": "docowl", "vision-encoder-decoder": "donut"}
 
 
@@ -46,6 +48,13 @@ def pipeline(
     config.resolve_compression(compression)
     processor, loaded = load_processor(model, config), load_model(model, config, compression, dtype)
     return MODELS[type(config)][2](model=loaded, processor=processor, task=TASK, device=device, **kwargs)
+
+
+def check_downscale(model: str, config: PreTrainedConfig, longest_edge: int) -> None:
+    if longest_edge > MAX_LONGEST_EDGE:
+        raise ValueError(f"cannot scale pages to {longest_edge} pixels; the limit is {MAX_LONGEST_EDGE}")
+    if not isinstance(config, Idefics3Config):
+        raise ValueError(f"{model}: only Idefics3 models can be downscaled, since the others choose their own size")
 
 
 def load_model(model: str, config: Any, compression: CompressionConfig | None, dtype: str | torch.dtype) -> Any:

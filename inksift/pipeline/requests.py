@@ -7,10 +7,10 @@ from typing import Any
 
 from PIL import Image
 
-from ..processing.blank_page import is_blank
 from ..processing.page_numbers import parse_ranges
 from ..processing.pages import PageSource, open_document
 from ..processing.prompts import check_question
+from ..sifting.ink import is_blank
 
 Request = Mapping[str, Any]
 
@@ -46,10 +46,9 @@ def by_document(requests: list[Request]) -> Iterator[list[Request]]:
 
 
 def pages_to_read(source: PageSource, rotate: int = 0, **settings: Any) -> Iterator[tuple[int, Image.Image, bool]]:
-    """Each chosen page with its number, and whether it is the only one. Of several, the blank ones are left out."""
+    """Each chosen page that is not blank, with its number, and whether it is the only one chosen."""
     with open_document(source, **settings) as document:
         document.check()
         for number in document.numbers:
-            page = document.render(number)
-            if (is_alone := len(document.numbers) == 1) or not is_blank(page):
-                yield number, page.rotate(-rotate, expand=True) if rotate else page, is_alone
+            if not is_blank(page := document.render(number)):
+                yield number, page.rotate(-rotate, expand=True) if rotate else page, len(document.numbers) == 1

@@ -10,15 +10,17 @@ from torch import Tensor
 from ..configuration.compression import CompressionLike
 from ..modeling.decoder_attention import recording_attention
 from ..processing.literal_text import warn_of_unknown_characters
+from ..processing.sheets import sheet_for
 from .document_qa import InksiftPipeline
-from .evidence import reading_map
+from .evidence import on_page, reading_map
 
 
 class VisFocusPipeline(InksiftPipeline):
     def _encode(self, page: Image.Image, questions: list[str], **processor_kwargs: Any) -> dict[str, Any]:
         warn_of_unknown_characters(self.processor.tokenizer, questions, "the model sees <unk> in the question")
-        requests = self._requests(page, questions, **processor_kwargs)
-        return {"requests": requests, "size": page.size, "questions": questions, "processor_kwargs": processor_kwargs}
+        sheet, kwargs = sheet_for(self.processor, page, self.model.config.resolve_compression(), processor_kwargs)
+        requests = self._requests(sheet.image, questions, **kwargs)
+        return {"requests": requests, "sheet": sheet, "questions": questions, "processor_kwargs": kwargs}
 
     def _requests(self, page: Image.Image, questions: list[str], **processor_kwargs: Any) -> list[dict[str, Tensor]]:
         # Donut keeps a page's shape, and would scale a thin strip to no pixels at all.
@@ -37,7 +39,7 @@ class VisFocusPipeline(InksiftPipeline):
         self, inputs: dict[str, Any], compression: CompressionLike | None = None, locate: bool = False, **kwargs: Any
     ) -> dict[str, Any]:
         kwargs, _ = self._generation_arguments(**kwargs)
-        candidates, maps = [], []
+        candidates, maps, sheet = [], [], inputs["sheet"]
         for request, question in zip(inputs["requests"], inputs["questions"], strict=True):
             if "pixel_values" in request:
                 page = self.model.get_page_features(request.pop("pixel_values"))
@@ -46,11 +48,12 @@ class VisFocusPipeline(InksiftPipeline):
             candidates.append(self._generate(encoder_outputs=memory, **prefix, **kwargs))
             if locate:
                 grid = self.model.config.stage_grids[-1]
-                token_map = self._token_map(inputs["size"], question, grid, **inputs["processor_kwargs"])
+                token_map = self._token_map(sheet.image.size, question, grid, **inputs["processor_kwargs"])
+                token_map = on_page(token_map, sheet)
                 maps.append([self._reading_map(memory, prefix, tokens, token_map) for tokens in candidates[-1][0]])
         patches, tokens = (math.prod(self.model.config.stage_grids[stage]) for stage in (0, -1))
         counts = {"patches": patches, "patches_kept": patches, "tokens": tokens, "tokens_kept": tokens}
-        return {"candidates": candidates, "counts": counts, "maps": maps, "size": inputs["size"]}
+        return {"candidates": candidates, "counts": counts, "maps": maps, "size": sheet.page_size}
 
     def _token_map(self, size: tuple[int, int], question: str, grid: tuple[int, int], **kwargs: Any) -> Tensor:
         """The token of a stage's `grid` under each part of a page of `size`, (rows, columns)."""

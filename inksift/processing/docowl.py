@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 from transformers import BatchFeature, ProcessorMixin
 
 from ..configuration.auto_import import AutoImportMixin
+from ..configuration.defaults import PRINT_SIZE
+from .sheets import sift_images
 
 IMAGE_TOKEN = "<|image|>"
 CHAT_TEMPLATE = """\
@@ -61,7 +63,12 @@ class TokenCorrDocOwlProcessor(AutoImportMixin, ProcessorMixin):
         tokens = self.image_token * self.image_seq_length
         return "".join(indicator + tokens for indicator in ["<global_img>"] * has_global + indicators)
 
-    def __call__(self, images: Any = None, text: Any = None, **kwargs: Any) -> BatchFeature:
+    def __call__(
+        self, images: Any = None, text: Any = None, *, sift: bool = False, print_size: int = PRINT_SIZE, **kwargs: Any
+    ) -> BatchFeature:
+        """With `sift`, each image is replaced by its sheet, on which the smaller print is `print_size` pixels high."""
+        if sift:
+            images, kwargs = sift_images(self, images, print_size, kwargs)
         inputs = super().__call__(images=images, text=text, **kwargs)
         for ids in inputs.get("input_ids", ()):
             self._join_turns(ids)

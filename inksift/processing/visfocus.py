@@ -7,8 +7,10 @@ from transformers.image_transforms import to_pil_image
 from transformers.image_utils import make_flat_list_of_images
 
 from ..configuration.auto_import import AutoImportMixin
+from ..configuration.defaults import PRINT_SIZE
 from .literal_text import encode_literally, warn_of_unknown_characters
 from .question_header import add_question_header
+from .sheets import sift_images
 
 _IGNORED_LABEL = -100
 
@@ -46,6 +48,9 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
         text_target: str | list[str] | None = None,
         render_question: bool | None = None,
         split_special_tokens: bool = True,
+        *,
+        sift: bool = False,
+        print_size: int = PRINT_SIZE,
         **kwargs: Any,
     ) -> BatchFeature:
         """
@@ -55,10 +60,14 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
             text_target: The answers to train on. They become `labels`, with -100 for padding.
             render_question: In place of the processor's setting.
             split_special_tokens: Turn it off to let the texts hold control tokens, such as T5's `<extra_id_0>`.
+            sift: Whether each page is replaced by its sheet, which fills the model's image size.
+            print_size: The height that a sheet's smaller print needs, in pixels. A long roll is folded to reach it.
             kwargs: `return_tensors`, the padding and truncation of the questions, and the image processor's settings.
         """
         if images is None and text is None and text_target is None:
             raise ValueError("Pass images, text or text_target")
+        if sift:
+            images, kwargs = sift_images(self, images, print_size, kwargs)
         options = self._merge_kwargs(**kwargs)
         questions, answers = ([texts] if isinstance(texts, str) else texts for texts in (text, text_target))
         data: dict[str, Any] = {}

@@ -11,6 +11,7 @@ from ..modeling.compression.sequence import IGNORED_LABEL
 from ..processing.docowl import TokenCorrDocOwlProcessor
 from ..processing.pages import load_page
 from ..processing.prompts import PLACEHOLDER
+from ..processing.sheets import sheet_for
 from .collator import Collator
 from .data import Example, as_example
 
@@ -19,10 +20,10 @@ class ChatCollator(Collator):
     """
     Turns examples, or rows with a question or with messages, into a batch in which only the answers carry loss.
 
-    The prompts are those of the pipeline. Of several right answers, one is drawn.
+    The prompts and the sheets are those of the pipeline. Of several right answers, one is drawn.
 
     Args:
-        config: The model's config.
+        config: The model's config, whose `compression` says whether pages are sifted.
         processor: The model's processor.
         max_length: The most tokens in a row, counted before compression. Only the end of the text is ever cut.
     """
@@ -30,14 +31,17 @@ class ChatCollator(Collator):
     def __init__(self, config: Any, processor: Any, max_length: int | None = None) -> None:
         self.processor, self.max_length = processor, max_length
         self.answer_instruction = config.answer_instruction
+        self._config = config
         controls = sorted(processor.tokenizer.get_added_vocab(), key=len, reverse=True)
         self._control_token = re.compile(f"({'|'.join(map(re.escape, controls))})")
 
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         examples = [as_example(row) for row in rows]
-        pages = [[load_page(example.image)] for example in examples]
+        compression = self._config.resolve_compression()
+        sheets = [sheet_for(self.processor, load_page(example.image), compression) for example in examples]
+        pages, kwargs = [[sheet.image] for sheet, _ in sheets], sheets[0][1] | {"padding": True}
         opening = self._template(1).partition(PLACEHOLDER)[0]
-        batch = dict(self.processor(images=pages, text=[opening] * len(pages), padding=True, return_tensors="pt"))
+        batch = dict(self.processor(images=pages, text=[opening] * len(pages), return_tensors="pt", **kwargs))
 
         ids, labels = [], []
         for example, padded, mask in zip(examples, batch["input_ids"], batch["attention_mask"], strict=True):

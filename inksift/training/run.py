@@ -33,7 +33,7 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     set_seed(arguments.seed)
     model, processor = _prepare_model(options, arguments, config), load_processor(options.model, config)
     collator = (
-        ChatCollator(config, processor, options.max_length)
+        ChatCollator(model.config, processor, options.max_length)
         if is_chat
         else VisFocusCollator(processor, options.stage, options.max_length)
     )

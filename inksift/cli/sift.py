@@ -1,0 +1,29 @@
+"""`inksift sift`: a document's sheets as pictures, for any other tool."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from PIL import Image
+
+from ..pipeline.requests import document_settings, pages_to_read
+from ..processing.sheets import sift
+
+
+def run(options: Namespace) -> None:
+    output, written = options.output, 0
+    kind = Image.registered_extensions().get(output.suffix.lower())
+    if (kind or output.suffix.lower() == ".pdf") and kind not in ("PNG", "JPEG", "WEBP") and not output.is_dir():
+        raise ValueError(f"{output}: must be a folder, or a picture whose name ends in .png, .jpg or .webp")
+    for number, page, is_alone in pages_to_read(options.file, **document_settings(vars(options))):
+        if kind is None or output.is_dir():
+            path = output / f"{Path(options.file).stem[:100]}-{number}.png"
+        else:
+            path = output if is_alone else output.with_stem(f"{output.stem}-{number}")
+        if path.exists() and Path(options.file).exists() and path.samefile(options.file):
+            raise ValueError(f"{path}: the sheet would replace the document")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sift(page, options.print_size).image.save(path, quality=95)
+        print(path)
+        written += 1
+    if not written:
+        raise ValueError(f"{options.file}: is blank, so it has no sheet")

@@ -1,0 +1,86 @@
+"""What a model is shown of a page. The pipeline, training, `explain` and the processors all ask here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from PIL import Image
+from transformers.image_transforms import to_pil_image
+
+from ..configuration.compression import CompressionConfig
+from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
+from ..sifting.layout import Crops
+from ..sifting.page_fit import fit_page
+from ..sifting.sheet import Sheet
+from ..sifting.sift import sift_page
+from .pages import PageSource, load_page
+
+
+def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
+    """
+    Takes the blank out of a page, and scales it to the size that its print needs. No model is loaded.
+
+    ```python
+    >>> sheet = inksift.sift("invoice.png")
+    >>> sheet.image.save("sheet.png")  # what the default model is shown
+    >>> sheet.to_page([0, 0, 200, 40])  # where that box is on the page
+    ```
+
+    Args:
+        picture: A PIL image, or the path or URL of an image or a PDF of one page.
+        print_size: The least height of the page's smaller print on the sheet, in pixels.
+    """
+    CompressionConfig("sift", print_size=print_size)
+    return sift_page(load_page(picture), print_size, Crops.squares(*DEFAULT_CROPS))
+
+
+def sheet_for(
+    processor: Any, page: Image.Image, compression: CompressionConfig, processor_kwargs: Mapping[str, Any] = {}
+) -> tuple[Sheet, dict[str, Any]]:
+    """The sheet of an RGB `page` under a resolved `compression`, and the arguments to give `processor` with it."""
+    images, kwargs = processor.image_processor, dict(processor_kwargs)
+    if kwargs.pop("sift", compression.sift) and _setting(images, kwargs, "do_resize") is not False:
+        print_size = kwargs.pop("print_size", compression.print_size if compression.sift else PRINT_SIZE)
+        return sift_page(page, print_size, _crops(images, kwargs)), _unscaled(images, kwargs)
+    # Whoever instructs the processor has chosen the size.
+    if compression.print_size and not processor_kwargs and images.do_resize and images.do_image_splitting:
+        sides = images.max_image_size["longest_edge"], images.size["longest_edge"]
+        box, size = fit_page(page, compression.print_size, *sides)
+        return Sheet.of_box(page.resize(size, images.resample, box), box, page.size), _unscaled(images, kwargs)
+    return Sheet.of_box(page, (0, 0, *page.size), page.size), kwargs
+
+
+def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """For a processor's `sift=True`: the sheets of `images`, nested as they are, and the arguments to go on with."""
+    CompressionConfig("sift", print_size=print_size)
+    crops = _crops(processor.image_processor, kwargs)
+
+    def sheets(given: Any) -> Any:
+        if isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 4:
+            return [sheets(each) for each in given]
+        page = load_page(to_pil_image(given) if hasattr(given, "ndim") else given)
+        return sift_page(page, print_size, crops).image
+
+    return None if images is None else sheets(images), _unscaled(processor.image_processor, kwargs)
+
+
+def _crops(images: Any, kwargs: Mapping[str, Any]) -> Crops:
+    """The sizes that the image processor `images` passes on as they are."""
+    size = _setting(images, kwargs, "size")
+    if (crop := _setting(images, kwargs, "max_image_size")) is not None:
+        side, splits = crop["longest_edge"], _setting(images, kwargs, "do_image_splitting")
+        return Crops.squares(side, -(-size["longest_edge"] // side) if splits else 1)
+    grids = _setting(images, kwargs, "grids") or [(1, 1)]
+    return Crops((size["width"], size["height"]), tuple((rows, columns) for rows, columns in grids))
+
+
+def _setting(images: Any, kwargs: Mapping[str, Any], name: str) -> Any:
+    return {**kwargs, **kwargs.get("images_kwargs", {})}.get(name, getattr(images, name, None))
+
+
+def _unscaled(images: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Idefics3's processor would enlarge a sheet to its longest edge again."""
+    if not hasattr(images, "max_image_size"):
+        return dict(kwargs)
+    if "images_kwargs" in kwargs:
+        return {**kwargs, "images_kwargs": {**kwargs["images_kwargs"], "do_resize": False}}
+    return {**kwargs, "do_resize": False}

@@ -1,0 +1,1 @@
+"""A page to a sheet: the smallest picture of it that still reads. It needs no torch and no model."""

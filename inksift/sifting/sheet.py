@@ -1,0 +1,91 @@
+"""A sheet, and the way back from it to its page."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+# A map over a page has about this many places on a side, which is finer than a model's tokens.
+MAP_SIDE = 192
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """
+    A stretch of a page that starts at the sheet's column `left`. Only a folded page has several.
+
+    `xs`, (width,), and `ys`, (height,), say where the middle of each of its columns and rows is on the levelled page.
+    """
+
+    left: int
+    xs: np.ndarray
+    ys: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The `image` that a model sees in place of a page of `page_size`, (width, height)."""
+
+    image: Image.Image
+    page_size: tuple[int, int]
+    _panels: tuple[Panel, ...] = field(repr=False)
+    # The affine map from the page to the levelled page, (2, 3).
+    _levelling: np.ndarray = field(repr=False, default_factory=lambda: np.eye(2, 3))
+
+    @classmethod
+    def of_box(cls, image: Image.Image, box: Sequence[int], page_size: tuple[int, int]) -> "Sheet":
+        """The sheet whose `image` is an evenly scaled `box` of the page."""
+        xs, ys = (_middles(box[at], box[at + 2], image.size[at]) for at in (0, 1))
+        return cls(image, page_size, (Panel(0, xs, ys),))
+
+    @property
+    def is_whole_page(self) -> bool:
+        """Whether nothing was cut, scaled or turned."""
+        panel, *others = self._panels
+        sides = zip((panel.xs, panel.ys), self.page_size, strict=True)
+        is_in_place = all(len(at) == side and np.allclose(at, np.arange(side) + 0.5) for at, side in sides)
+        return is_in_place and not others and np.allclose(self._levelling, np.eye(2, 3))
+
+    def to_page(self, box: Sequence[float]) -> list[int]:
+        """`[x0, y0, x1, y1]` on the sheet to the same on the page. A box across a fold stays with its larger part."""
+        x0, y0, x1, y1 = box
+        panel = max(self._panels, key=lambda each: min(x1, each.left + len(each.xs)) - max(x0, each.left))
+        xs, ys = _edges(panel.xs, x0 - panel.left, x1 - panel.left), _edges(panel.ys, y0, y1)
+        corners = (np.array([(x, y) for x in xs for y in ys]) - self._levelling[:, 2]) @ self._levelling[:, :2]
+        return np.array([corners.min(0), corners.max(0)]).round().clip(0, self.page_size).astype(int).ravel().tolist()
+
+    def map_to_page(self, values: np.ndarray, fill: float) -> np.ndarray:
+        """`values`, (rows, columns), which cover the sheet, as a map that covers the page. What was cut has `fill`."""
+        step = math.sqrt(math.prod(self.page_size)) / MAP_SIDE
+        places = [_middles(0, side, math.ceil(side / step)) for side in self.page_size]
+        levelled = np.stack(np.meshgrid(*places), -1) @ self._levelling[:, :2].T + self._levelling[:, 2]
+        xs, ys = levelled[..., 0], levelled[..., 1]
+        result = np.full(xs.shape, fill, values.dtype)
+        for panel in self._panels:
+            (columns, has_column), (rows, has_row) = _nearest(panel.xs, xs, step), _nearest(panel.ys, ys, step)
+            rows = rows * values.shape[0] // self.image.height
+            columns = (panel.left + columns) * values.shape[1] // self.image.width
+            result = np.where(has_row & has_column, values[rows, columns], result)
+        return result
+
+
+def _middles(start: float, end: float, count: int) -> np.ndarray:
+    return start + (np.arange(count) + 0.5) * (end - start) / count
+
+
+def _pitch(middles: np.ndarray) -> float:
+    """The page's pixels in one of the sheet's."""
+    return float(np.median(np.diff(middles))) if len(middles) > 1 else 1.0
+
+
+def _edges(middles: np.ndarray, start: float, end: float) -> tuple[float, float]:
+    first, last = np.clip([np.floor(start), max(np.ceil(end) - 1, np.floor(start))], 0, len(middles) - 1).astype(int)
+    return middles[first] - _pitch(middles) / 2, middles[last] + _pitch(middles) / 2
+
+
+def _nearest(middles: np.ndarray, places: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `places`, the index of the nearest of `middles`, and whether that shows it."""
+    indices = np.searchsorted((middles[1:] + middles[:-1]) / 2, places)
+    return indices, abs(middles[indices] - places) <= max(step, _pitch(middles))

@@ -1,0 +1,124 @@
+"""The steps from a page to its sheet."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from .bands import kept_lines
+from .ink import Ink, find_ink, survey_factor
+from .layout import EDGE_PLAY, Crops, Layout, choose_layout, quiet_places, spans
+from .lines import Words, find_rules, find_words, grown
+from .photo import find_skew, turned, turning, without_desk
+from .sheet import Panel, Sheet
+
+# The body's size is that which this share of the letters falls below, so that a table's smaller print sets it.
+BODY_QUANTILE = 0.25
+# The smallest words, of at least this many strokes, get this share of the size that the body gets.
+SMALLEST_STROKES, SMALLEST_SHARE = 8, 0.7
+# Narrow print asks for up to this many times the scale across that it has down.
+MOST_WIDENING = 1.5
+# The share of its largest picture that a model spends on a whole page, unsifted.
+PAGE_SHARE = 0.7
+# However large the print, marks too short to be measured get this share of the scale of that whole page.
+LEAST_SCALE = 0.35
+
+
+@dataclass(frozen=True)
+class Survey:
+    """
+    What stays of a page once it is reduced by `factor` and turned by `skew`: the indices of its `rows` and `columns`,
+    the `strokes` in them, (rows, columns), and its `words`.
+    """
+
+    factor: int
+    skew: float
+    paper: tuple[int, ...]
+    rows: np.ndarray
+    columns: np.ndarray
+    strokes: np.ndarray
+    words: Words
+
+
+def sift_page(page: Image.Image, print_size: int, crops: Crops) -> Sheet:
+    """The sheet of an RGB `page`: the fewest `crops` on which its print is `print_size` pixels high."""
+    factor = survey_factor(page)
+    reduced = np.asarray(page.reduce(factor) if factor > 1 else page)
+    survey = _survey(reduced, factor)
+    whole_page = math.sqrt(PAGE_SHARE * crops.most_pixels / math.prod(reduced.shape[:2]))
+    needed = _needed_scale(survey, print_size, whole_page, crops)
+    layout = choose_layout((len(survey.columns), len(survey.rows)), needed, crops)
+    # The pixels that were left out of the survey are worth their time only if the sheet has room for them.
+    pixels, detail = (np.asarray(page), factor) if factor > 1 and max(layout.scale) > 1 else (reduced, 1)
+    image, panels = _draw(turned(pixels, survey.skew, survey.paper, smooth=True), detail, survey, layout, crops)
+    return Sheet(image, page.size, panels, turning(page.size, survey.skew)[0])
+
+
+def _survey(pixels: np.ndarray, factor: int) -> Survey:
+    ink = without_desk(find_ink(pixels))
+    strokes, paper, side = ink.strokes(), ink.paper, ink.side
+    if skew := find_skew(strokes):
+        ink = Ink(turned(ink.contrast, skew), turned(ink.background, skew, paper), ink.grain)
+        strokes = ink.strokes()
+    rules = find_rules(strokes, side)
+    strokes &= ~grown(rules[0] | rules[1], 3, 3)
+    words = find_words(strokes, side)
+    size = _body(words.heights, words) if len(words) else side / 60
+    rows, columns = kept_lines(ink, strokes, rules, words, size)
+    return Survey(factor, skew, paper, rows, columns, strokes.take(rows, 0).take(columns, 1), words)
+
+
+def _needed_scale(survey: Survey, print_size: int, whole_page: float, crops: Crops) -> tuple[float, float]:
+    """Across and down. `whole_page` is the scale at which the model would see the page without sifting."""
+    if not print_size or not len(words := survey.words):
+        return whole_page, whole_page
+    height = _body(words.heights, words)
+    smallest = words.heights[words.strokes >= SMALLEST_STROKES].min(initial=height)
+    down = max(print_size / height, min(SMALLEST_SHARE * print_size / smallest, whole_page), LEAST_SCALE * whole_page)
+    across = np.clip(print_size / _body(words.widths, words), down, MOST_WIDENING * down)
+    # Print that is too small for any sheet costs no more than a whole page does.
+    excess = max(math.sqrt(across * down * survey.strokes.size / (PAGE_SHARE * crops.most_pixels)), 1)
+    return across / excess, down / excess
+
+
+def _body(sizes: np.ndarray, words: Words) -> float:
+    return float(np.quantile(sizes, BODY_QUANTILE, weights=words.strokes, method="inverted_cdf"))
+
+
+def _draw(
+    pixels: np.ndarray, detail: int, survey: Survey, layout: Layout, crops: Crops
+) -> tuple[Image.Image, tuple[Panel, ...]]:
+    """`pixels` is the levelled page, (height, width, 3), with `detail` pixels on a side for each of the survey's."""
+    for axis, kept in enumerate((survey.rows, survey.columns)):
+        pixels = pixels.take((detail * kept[:, None] + np.arange(detail)).ravel(), axis, mode="clip")
+    content, image = Image.fromarray(pixels), Image.new("RGB", layout.size, survey.paper)
+    row_ink = cv2.reduce(survey.strokes, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
+    wanted = np.arange(1, layout.folds) * len(row_ink) / layout.folds
+    folds = quiet_places(row_ink, wanted, EDGE_PLAY * len(row_ink) / layout.folds)
+
+    panels = []
+    for index, (first, last) in enumerate(itertools.pairwise(folds)):
+        left = index * layout.size[0] // layout.folds
+        column_ink = cv2.reduce(survey.strokes[first:last], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
+        width, height = len(column_ink) * layout.scale[0], len(row_ink) / layout.folds * layout.scale[1]
+        across = spans(column_ink, left, max(round(width), 1), crops.size[0])
+        down = spans(row_ink[first:last], 0, max(round(height), 1), crops.size[1])
+        for (columns, xs), (rows, ys) in itertools.product(across, down):
+            x0, y0, x1, y1 = detail * np.array([columns.start, first + rows.start, columns.stop, first + rows.stop])
+            tile = content.resize((len(xs), len(ys)), Image.Resampling.LANCZOS, (x0, y0, x1, y1))
+            image.paste(tile, (xs.start, ys.start))
+        if index:
+            # Without a line between them, a price would seem to belong to the next panel's item.
+            image.paste("gray", (left - 1, 0, left + 1, image.height))
+        origins = _origins(across, survey.columns), _origins(down, survey.rows[first:last])
+        panels.append(Panel(left, survey.factor * origins[0], survey.factor * origins[1]))
+    return image, tuple(panels)
+
+
+def _origins(runs: list[tuple[range, range]], kept: np.ndarray) -> np.ndarray:
+    """Where the middle of each of the sheet's pixels was before the `kept` rows or columns were closed up."""
+    places = np.concatenate([run.start + (np.arange(len(to)) + 0.5) * len(run) / len(to) for run, to in runs])
+    return kept[places.astype(int)] + places % 1
