@@ -15,13 +15,13 @@ from pathlib import Path
 from tabulate import tabulate
 
 import inksift
+from inksift.documents.document import load_page
 from inksift.evaluation import score
-from inksift.evaluation.answering import predict
 from inksift.evaluation.data import Question, by_page, read_questions
-from inksift.evaluation.predictions import PredictionFile
+from inksift.evaluation.predictions import predict
 from inksift.evaluation.uncertainty import mean_and_error
 from inksift.evaluation.variants import Variant
-from inksift.processing.pages import load_page
+from inksift.jobs.result_files import PredictionFile
 
 THRESHOLDS = (0, 0.3, 0.5, 0.7, 0.9)
 

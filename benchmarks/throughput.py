@@ -10,8 +10,7 @@ import time
 
 from tabulate import tabulate
 
-from inksift.evaluation.conditions import hardware, versions
-from inksift.pipeline.hardware import choose_device
+from inksift.modeling.hardware import choose_device, hardware, versions
 from tests import real_sizes
 
 NEW_TOKENS = 8

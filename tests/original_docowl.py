@@ -10,18 +10,18 @@ import torch
 
 ORACLE = Path(__file__).parent / "fixtures" / "docowl"
 RELEASED = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "vocab_size": 32000}
-RELEASED_TOWER = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24}
+RELEASED_ENCODER = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24}
 
 
 def shapes(config):
     text = RELEASED | config
     visual = config.get("visual_config", {})
-    tower = RELEASED_TOWER | {"image_size": 448, "patch_size": 14} | visual.get("visual_model", {})
+    encoder = RELEASED_ENCODER | {"image_size": 448, "patch_size": 14} | visual.get("visual_model", {})
     cell = int(visual.get("visual_hreducer", {}).get("conv_shape", "1x4")[2:])
-    width, hidden, patch = tower["hidden_size"], text["hidden_size"], tower["patch_size"]
+    width, hidden, patch = encoder["hidden_size"], text["hidden_size"], encoder["patch_size"]
     result = {
         "model.vision_model.embeddings.cls_token": (1, 1, width),
-        "model.vision_model.embeddings.position_embedding": (1, (tower["image_size"] // patch) ** 2 + 1, width),
+        "model.vision_model.embeddings.position_embedding": (1, (encoder["image_size"] // patch) ** 2 + 1, width),
         "model.vision_model.embeddings.patch_embed.weight": (width, 3, patch, patch),
         "model.vision2text.vit_eos": (1, 1, hidden),
         "model.embed_tokens.weight": (text["vocab_size"], hidden),
@@ -37,14 +37,14 @@ def shapes(config):
     add_biased("vision2text.reducer_before.0", cell * width, width, 1, cell)
     add_biased("vision2text.reducer", width, width, 1, cell)
     add_biased("vision2text.visual_fc", hidden, width)
-    for index in range(tower["num_hidden_layers"]):
+    for index in range(encoder["num_hidden_layers"]):
         layer = f"vision_model.encoder.layers.{index}"
         add_biased(f"{layer}.input_layernorm", width)
         add_biased(f"{layer}.post_attention_layernorm", width)
         add_biased(f"{layer}.self_attn.query_key_value", 3 * width, width)
         add_biased(f"{layer}.self_attn.dense", width, width)
-        add_biased(f"{layer}.mlp.fc1", tower["intermediate_size"], width)
-        add_biased(f"{layer}.mlp.fc2", width, tower["intermediate_size"])
+        add_biased(f"{layer}.mlp.fc1", encoder["intermediate_size"], width)
+        add_biased(f"{layer}.mlp.fc2", width, encoder["intermediate_size"])
     for index in range(text["num_hidden_layers"]):
         layer = {f"self_attn.{name}_proj": (hidden, hidden) for name in "qo"}
         layer |= {f"mlp.{name}_proj": (text["intermediate_size"], hidden) for name in ("gate", "up")}

@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import inksift
-from inksift.evaluation.sample_page import draw_invoice
-from inksift.pipeline.hardware import choose_dtype
+from inksift.benchmark.sample_page import draw_invoice
+from inksift.modeling.hardware import choose_dtype
 
 from . import tiny_models
 
@@ -23,10 +23,10 @@ def _idefics3(processor):
     """SmolVLM-500M."""
     images, processor.image_seq_len = processor.image_processor, 64
     images.size, images.max_image_size = {"longest_edge": 2048}, {"longest_edge": 512}
-    tower = {"hidden_size": 768, "num_attention_heads": 12, "image_size": 512, "patch_size": 16}
+    encoder = {"hidden_size": 768, "num_attention_heads": 12, "image_size": 512, "patch_size": 16}
     decoder = {"hidden_size": 960, "intermediate_size": 2560, "num_attention_heads": 15, "num_key_value_heads": 5}
     return inksift.TokenCorrIdefics3Config(
-        vision_config=tower | {"intermediate_size": 3072, "num_hidden_layers": 12},
+        vision_config=encoder | {"intermediate_size": 3072, "num_hidden_layers": 12},
         text_config=decoder | {"model_type": "llama", "num_hidden_layers": 32, "vocab_size": 49280},
         scale_factor=4,
         image_token_id=processor.image_token_id,
@@ -47,7 +47,7 @@ def _visfocus(processor):
 
 
 def build(name, device, layers=None):
-    """The model, with at most `layers` in a host's tower and decoder, and a processor with a tiny vocabulary."""
+    """The model, with at most `layers` in a host's encoder and decoder, and a processor with a tiny vocabulary."""
     with tempfile.TemporaryDirectory() as folder:
         getattr(tiny_models, f"save_{name}")(Path(folder, "model"))
         processor = AutoProcessor.from_pretrained(Path(folder, "model"))

@@ -20,3 +20,9 @@ DETAILED = {"max_new_tokens": 5, "min_new_tokens": 5, "return_dict_in_generate":
 
 def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-3)
+
+
+def prefill(qa, page, compression):
+    """What the pipeline's reader keeps of `page` for its questions."""
+    options = qa.preprocess([], compression=compression).reading
+    return qa.reader._prefill(qa.reader.sheet(page, options), options)

@@ -3,7 +3,7 @@
 import pytest
 
 from inksift.modeling.compression import page as page_module
-from inksift.pipeline.hardware import choose_device
+from inksift.modeling.hardware import choose_device
 
 from . import real_sizes
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import inksift
 from inksift.cli.main import main
-from inksift.pipeline.result_file import ResultFile
+from inksift.jobs.result_files import ResultFile
 
 from .tiny_models import draw_page
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from inksift.pipeline.document_qa import InksiftPipeline
+from inksift.readers.chat import ChatReader
 
 from .commands import table_rows
 from .tiny_models import draw_page
@@ -20,7 +20,9 @@ def test_help_does_not_import_torch():
 
 def test_import_opens_no_connection():
     watch = "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(9))"
-    result = subprocess.run([sys.executable, "-c", f"import os, sys; {watch}; import inksift"], capture_output=True)
+    result = subprocess.run(
+        [sys.executable, "-c", f"import os, sys; {watch}; import inksift, transformers"], capture_output=True
+    )
     assert (result.returncode, result.stdout) == (0, b"")
 
 
@@ -39,7 +41,7 @@ def test_ask_prints_a_line_for_each_question(run, page_file):
         (["ask", "questions.jsonl", "Total?"], "questions.jsonl: not a readable image"),
         (["ask", "0.png", ""], "the question is empty"),
         (["ask", "0.png", "Total?", "--compression", "quick"], "method must be one of"),
-        (["ask", "0.png", "Total?", "--compression", "tokencorr,low_layer=9"], "the vision tower has 4 layers"),
+        (["ask", "0.png", "Total?", "--compression", "tokencorr,low_layer=9"], "the vision encoder has 4 layers"),
         (["ask", "0.png", "Total?", "--device", "toaster"], "toaster"),
         (["eval", "gone.jsonl"], "gone.jsonl"),
         (["bench", "--repeats", "0"], "--repeats"),
@@ -68,9 +70,9 @@ def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
     assert rows["none"][2:] == ["100%", "100%"]
     assert all(int(rows[name][2].rstrip("%")) < 100 for name in ("skip-blank", "downscale to 128"))
 
-    lines, asked, preprocess = saved.read_text().splitlines(keepends=True), [], InksiftPipeline.preprocess
+    lines, asked, read = saved.read_text().splitlines(keepends=True), [], ChatReader.read
     saved.write_text("".join(lines[:-1]))
-    monkeypatch.setattr(InksiftPipeline, "preprocess", lambda *a, **k: asked.append(a) or preprocess(*a, **k))
+    monkeypatch.setattr(ChatReader, "read", lambda *a, **k: asked.append(a) or read(*a, **k))
     assert run(*arguments)[1] == table
     *kept, added = saved.read_text().splitlines(keepends=True)
     assert len(asked) == 1 and kept == lines[:-1]

@@ -8,7 +8,7 @@ from transformers import TrainerState, TrainingArguments
 
 from inksift.processing.prompts import encode_endings, encode_page_prompt
 from inksift.training import ChatCollator, VisFocusCollator
-from inksift.training.masked_prompt import mask_span
+from inksift.training.visfocus_collator import mask_span
 
 from .tiny_models import HOSTS, draw_page
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inksift import CompressionConfig
-from inksift.modeling.compression.compressor import LayerStatistics, compress_crops
-from inksift.modeling.compression.density import information_density
+from inksift.modeling.compression.compressor import compress_crops, gather_evidence, redundant_patches
+from inksift.modeling.compression.encoder import LayerStatistics
 from inksift.modeling.compression.grid import PatchGrid
 from inksift.modeling.compression.selection import Evidence, gumbel_noise, highest, select
 
@@ -26,14 +26,14 @@ def random_layer(generator, crops=2, patches=32):
 def evidence(seed, shape=(16, 16), density=0.25):
     generator, units = torch.Generator().manual_seed(seed), shape[0] * shape[1]
     low, deep = (random_layer(generator, 1, units).attention for _ in range(2))
-    return Evidence(shape, low, deep, torch.tensor([density]), gumbel_noise([0], units, seed))
+    return Evidence(shape, low, deep, torch.arange(10_000)[None] >= density * 10_000, gumbel_noise([0], units, seed))
 
 
 @given(seeds, st.floats(0.1, 0.95), st.integers(0, 20))
 def test_density_equals_algorithm_1(seed, threshold, limit):
     keys = random_layer(torch.Generator().manual_seed(seed)).keys
     expected = [literal.density(crop.numpy(), threshold, limit) for crop in keys]
-    assert information_density(keys, threshold, limit).tolist() == pytest.approx(expected)
+    assert (~redundant_patches(keys, threshold, limit)).float().mean(-1).tolist() == pytest.approx(expected)
 
 
 @given(
@@ -58,7 +58,7 @@ def test_compressor_equals_algorithm_2(seed, branches, keep_ratio, limit, neighb
         normalize_merge=normalize,
         seed=seed,
     )
-    packed, cells, _ = compress_crops(features, low, deep, GRID, config, [0, 1])
+    packed, cells, _ = compress_crops(features, deep, gather_evidence(low, deep, GRID, config, [0, 1]), GRID, config)
     for crop in range(2):
         arrays = (tensor[crop].numpy() for tensor in (features, *low, *deep, gumbel_noise([0, 1], 32, seed)))
         expected = literal.compress(*arrays, config, cell_size=4)
@@ -103,6 +103,6 @@ def test_selection_by_cell_leaves_patches_in_place():
     low, features = random_layer(generator, 1), torch.randn(1, 32, 5, generator=generator)
     deep = LayerStatistics(low.keys, torch.full((1, 32), 0.01).index_fill(1, torch.tensor(13), 0.69))
     config = CompressionConfig.parse("prumerge,unit=cell,merge_neighbors=0,similarity_threshold=1,similarity_limit=1")
-    result, cells, _ = compress_crops(features, low, deep, GRID, config, [0])
+    result, cells, _ = compress_crops(features, deep, gather_evidence(low, deep, GRID, config, [0]), GRID, config)
     assert result.equal(features)
     assert cells[0].nonzero().tolist() == [[3]]

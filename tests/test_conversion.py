@@ -90,13 +90,13 @@ def test_output_is_sharded_and_keeps_the_dtype(tmp_path, output, monkeypatch):
 
 
 def test_settings_are_read_from_the_source(tmp_path, output):
-    tower = ORIGINAL_DOCOWL["visual_config"]["visual_model"] | {"layer_norm_eps": 1e-3, "hidden_act": "relu"}
+    encoder = ORIGINAL_DOCOWL["visual_config"]["visual_model"] | {"layer_norm_eps": 1e-3, "hidden_act": "relu"}
     settings = {
         "rms_norm_eps": 1e-4,
         "rope_theta": 500.0,
         "rope_scaling": {"type": "linear", "factor": 2.0},
         "tie_word_embeddings": True,
-        "visual_config": {"visual_model": tower, "visual_hreducer": {"conv_shape": "1x2"}},
+        "visual_config": {"visual_model": encoder, "visual_hreducer": {"conv_shape": "1x2"}},
     }
     save_original(tmp_path / "other", ORIGINAL_DOCOWL | settings)
     (tmp_path / "other" / "tokenizer_config.json").write_text('{"legacy": false}')

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageOps
 
-from inksift.processing import images, pages, pdf
-from inksift.processing.page_numbers import choose_pages
-from inksift.processing.pages import load_page, open_document
+from inksift.documents import document as document_module
+from inksift.documents import images, pdf
+from inksift.documents.document import DocumentOptions, choose_pages, load_page, open_document
 from inksift.sifting.ink import is_blank
 
 from .tiny_models import draw_page
@@ -33,9 +33,9 @@ def save(path, sheets=None, **options):
 
 
 def read(source, **settings):
-    with open_document(source, **settings) as document:
+    with open_document(source, DocumentOptions(**settings)) as document:
         document.check()
-        return {number: document.render(number) for number in document.numbers}
+        return {number: document.page(number).image for number in document.numbers}
 
 
 def nearest(page):
@@ -95,7 +95,7 @@ def test_limits_hold_before_any_page_is_decoded(tmp_path, monkeypatch, name):
     monkeypatch.setattr(images, "MAX_PIXELS", 100_000)
     with open_document(path) as document, pytest.raises(ValueError, match=f"{name}, page 4: is 400 x 400"):
         document.check()
-    monkeypatch.setattr(pages, "MAX_PAGES", 3)
+    monkeypatch.setattr(document_module, "MAX_PAGES", 3)
     with pytest.raises(ValueError, match=f"{name}: has more than the limit of 3 pages"):
         read(path)
 

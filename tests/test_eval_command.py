@@ -7,8 +7,8 @@ from PIL import ImageFont
 from transformers.models.pix2struct import image_processing_pil_pix2struct as pix2struct
 
 import inksift
-from inksift.evaluation.peers import load_pipeline
-from inksift.modeling.compression import crop_memory
+from inksift.evaluation.variants import load_pipeline
+from inksift.modeling.compression import crop_cache
 
 from .commands import table_rows
 from .tiny_models import draw_page
@@ -24,9 +24,9 @@ def saved_rows(data):
     return [json.loads(line) for line in (data / "predictions.jsonl").read_text().splitlines()]
 
 
-def test_a_sweep_runs_the_tower_once_and_changes_no_answer(evaluate, data, checkpoints, monkeypatch):
-    passes, encode = [], crop_memory.encode_crops
-    monkeypatch.setattr(crop_memory, "encode_crops", lambda *args: passes.append(args) or encode(*args))
+def test_a_sweep_runs_the_encoder_once_and_changes_no_answer(evaluate, data, checkpoints, monkeypatch):
+    passes, encode = [], crop_cache.encode_crops
+    monkeypatch.setattr(crop_cache, "encode_crops", lambda *args: passes.append(args) or encode(*args))
     sweep = ("--sweep", "low_layer=1,2", "keep_ratio=0.25,0.5")
     assert evaluate(".", "--max-pages", 1, "--compression", "tokencorr", *sweep)[0] == 0
     rows, qa = saved_rows(data), inksift.pipeline(checkpoints("stock_idefics3"), dtype="float32", max_new_tokens=3)

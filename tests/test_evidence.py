@@ -3,12 +3,12 @@ import torch
 from PIL import Image, ImageDraw
 
 import inksift
-from inksift.evaluation.explain import explain
-from inksift.evaluation.pictures import side_by_side
-from inksift.modeling.compression.inspection import inspect_selection, inspect_skipping
-from inksift.pipeline.evidence import reading_map, strongest_box
-from inksift.processing.prompts import encode_page_prompt
+from inksift.answering.evidence import strongest_box
+from inksift.explain.drawing import BLUE, GREY, RED, Panel, side_by_side
+from inksift.explain.panels import explain
+from inksift.readers.generative import attention_map
 
+from .shared_cases import prefill
 from .tiny_models import HOSTS, MODELS, draw_page
 
 
@@ -33,7 +33,7 @@ def test_box_holds_the_hot_region_around_the_peak_and_no_other():
     attention = torch.zeros(2, 3, 25)
     attention[0, 0, 8], attention[0, 1, 9], attention[0, 2, 23] = 0.9, 0.8, 0.7
     attention[1, :, 24] = 1  # A token that is not on the page.
-    assert strongest_box(reading_map([attention], token_map), (600, 200)) == [191, 41, 409, 109]
+    assert strongest_box(attention_map([attention], token_map), (600, 200)) == (191, 41, 409, 109)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -55,35 +55,32 @@ def test_asking_for_a_box_changes_no_answer(qa, beams):
 
 @pytest.mark.parametrize("name", HOSTS)
 def test_token_map_leads_from_ink_to_the_token_that_shows_it(qa):
-    def prefill(x, y, compression):
-        return qa._prefill(spotted((128, 192), x, y), qa.model.config.resolve_compression(compression), {})
+    def read(x, y, compression):
+        return prefill(qa, spotted((128, 192), x, y), compression)
 
-    page = prefill(0.7, 0.2, "skip-blank,drop_blank_cells=true")
+    page = read(0.7, 0.2, "skip-blank,drop_blank_cells=true")
     assert page.ids[0, at(page.token_map, 0.7, 0.2)] == qa.model.config.image_token_id
     assert at(page.token_map, 0.3, 0.8) == -1
 
     # In the first layer, a token's values depend on its own features alone.
-    whole, other = (prefill(*spot, "none") for spot in ((0.7, 0.2), (0.3, 0.8)))
+    whole, other = (read(*spot, "none") for spot in ((0.7, 0.2), (0.3, 0.8)))
     change = (whole.cache.layers[0].values - other.cache.layers[0].values).abs().sum((0, 1, 3))[whole.token_map]
-    x0, y0, x1, y1 = strongest_box(change.eq(change.max()).float(), (100, 100))
+    x0, y0, x1, y1 = strongest_box(change.eq(change.max()).float().numpy(), (100, 100))
     assert any(x0 - 4 <= x <= x1 + 4 and y0 - 4 <= y <= y1 + 4 for x, y in ((70, 20), (30, 80)))
 
 
 @pytest.mark.parametrize("name", HOSTS)
 @pytest.mark.parametrize("unit", ["patch", "cell"])
-def test_pictures_show_what_the_model_really_keeps(qa, unit):
-    model, inputs = qa.model, dict(encode_page_prompt(qa.processor, draw_page()))
-    config = model.config.resolve_compression(
-        f"tokencorr,keep_ratio=0.3,skip_blank=true,drop_blank_cells=false,unit={unit}"
-    )
-    arguments = model._tower(), model._crops(inputs), *model._page_layouts(inputs), config, model._blank_crops
-    chosen, page = inspect_selection(*arguments), qa._prefill(draw_page(), config, {})
-    assert (chosen.kept_global ^ chosen.kept_local).equal(page.token_map >= 0)
-    assert 1 - chosen.redundant.float().mean() == pytest.approx(float(chosen.density.mean()), abs=1e-6)
-
-    skipping = model.config.resolve_compression("skip-blank")
-    counts = qa._prefill(draw_page(), skipping, {}).counts
-    assert inspect_skipping(*arguments).sum() == counts["patches"] - counts["patches_kept"]
+def test_pictures_show_what_the_model_really_keeps(qa, unit, monkeypatch):
+    tints = []
+    monkeypatch.setattr(Panel, "tint", lambda panel, mask, color: tints.append((color, mask)) or panel)
+    setting = f"tokencorr,keep_ratio=0.3,skip_blank=true,drop_blank_cells=false,unit={unit}"
+    explain(qa, draw_page(), "Total?", compression=setting)
+    colors, (skipped, redundant, kept_global, kept_local) = zip(*tints[1:], strict=True)
+    assert colors == (GREY, GREY, RED, BLUE) and redundant.shape == skipped.shape
+    assert (kept_global ^ kept_local).equal(prefill(qa, draw_page(), setting).token_map >= 0)
+    cost = prefill(qa, draw_page(), "skip-blank").cost
+    assert skipped.sum() == cost.patches - cost.patches_kept
 
 
 @pytest.mark.parametrize(("name", "turn"), [("visfocus", False), ("donut", False), ("donut", True)])
@@ -92,20 +89,22 @@ def test_visfocus_token_map_follows_padding_turning_and_a_header(qa, turn, heade
     qa.image_processor.do_align_long_axis, qa.processor.render_question = turn, header
     size, grid = (240, 120), tuple(qa.model.config.image_size)
     blank, marked = (
-        qa._requests(page, ["Total?"])[0]["pixel_values"][0, 0]
+        qa.reader.encode(page, ["Total?"])[0]["pixel_values"][0, 0]
         for page in (Image.new("RGB", size, "white"), spotted(size, 0.8, 0.3))
     )
     darkening = (blank - marked).flatten()
-    assert darkening[at(qa._token_map(size, "Total?", grid), 0.8, 0.3)] > darkening.max() / 3
+    assert darkening[at(qa.reader.token_map(size, "Total?", grid), 0.8, 0.3)] > darkening.max() / 3
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_explain_draws_the_best_page_with_the_pipelines_box(qa, tmp_path, monkeypatch):
     drawn = []
-    monkeypatch.setattr("inksift.evaluation.explain.side_by_side", lambda p: drawn.append(p) or side_by_side(p))
+    monkeypatch.setattr("inksift.explain.panels.side_by_side", lambda p: drawn.append(p) or side_by_side(p))
     Image.new("RGB", (128, 192), "white").save(tmp_path / "scan.tiff", save_all=True, append_images=[draw_page()])
     (best, picture), (_, alone) = (explain(qa, tmp_path / "scan.tiff", "Total?", methods) for methods in (True, False))
-    assert best["page"] == 2 and [best] == qa(tmp_path / "scan.tiff", "Total?", return_box=True)
+    assert best.page == 2 and qa.postprocess([[best]], with_box=True)[0] == qa(
+        tmp_path / "scan.tiff", "Total?", return_box=True
+    )
     further_panels = len(qa.model.config.vilma_stages) if qa.model.config.is_encoder_decoder else 3
     assert len(drawn[0]) == 1 + further_panels + bool(qa.model.config.resolve_compression().sift)
     assert len(drawn[1]) == 1 and picture.width > alone.width

@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 from peft import LoraConfig
 from PIL import Image, ImageDraw
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import inksift
 from inksift.modeling import attention, decoder_attention, int8
 from inksift.modeling.compression import page as page_module
+from inksift.pipeline.document_qa import InksiftPipeline
 from inksift.processing.prompts import encode_page_prompt
 from inksift.sifting.page_fit import fit_page
+from inksift.sifting.sheet import Sheet
 
 from .tiny_models import HOSTS, draw_page, encode
 
@@ -63,14 +66,16 @@ def test_int8_serves_only_plain_layers_without_gradients(model, inputs):
 @pytest.mark.parametrize("name", HOSTS)
 def test_decoder_products_equal_fused_attention(qa, monkeypatch):
     requests = [{"image": page, "question": text} for page in [draw_page()] for text in ("Total?", "Who signed it?")]
-    fused, blocks = qa(requests, batch_size=2, return_box=True), []
+    fused = qa(requests, batch_size=2, return_box=True)
     monkeypatch.setattr(attention, "products_beat_fused", lambda *_: True)
     monkeypatch.setattr(decoder_attention, "QUERY_BLOCK", 7)
-    seen = decoder_attention._keys_seen
-    monkeypatch.setattr(decoder_attention, "_keys_seen", lambda *sizes: blocks.append(sizes) or seen(*sizes))
-    for (expected,), (found,) in zip(fused, qa(requests, batch_size=2, return_box=True), strict=True):
-        assert found == expected | {"score": pytest.approx(expected["score"], rel=1e-3)}
-    assert blocks and qa.model.get_decoder().config._attn_implementation == "sdpa"
+    qa = InksiftPipeline(qa.model, processor=qa.processor, device="cpu", **qa._defaults)
+    with mock.patch.object(decoder_attention, "sdpa_attention_forward", wraps=sdpa_attention_forward) as stock:
+        for (expected,), (found,) in zip(fused, qa(requests, batch_size=2, return_box=True), strict=True):
+            assert found == expected | {"score": pytest.approx(expected["score"], rel=1e-3)}
+        assert not stock.called
+        qa(requests, compression="none")
+        assert stock.called
 
 
 @pytest.mark.parametrize("name", HOSTS)
@@ -87,7 +92,10 @@ def test_questions_in_a_batch_get_their_own_answers(qa):
 def test_table_of_levels_gives_the_stock_pixels(qa):
     page = Image.fromarray(np.random.default_rng(0).integers(0, 256, (150, 90, 3), dtype=np.uint8))
     qa.processor.image_processor.image_mean = (0.1, 0.5, 0.7)
-    stock, ours = encode_page_prompt(qa.processor, page), qa._page_inputs(page, {})
+    stock, ours = (
+        encode_page_prompt(qa.processor, page),
+        qa.reader.page_inputs(Sheet.of_page(page), qa.preprocess([]).reading),
+    )
     assert all(ours[key].equal(stock[key]) for key in ("input_ids", "pixel_values"))
 
 
@@ -124,8 +132,10 @@ def test_fast_reads_fewer_crops_and_boxes_stay_on_the_page(qa):
     (plain,), (fast,) = (qa(page, "Total?", compression=each, return_box=True) for each in ("skip-blank", "fast"))
     assert fast["compression"]["patches"] <= plain["compression"]["patches"] / 2
     assert fast["box"][0] > 230 and fast["box"][1] > 270 and fast["page_size"] == [384, 384]
-    for size in [(1, 1), (1093, 5), (2, 2900)]:
-        assert qa(Image.new("RGB", size, "white"), "Total?", compression="fast")[0]["page"] == 1
+    for size in [(9, 9), (1093, 5), (4, 2900)]:
+        page = Image.new("RGB", size, "white")
+        page.paste("black", (0, 0, size[0] // 40 + 1, size[1] // 40 + 1))
+        assert qa(page, "Total?", compression="fast")[0]["page"] == 1
 
 
 class Operations(TorchDispatchMode):

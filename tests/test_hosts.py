@@ -57,7 +57,7 @@ def test_keeping_everything_changes_nothing(model, inputs, unit):
     everything = CompressionConfig(keep_ratio=1, merge_neighbors=0, unit=unit)
     logits = model(**inputs, compression=everything).logits
     # Packed patches fill a square cell in another order than the page's.
-    if unit == "cell" or model._tower().grid.cell_shape[0] == 1:
+    if unit == "cell" or model._vision_encoder().grid.cell_shape[0] == 1:
         assert_close(logits, model(**inputs, compression="none").logits)
     assert logits.shape[1] == inputs["input_ids"].shape[1]
 
@@ -117,7 +117,7 @@ def test_compression_is_saved_with_the_model(checkpoint, inputs, tmp_path):
 @torch.no_grad()
 def test_blank_crop_follows_changed_weights(model, inputs):
     before = model(**inputs, compression="skip-blank").logits
-    for weight in model._tower().layers[0].parameters():
+    for weight in model._vision_encoder().layers[0].parameters():
         weight.mul_(1.5)
     after = model(**inputs, compression="skip-blank").logits
     assert not torch.allclose(after, before, atol=1e-3)
@@ -128,7 +128,7 @@ def test_blank_crop_follows_changed_weights(model, inputs):
     ("arguments", "message"),
     [
         ({"compression": "fastest"}, "method must be one of"),
-        ({"compression": "tokencorr,low_layer=99"}, "the vision tower has"),
+        ({"compression": "tokencorr,low_layer=99"}, "the vision encoder has"),
         ({"compression": "question,question_layers=3"}, "the decoder has 2"),
         ({"compression": HALF, "prefill_chunk_size": 8}, "prefill_chunk_size"),
         ({"compression": HALF, "input_ids": torch.tensor([[5, 6]]), "attention_mask": None}, "image tokens"),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from inksift.processing import files
-from inksift.processing.pages import load_page
+from inksift.documents import files
+from inksift.documents.document import load_page
 
 from .tiny_models import draw_page
 

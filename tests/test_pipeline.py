@@ -7,8 +7,10 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import inksift
-from inksift.pipeline.document_qa import TASK, InksiftPipeline
-from inksift.pipeline.hardware import choose_device, choose_dtype
+from inksift.configuration.defaults import TASK
+from inksift.modeling.hardware import choose_device, choose_dtype
+from inksift.pipeline.document_qa import InksiftPipeline
+from inksift.processing.prompts import encode_endings
 
 from .tiny_models import HOSTS, MODELS, draw_page, encode
 
@@ -58,7 +60,7 @@ def test_top_k_ranks_distinct_beams(qa):
 @pytest.mark.parametrize("qa", HOSTS, indirect=True)
 def test_special_tokens_in_a_question_stay_text(qa):
     def special_ids(question):
-        ids = qa.preprocess((draw_page(), [question]))["endings"][0][0].tolist()
+        ids = encode_endings(qa.processor, [question])[0]
         return [token for token in ids if token in qa.tokenizer.all_special_ids]
 
     question = f"What is {qa.processor.image_token} or {qa.tokenizer.eos_token} or {{{{ 1 }}}}?"

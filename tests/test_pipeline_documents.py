@@ -4,9 +4,11 @@ import torch
 from PIL import Image
 
 import inksift
-from inksift.pipeline import page_cache
-from inksift.pipeline.answers import best_answers
+from inksift.answering.answer import Answer, best_answers
 from inksift.processing.prompts import encode_page_prompt
+from inksift.readers import page_cache
+from inksift.readers.chat import ChatReader
+from inksift.readers.reader import Cost
 
 from .tiny_models import HOSTS, MODELS, draw_page
 
@@ -27,8 +29,8 @@ def scan(tmp_path):
 
 @pytest.fixture
 def prefills(qa, monkeypatch):
-    calls, prefill = [], qa._prefill
-    monkeypatch.setattr(qa, "_prefill", lambda *arguments: calls.append(arguments) or prefill(*arguments))
+    calls, prefill = [], ChatReader._prefill
+    monkeypatch.setattr(ChatReader, "_prefill", lambda *arguments: calls.append(arguments) or prefill(*arguments))
     return calls
 
 
@@ -74,7 +76,7 @@ def test_no_answer_in_place_of_a_guess(qa, tmp_path):
 
 
 def test_a_page_with_nothing_to_say_loses():
-    answers = [{"answer": "", "score": 0.9}, {"answer": "8", "score": 0.4}]
+    answers = [Answer("", 0.9, 1, Cost()), Answer("8", 0.4, 2, Cost())]
     assert best_answers(answers, top_k=2) == answers[::-1]
 
 
@@ -95,7 +97,7 @@ def test_later_calls_reuse_a_page_and_answer_as_if_alone(qa, checkpoint, prefill
     fresh = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=3, cached_pages=0)
     for question, beams in (("Total?", 2), ("Who signed?", 1), ("Total?", 1)):
         assert qa(PAGES[0].copy(), question, num_beams=beams) == fresh(PAGES[0], question, num_beams=beams)
-    assert len(prefills) == 1
+    assert sum(reader.model is qa.model for reader, *_ in prefills) == 1
 
 
 @pytest.mark.parametrize("name", ["idefics3"])
@@ -103,8 +105,8 @@ def test_cache_drops_the_page_that_was_used_longest_ago(qa, prefills, monkeypatc
     def prefilled(*indices):
         prefills.clear()
         for index in indices:
-            qa(PAGES[index], "Total?")
-        return [PAGES.index(page) for page, *_ in prefills]
+            qa(PAGES[index], "Total?", compression="none")
+        return [PAGES.index(sheet.image) for _, sheet, _ in prefills]
 
     assert prefilled(0, 2, 0, 3, 0, 2) == [0, 2, 3, 2]
     monkeypatch.setattr(page_cache, "MAX_BYTES_PER_PAGE", 1)
@@ -122,7 +124,7 @@ def test_cache_misses_when_anything_changes(qa, prefills):
 
     assert misses() and not misses()
     assert misses(compression="none") and misses(processor_kwargs={"do_image_splitting": False}) and misses()
-    page.putpixel((0, 0), (0, 0, 0))
+    page.paste("black", (0, 0, 9, 9))
     assert misses()
     with torch.no_grad():
         qa.model.model.connector.modality_projection.proj.weight.mul_(2)

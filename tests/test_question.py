@@ -14,8 +14,9 @@ from transformers import AutoModelForImageTextToText
 import inksift
 from inksift.modeling.compression.grid import PageLayout, PatchGrid
 from inksift.modeling.compression.relevance import REACH, relevant_cells, spread_over_page
+from inksift.processing.prompts import encode_endings
 
-from .shared_cases import DETAILED, QUESTIONS, assert_close
+from .shared_cases import DETAILED, QUESTIONS, assert_close, prefill
 from .tiny_models import HOSTS, chat, draw_page, encode
 
 FEW = "question,keep_ratio=0.05"
@@ -83,7 +84,7 @@ def test_choice_follows_the_attention_of_a_plain_pass(model, inputs, layers):
     weights = torch.zeros(len(seen)).masked_scatter(
         seen, plain.attentions[layers - 1][0, :, -text:].square().sum((0, 1))
     )
-    (layout,), grid = model._page_layouts(inputs), model._tower().grid
+    (layout,), grid = model._page_layouts(inputs), model._vision_encoder().grid
     weights, seen, cells = (
         each[is_image].view(layout.crops, -1)[:, : math.prod(grid.cell_grid)] for each in (weights, seen, kept)
     )
@@ -166,7 +167,7 @@ def test_pipeline_encodes_a_page_once_and_chooses_for_each_question(checkpoint):
 @each_host
 def test_token_map_leads_to_the_kept_cells(checkpoint):
     qa = inksift.pipeline(checkpoint, dtype="float32")
-    (ending,) = qa.preprocess((draw_page(), ["Total?"]))["endings"]
-    page = qa._prefill(draw_page(), qa.model.config.resolve_compression(FEW), {}).prefill(ending)
+    ending = torch.tensor(encode_endings(qa.processor, ["Total?" + qa.model.config.answer_instruction]))
+    page = prefill(qa, draw_page(), FEW).prefill(ending)
     inputs = encode(qa.processor, [draw_page()], ["Total?" + qa.model.config.answer_instruction])
     assert page.token_map.equal(qa.model._token_map(inputs, qa.model(**inputs, compression=FEW).compression))

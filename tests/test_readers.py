@@ -3,9 +3,9 @@ import json
 import datasets
 import pytest
 
-from inksift.evaluation.readers import read_sets
-from inksift.evaluation.readers.columns import read_columns
-from inksift.evaluation.readers.docdownstream import METRICS
+from inksift.evaluation.layouts import read_sets
+from inksift.evaluation.layouts.columns import read_columns
+from inksift.evaluation.layouts.docdownstream import METRICS
 from inksift.evaluation.uncertainty import estimate
 
 from .tiny_models import draw_page

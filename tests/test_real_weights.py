@@ -5,16 +5,16 @@ from PIL import Image, ImageDraw
 from transformers import AutoModel
 
 import inksift
-from inksift.evaluation.sample_page import SAMPLE_ANSWERS, draw_invoice
-from inksift.modeling.compression.blank_cache import BlankCropCache
+from inksift.benchmark.sample_page import SAMPLE_ANSWERS, draw_invoice
+from inksift.modeling.compression.encoder import encode_crops
 from inksift.modeling.compression.grid import PageLayout
 from inksift.modeling.compression.page import encode_pages
 from inksift.modeling.compression.selection import gumbel_noise
-from inksift.modeling.compression.tower import encode_crops
+from inksift.modeling.compression.skipping import BlankCropCache
 from inksift.processing.prompts import encode_endings
 
 from . import literal_tokencorr as literal
-from .dinov2_tower import Dinov2Tower
+from .dinov2_encoder import Dinov2Encoder
 
 pytestmark = pytest.mark.real_weights
 PAPER = inksift.CompressionConfig(
@@ -30,17 +30,17 @@ def smolvlm():
 @pytest.fixture(scope="module")
 def dinov2():
     model = AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
-    return Dinov2Tower(model.requires_grad_(False), side=16)
+    return Dinov2Encoder(model.requires_grad_(False), side=16)
 
 
-def crops_with_lines(tower, counts):
+def crops_with_lines(encoder, counts):
     crops = []
     for count in counts:
         crop = Image.new("RGB", (224, 224), "white")
         for line in range(count):
             text = "".join(np.random.default_rng(line).choice(list("abcdefgh 0123456789 "), 20))
             ImageDraw.Draw(crop).text((4, 4 + 27 * line), text, fill="black", font_size=20)
-        crops.append((np.array(crop) / 255 - tower.image_mean) / tower.image_std)
+        crops.append((np.array(crop) / 255 - encoder.image_mean) / encoder.image_std)
     return torch.from_numpy(np.stack(crops)).float().permute(0, 3, 1, 2)
 
 

@@ -11,7 +11,7 @@ from transformers import AutoConfig
 
 import inksift
 from inksift.cli.main import main
-from inksift.evaluation import explain
+from inksift.explain.panels import explain
 from inksift.training import ChatCollator
 
 from .tiny_models import HOSTS, MODELS, chat, draw_page, encode
@@ -77,12 +77,10 @@ def test_pipeline_training_and_explain_see_the_same_pixels(checkpoint, compressi
     if setting.sift:
         assert process(qa.processor, page, sift=True, print_size=setting.print_size)["pixel_values"].equal(asked)
 
-    drawn, encode_prompt = [], explain.encode_page_prompt
-    monkeypatch.setattr(
-        explain, "encode_page_prompt", lambda *a, **k: drawn.append(encode_prompt(*a, **k)) or drawn[0]
-    )
-    explain.explain(qa, page, "Total?")
-    assert drawn[0]["pixel_values"].equal(asked)
+    drawn, embed = [], qa.model._embed
+    monkeypatch.setattr(qa.model, "_embed", lambda config, inputs: drawn.append(inputs) or embed(config, inputs))
+    explain(qa, page, "Total?")
+    assert drawn and all(inputs["pixel_values"].equal(asked) for inputs in drawn)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import inksift
 from inksift.cli.main import main
-from inksift.modeling.compression import crop_store
+from inksift.modeling.compression import crop_cache
 from inksift.training import run
 
 from .shared_cases import assert_close
@@ -137,9 +137,9 @@ def test_two_processes_equal_one(train, command, without_noise, tmp_path, monkey
 
 @pytest.mark.parametrize("compression", ["none", "tokencorr", "skip-blank", "question"])
 @pytest.mark.parametrize("name", HOSTS)
-def test_frozen_tower_runs_only_in_the_first_epoch(train, compression, monkeypatch):
-    calls, encode = [], crop_store.encode_crops
-    monkeypatch.setattr(crop_store, "encode_crops", lambda *args: calls.append(1) or encode(*args))
+def test_frozen_encoder_runs_only_in_the_first_epoch(train, compression, monkeypatch):
+    calls, encode = [], crop_cache.encode_crops
+    monkeypatch.setattr(crop_cache, "encode_crops", lambda *args: calls.append(1) or encode(*args))
     flags = "--compression", compression, "--optim", "sgd", "--per-device-train-batch-size", 4
     train("one epoch", *flags, "--max-steps", 1)
     first_epoch = len(calls)

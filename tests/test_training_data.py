@@ -9,11 +9,10 @@ from PIL import Image
 from transformers import HfArgumentParser, TrainingArguments
 
 from inksift.cli.main import main
-from inksift.cli.parser import parse_arguments
-from inksift.cli.recipe import RECIPES
+from inksift.cli.parser import RECIPES, parse_arguments
 from inksift.configuration.defaults import SYNTHETIC_LAYOUTS
 from inksift.training import read_examples
-from inksift.training.reading_order import raster_text
+from inksift.training.data import raster_text
 from inksift.training.synthetic import draw_pages
 
 GOOD = {"image": "page.png", "question": "Total?", "answers": ["8"]}

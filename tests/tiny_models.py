@@ -72,8 +72,8 @@ def save_docowl(folder, config=ORIGINAL_DOCOWL):
 def save_wide_docowl(folder):
     """bitsandbytes quantises blocks of 64 weights."""
     sizes = {"hidden_size": 64, "intermediate_size": 128}
-    tower = ORIGINAL_DOCOWL["visual_config"]["visual_model"] | sizes
-    save_docowl(folder, ORIGINAL_DOCOWL | sizes | {"visual_config": {"visual_model": tower}})
+    encoder = ORIGINAL_DOCOWL["visual_config"]["visual_model"] | sizes
+    save_docowl(folder, ORIGINAL_DOCOWL | sizes | {"visual_config": {"visual_model": encoder}})
 
 
 def save_oracle_docowl(folder):

@@ -1,7 +1,7 @@
 """
 A runtime for `inksift bench --runtime`: llama.cpp's server on the loopback interface.
 
-The arguments are its command line, as in `llama-server -m model.gguf --mmproj tower.gguf`.
+The arguments are its command line, as in `llama-server -m model.gguf --mmproj encoder.gguf`.
 """
 
 import base64

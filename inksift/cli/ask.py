@@ -1,26 +1,38 @@
-"""`inksift ask` and `inksift explain`: questions about one document."""
+"""`inksift ask`, `explain` and `batch`: the commands that ask questions."""
 
 import json
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import torch
+from accelerate.utils import get_int_from_env
 from PIL import Image
+from tqdm import tqdm
 
-from ..evaluation.explain import explain
-from ..pipeline.answers import ranking_settings
+from ..answering.answer import check_min_score
+from ..documents.document import DocumentOptions, PageSource, open_document
+from ..documents.questions import check_question, read_question_list
+from ..explain.panels import explain
+from ..jobs.batch import answer_file, list_files
+from ..jobs.result_files import ResultFile
+from ..modeling.hardware import choose_device
+from ..modeling.loading import check_downscale, load_config
+from ..pipeline import pipeline
 from ..pipeline.document_qa import InksiftPipeline
-from ..pipeline.factory import check_downscale, load_config, pipeline
-from ..pipeline.requests import document_settings
-from ..processing.pages import PageSource, open_document
-from ..processing.prompts import check_question
+
+# What a resumed run must repeat, so that its rows can be compared. The password is never written down.
+_RECORDED = ("model", "compression", "pages", "rotate", "min_score", "downscale")
 
 
-def answer(options: Namespace) -> None:
-    qa, source, settings = _prepare(options, options.questions)
+def ask(options: Namespace) -> None:
+    _check(options, options.questions)
+    source = _source(options)
     requests = [{"image": source, "question": question} for question in options.questions]
-    for question, (best, *_) in zip(options.questions, qa(requests, return_box=options.box, **settings), strict=True):
-        print(json.dumps({"question": question} | best) if options.json or options.box else _one_line(best))
+    results = _load(options, options.device)(requests, return_box=options.box)
+    for question, (best, *_) in zip(options.questions, results, strict=True):
+        print(json.dumps({"question": question} | best) if options.json or options.box else _one_line(best["answer"]))
 
 
 def draw(options: Namespace) -> None:
@@ -31,32 +43,64 @@ def draw(options: Namespace) -> None:
         raise ValueError(f"{output}: the picture would replace the document")
     if not output.parent.is_dir():
         raise FileNotFoundError(f"{output}: its folder does not exist")
-    qa, source, settings = _prepare(options, [options.question])
-    best, picture = explain(qa, source, options.question, **settings)
+    _check(options, [options.question])
+    source = _source(options)
+    best, picture = explain(_load(options, options.device), source, options.question)
     if picture is None:
         raise ValueError(f"{options.file}: no page has an answer to draw")
     picture.save(output)
-    print(_one_line(best))
+    print(_one_line(best.text))
 
 
-def _prepare(options: Namespace, questions: list[str]) -> tuple[InksiftPipeline, PageSource, dict[str, Any]]:
-    """The pipeline, the document and the call's settings. Bad input is refused before the model is loaded."""
+def batch(options: Namespace) -> None:
+    """Answers this process's share of the files."""
+    questions = options.question + (read_question_list(options.questions) if options.questions else [])
+    if not (questions := list(dict.fromkeys(questions))):
+        raise ValueError("give --question or --questions")
+    _check(options, questions)
+    # The launchers set these. The processes share only the output, so none waits for another.
+    rank, local_rank = (get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0) for name in ("RANK", "LOCAL_RANK"))
+    files = list_files(options.files)[rank :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)]
+    recorded = " ".join(f"{name}={value}" for name in _RECORDED if (value := getattr(options, name)) is not None)
+    results = ResultFile(options.output, recorded)
+    missing = {file: [text for text in questions if {"file": file, "question": text} not in results] for file in files}
+    pending, failed = [file for file in files if missing[file]], 0
+    if pending:
+        device = choose_device(options.device)
+        if device.type != "cpu" and device.index is None:
+            device = torch.device(device.type, local_rank % torch.accelerator.device_count())
+        qa = _load(options, device, cached_pages=0)
+        for file in tqdm(
+            pending, initial=len(files) - len(pending), total=len(files), unit="file", position=local_rank
+        ):
+            results.add(rows := answer_file(qa, file, missing[file]))
+            failed += "error" in rows[0]
+    summary = f"{len(pending) - failed} answered, {failed} unreadable, {len(files) - len(pending)} done before"
+    print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
+
+
+def _check(options: Namespace, questions: list[str]) -> None:
+    """Refuses bad input before the model is loaded."""
     for question in questions:
         check_question(question)
-    settings = document_settings(vars(options)) | ranking_settings(options.min_score, None)
-    with open_document(options.file, options.pages, options.password) as document:
+    check_min_score(options.min_score or 0)
+    DocumentOptions(options.pages)
+
+
+def _source(options: Namespace) -> PageSource:
+    """The checked document. A single page is read now, so that a pipe or a URL is not opened again."""
+    with open_document(options.file, DocumentOptions(options.pages, options.password)) as document:
         document.check()
-        source = document.render(1) if document.numbers == [1] else options.file
-    return pipeline(options.model, device=options.device, dtype=options.dtype, **reading(options)), source, settings
+        return document.page(1).image if document.numbers == [1] else options.file
 
 
-def reading(options: Namespace) -> dict[str, Any]:
-    """The pipeline's arguments for `--compression` and `--downscale`."""
-    if (edge := getattr(options, "downscale", None)) is None:
-        return {"compression": options.compression}
-    check_downscale(options.model, load_config(options.model), edge)
-    return {"compression": options.compression or "none", "processor_kwargs": {"size": {"longest_edge": edge}}}
+def _load(options: Namespace, device: str | torch.device | None, **kwargs: Any) -> InksiftPipeline:
+    kwargs |= {name: getattr(options, name) for name in ("compression", "pages", "password", "rotate", "min_score")}
+    if (edge := getattr(options, "downscale", None)) is not None:
+        check_downscale(options.model, load_config(options.model), edge)
+        kwargs |= {"compression": options.compression or "none", "processor_kwargs": {"size": {"longest_edge": edge}}}
+    return pipeline(options.model, device=device, dtype=options.dtype, **kwargs)
 
 
-def _one_line(best: dict[str, Any]) -> str:
-    return " ".join(best["answer"].splitlines())
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())

@@ -1,4 +1,4 @@
-"""`inksift eval`."""
+"""`inksift eval` and `inksift bench`."""
 
 import shlex
 import sys
@@ -7,22 +7,29 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
+from ..benchmark.speed import benchmark, speed_table
 from ..evaluation.accuracy import LEGEND, accuracy_table, compare
-from ..evaluation.answering import Results, predict
-from ..evaluation.conditions import hardware, versions
 from ..evaluation.data import QuestionSet
-from ..evaluation.peers import load_pipeline
-from ..evaluation.predictions import PredictionFile
-from ..evaluation.readers import docvqa, read_sets
-from ..evaluation.readers.columns import read_columns
+from ..evaluation.layouts import docvqa, read_sets
+from ..evaluation.layouts.columns import read_columns
+from ..evaluation.predictions import Results, predict
 from ..evaluation.report import check_report_folder, write_report
-from ..evaluation.variants import list_variants
-from ..pipeline.hardware import choose_device
+from ..evaluation.variants import list_variants, load_pipeline
+from ..jobs.result_files import PredictionFile
+from ..modeling.hardware import choose_device, hardware, versions
 
 
-def run(options: Namespace) -> None:
+def evaluate(options: Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         _evaluate(options, _read(options, Path(folder)))
+
+
+def bench(options: Namespace) -> None:
+    sets = [each for path in options.data for each in read_sets(path, options.max_pages, options.images)]
+    questions = [question for each in sets for question in each.questions]
+    variants = list_variants(options.model, options.compression, options.downscale, options.sweep)
+    settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
+    print(speed_table(benchmark(options.model, questions, variants, *settings, options.runtime)))
 
 
 def _read(options: Namespace, folder: Path) -> list[QuestionSet]:

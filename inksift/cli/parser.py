@@ -3,13 +3,16 @@
 import argparse
 import importlib.metadata
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
+
+import yaml
 
 from ..configuration.compression import ALL_METHODS, CompressionConfig
 from ..configuration.defaults import (
     DEFAULT_MODEL,
+    MAX_NEW_TOKENS,
     METRICS,
     PRINT_SIZE,
     STAGES,
@@ -17,8 +20,9 @@ from ..configuration.defaults import (
     SYNTHETIC_LAYOUTS,
     T5_MODELS,
 )
-from .recipe import RECIPES, recipe_flags
 
+RECIPES = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("training/recipes/*.yaml"))}
+MAX_RECIPE_BYTES = 100_000
 _COMPRESSION_HELP = f"{', '.join(ALL_METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
 _DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, its folder, or a published benchmark'
 
@@ -38,12 +42,34 @@ def parse_arguments(arguments: Sequence[str] | None = None) -> argparse.Namespac
         return parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
     if options.recipe is not None:
         try:
-            # The user's flags come later, and so win.
-            options, rest = parser.parse_known_args(["train", *recipe_flags(options.recipe), *arguments[1:]])
+            # The user's flags come later, and so win. `HfArgumentParser` reads YAML too, but lets no flag override it.
+            options, rest = parser.parse_known_args(["train", *_recipe_flags(options.recipe), *arguments[1:]])
         except (OSError, ValueError) as error:
             parser.error(" ".join(str(error).split()))
     options.training_flags = rest
     return options
+
+
+def _recipe_flags(recipe: str) -> Iterator[str]:
+    """The flags that a YAML file of defaults, given by its name or its path, stands for."""
+    if not (path := RECIPES.get(recipe, Path(recipe))).is_file():
+        raise FileNotFoundError(f"{recipe}: no such file, and not one of the recipes {', '.join(RECIPES)}")
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise ValueError(f"{path}: is larger than the limit of {MAX_RECIPE_BYTES:,} bytes")
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path}: not valid YAML: {error}") from error
+    if not isinstance(settings, dict):
+        raise ValueError(f"{path}: must have a line of `name: value` for each flag")
+    for key, value in settings.items():
+        if (name := str(key).replace("_", "-")) in ("lora", "tower-cache"):
+            yield f"--{name}" if value else f"--no-{name}"
+        else:
+            # YAML reads the strategy `no` as false, and the boolean arguments take `no` too.
+            yield from map(
+                str, [f"--{name}", *(value if isinstance(value, list) else ["no" if value is False else value])]
+            )
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -64,9 +90,7 @@ def build_parser() -> argparse.ArgumentParser:
     ask.add_argument("questions", metavar="QUESTION", nargs="+")
     _add_reading(ask)
     _add_downscale(ask)
-    ask.add_argument(
-        "--json", action="store_true", help="print a JSON object a line, with the score and what was kept"
-    )
+    ask.add_argument("--json", action="store_true", help="print a JSON object a line, with the score and the page")
     ask.add_argument("--box", action="store_true", help="print as --json does, with where each answer was read")
 
     explain = add_command("explain", "draw where an answer was read, and what the methods make of its page")
@@ -83,9 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
     batch.add_argument("files", metavar="PATH", nargs="+", type=Path, help="files, or folders to search")
     batch.add_argument("-q", "--question", metavar="TEXT", action="append", default=[], help="may be repeated")
     batch.add_argument("--questions", metavar="FILE", type=Path, help="a text file with a question on each line")
-    batch.add_argument(
-        "-o", "--output", metavar="FILE", type=Path, required=True, help="a .jsonl or .csv file, resumed if it exists"
-    )
+    batch.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help=".jsonl or .csv; is resumed")
     _add_reading(batch)
     _add_downscale(batch)
 
@@ -93,25 +115,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_evaluation(add_command("eval", "score compressions and models side by side on labelled questions"))
 
-    bench = add_command("bench", "time a page's first question against the stock model")
-    bench.add_argument("data", metavar="DATA", nargs="*", type=Path, help=f"{_DATA_HELP} (default: a drawn page)")
-    _add_comparison(bench, max_pages=5)
-    bench.add_argument("--repeats", metavar="N", type=_positive, default=1, help="runs of each page (default: 1)")
-    bench.add_argument(
-        "--max-new-tokens", metavar="N", type=_positive, default=64, help="the longest answer (default: 64)"
-    )
-    bench.add_argument(
-        "--runtime",
-        metavar="NAME=COMMAND",
-        type=_assignment,
-        action="append",
-        default=[],
-        help="also time a program that answers requests on its standard input; may be repeated",
-    )
-    bench.add_argument(
-        "--no-warm-up", dest="warm_up", action="store_false", help="skip the untimed run, for models that take minutes"
-    )
-
+    _add_benchmark(add_command("bench", "time a page's first question against the stock model"))
     _add_converters(commands.add_parser("convert", help="convert an original checkpoint", allow_abbrev=False))
     _add_training(commands.add_parser("train", help="train or fine-tune a model", allow_abbrev=False))
     _add_data_makers(commands.add_parser("data", help="make training data", allow_abbrev=False))
@@ -155,22 +159,32 @@ def _add_evaluation(command: argparse.ArgumentParser) -> None:
     add("--protocol", choices=("benchmark", "docowl"), help="whose rules (default: docowl for DocDownstream alone)")
     add("--max-new-tokens", metavar="N", type=_positive, help="the longest answer (default: 64)")
     add("--batch-size", metavar="N", type=_positive, default=1, help="questions on a page at once (default: 1)")
-    add(
-        "--predictions",
-        metavar="FILE",
-        type=Path,
-        default=Path("predictions.jsonl"),
-        help="where answers are saved as they come, and reused from (default: %(default)s)",
-    )
+    text = "where answers are saved as they come, and reused from (default: %(default)s)"
+    add("--predictions", metavar="FILE", type=Path, default=Path("predictions.jsonl"), help=text)
     add("--report", metavar="DIR", type=Path, help="also write JSON, Markdown and plots there")
     add("--submission", metavar="FILE", type=Path, help="also write the answers as DocVQA's server takes them")
 
-    add = command.add_argument_group(
-        "with any of these, DATA is an id or a folder for the datasets library"
-    ).add_argument
+    add = command.add_argument_group("with any of these, DATA is an id or a folder for datasets").add_argument
     add("--columns", metavar="ROLE=NAME", type=_assignment, help="image, question, answers, choices or id", **_MANY)
     add("--split", help="(default: test)")
     add("--subset", help="the name of one of its configurations")
+
+
+def _add_benchmark(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("data", metavar="DATA", nargs="*", type=Path, help=f"{_DATA_HELP} (default: a drawn page)")
+    _add_comparison(command, max_pages=5)
+    add("--repeats", metavar="N", type=_positive, default=1, help="runs of each page (default: 1)")
+    add(
+        "--max-new-tokens",
+        metavar="N",
+        type=_positive,
+        default=MAX_NEW_TOKENS,
+        help="the longest answer (default: %(default)s)",
+    )
+    text = "also time a program that answers requests on its standard input; may be repeated"
+    add("--runtime", metavar="NAME=COMMAND", type=_assignment, action="append", default=[], help=text)
+    add("--no-warm-up", dest="warm_up", action="store_false", help="skip the untimed run, for very slow models")
 
 
 def _add_training(command: argparse.ArgumentParser) -> None:
@@ -194,7 +208,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("lora-rank", "(default: 16)", metavar="N", type=_positive, default=16)
     add("lora-alpha", "(default: twice the rank)", metavar="N", type=_positive)
     add("lora-dropout", "(default: 0.05)", metavar="P", type=float, default=0.05)
-    add("tower-cache", "keep the frozen vision tower's output in DIR while training", action=switch, default=True)
+    add("tower-cache", "keep the frozen vision encoder's output in DIR while training", action=switch, default=True)
     add("stage", "VisFocus: learn to read, masked prompts, or questions (default: qa)", choices=STAGES, default="qa")
     add("vilma-stages", "VisFocus: the Swin stages that get ViLMA layers", metavar="N", nargs="*", type=_positive)
     add("prompt-dropout", "VisFocus: (default: 0.5 in lmpm, else 0)", metavar="P", type=float)
@@ -254,34 +268,15 @@ def _add_converters(command: argparse.ArgumentParser) -> None:
 
 
 def _add_comparison(command: argparse.ArgumentParser, max_pages: int | None) -> None:
-    command.add_argument(
-        "--compression", metavar="C", nargs="+", action="extend", type=_compression, default=[], help=_COMPRESSION_HELP
-    )
-    command.add_argument(
-        "--sweep",
-        metavar="SETTING=A,B",
-        type=_assignment,
-        default=[],
-        help="try each compression with every combination of these values",
-        **_MANY,
-    )
-    command.add_argument("--images", metavar="DIR", type=Path, help="where DATA's pages are, if not beside it")
-    command.add_argument(
-        "--downscale",
-        metavar="PIXELS",
-        nargs="+",
-        action="extend",
-        type=_positive,
-        default=[],
-        help="also compare no compression, with the page's longest edge scaled to this",
-    )
-    command.add_argument(
-        "--max-pages",
-        metavar="N",
-        type=_positive,
-        default=max_pages,
-        help=f"use this many pages of each DATA, evenly spaced (default: {max_pages or 'all'})",
-    )
+    add = command.add_argument
+    add("--compression", metavar="C", type=_compression, default=[], help=_COMPRESSION_HELP, **_MANY)
+    text = "try each compression with every combination of these values"
+    add("--sweep", metavar="SETTING=A,B", type=_assignment, default=[], help=text, **_MANY)
+    add("--images", metavar="DIR", type=Path, help="where DATA's pages are, if not beside it")
+    text = "also compare no compression, with the page's longest edge scaled to this"
+    add("--downscale", metavar="PIXELS", type=_positive, default=[], help=text, **_MANY)
+    text = f"use this many pages of each DATA, evenly spaced (default: {max_pages or 'all'})"
+    add("--max-pages", metavar="N", type=_positive, default=max_pages, help=text)
 
 
 def _compression(text: str) -> str:
@@ -303,13 +298,3 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, got {text!r}")
     return int(text)
-
-
-def parse_early_if_run_as_command() -> None:
-    """Under `inksift` or `python -m inksift`, exits on `--help` or a usage error. Otherwise does nothing."""
-    # In both cases the script or module stands just before the arguments on the interpreter's own command line.
-    if 0 < len(sys.argv) < len(sys.orig_argv) and Path(sys.orig_argv[-len(sys.argv)]).name in (
-        "inksift",
-        "inksift.exe",
-    ):
-        parse_arguments()

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..pipeline.requests import document_settings, pages_to_read
-from ..processing.sheets import sift
+from ..documents.document import DocumentOptions, open_document
+from ..sifting.sift import inked_pages, sift
 
 
 def run(options: Namespace) -> None:
@@ -14,16 +14,19 @@ def run(options: Namespace) -> None:
     kind = Image.registered_extensions().get(output.suffix.lower())
     if (kind or output.suffix.lower() == ".pdf") and kind not in ("PNG", "JPEG", "WEBP") and not output.is_dir():
         raise ValueError(f"{output}: must be a folder, or a picture whose name ends in .png, .jpg or .webp")
-    for number, page, is_alone in pages_to_read(options.file, **document_settings(vars(options))):
-        if kind is None or output.is_dir():
-            path = output / f"{Path(options.file).stem[:100]}-{number}.png"
-        else:
-            path = output if is_alone else output.with_stem(f"{output.stem}-{number}")
-        if path.exists() and Path(options.file).exists() and path.samefile(options.file):
-            raise ValueError(f"{path}: the sheet would replace the document")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        sift(page, options.print_size).image.save(path, quality=95)
-        print(path)
-        written += 1
+    with open_document(
+        options.file, DocumentOptions(options.pages, options.password, options.rotate or 0)
+    ) as document:
+        for page in inked_pages(document):
+            if kind is None or output.is_dir():
+                path = output / f"{Path(options.file).stem[:100]}-{page.number}.png"
+            else:
+                path = output if len(document.numbers) == 1 else output.with_stem(f"{output.stem}-{page.number}")
+            if path.exists() and Path(options.file).exists() and path.samefile(options.file):
+                raise ValueError(f"{path}: the sheet would replace the document")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            sift(page.image, options.print_size).image.save(path, quality=95)
+            print(path)
+            written += 1
     if not written:
         raise ValueError(f"{options.file}: is blank, so it has no sheet")

@@ -1,14 +1,20 @@
-"""`inksift train`: its own options, and `TrainingArguments` from the flags that are left."""
+"""`inksift train`: its own options, and `TrainingArguments` from the flags that are left. Also `inksift data`."""
 
 import contextlib
+import math
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import NoReturn
 
 from transformers import HfArgumentParser, TrainingArguments
 
+from ..documents.images import MAX_PIXELS
 from ..training.output_folder import checkpoint_to_resume
+from ..training.page_set import LabelledPage, write_page_set
+from ..training.pdf_pages import read_pdf_pages
 from ..training.run import train
+from ..training.synthetic import draw_pages
 
 _DEFAULTS = {"learning_rate": 1e-4, "per_device_train_batch_size": 1, "per_device_eval_batch_size": 1}
 
@@ -31,3 +37,16 @@ def run(options: Namespace) -> None:
         train(options, arguments)
     if arguments.should_save:
         print(f"Wrote {options.output_dir}", file=sys.stderr)
+
+
+def make_data(options: Namespace) -> None:
+    pages: Iterator[LabelledPage]
+    if options.kind == "pdf":
+        size = (options.longest_edge, options.longest_edge)
+        pages = (page for file in options.files for page in read_pdf_pages(file, size[0], options.password))
+    else:
+        size = tuple(options.image_size)
+        pages = draw_pages(options.pages, options.seed, size, options.font_size, options.layouts, options.jitter)
+    if math.prod(size) > MAX_PIXELS:
+        raise ValueError(f"pages of {size[0]} x {size[1]} would be over the limit of {MAX_PIXELS:,} pixels")
+    print(f"Wrote {write_page_set(pages, options.output_dir)} pages to {options.output_dir}", file=sys.stderr)

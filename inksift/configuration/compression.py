@@ -1,6 +1,7 @@
 """The `compression=` setting."""
 
 import dataclasses
+import inspect
 import json
 import math
 from collections.abc import Mapping
@@ -8,11 +9,13 @@ from typing import Any, ClassVar
 
 from .defaults import PRINT_SIZE
 
-METHODS = ("none", "sift", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+")
-# Those above compress a page in one way, whatever is asked.
-ALL_METHODS = (*METHODS, "question")
+# The built-in methods, which the command line has to know before any model code is imported.
+ALL_METHODS = ("none", "sift", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+", "question")
+# Every method but these is a `SelectionMethod`, and enters the registry when its class is defined.
+_WITHOUT_SELECTION = ("none", "sift", "skip-blank", "fast", "question")
+_REGISTRY: dict[str, Any] = {}
+
 _CHOICES = {
-    "method": ALL_METHODS,
     "sampling": ("guided", "random", "uniform"),
     "unit": ("patch", "cell"),
     "positions": ("original", "renumbered"),
@@ -28,23 +31,24 @@ _QUESTION_DEPTH = 0.3
 @dataclasses.dataclass(frozen=True)
 class CompressionConfig:
     """
-    What a model is shown of a page, which patches its vision tower computes, and which tokens reach its decoder.
+    What a model is shown of a page, which patches its vision encoder computes, and which tokens reach its decoder.
 
     A field left at `None` takes the host model's calibrated value. Layers count from 1, and from the end if negative.
     The token selection is that of TokenCorr (https://huggingface.co/papers/2407.14439).
 
     Args:
-        method: `none`, `sift`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge` or `prumerge+`.
+        method: `none`, `sift`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge`, `prumerge+`, or the name of
+            a [`SelectionMethod`] of your own.
         sift: Whether the pipeline and training take the blank out of a page before the processor sees it. Combines
             with any method, and `sift` implies it. With plain `generate`, pass `sift=True` to the processor.
-        skip_blank: Whether the tower skips blank paper. Combines with any method, and `skip-blank`, `fast` and
+        skip_blank: Whether the encoder skips blank paper. Combines with any method, and `skip-blank`, `fast` and
             `question` imply it.
         drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
         ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
         print_size: The height in pixels to which a page's smaller print is scaled. 0 leaves it as large as the
             processor would. Without `sift`, only margins are trimmed, and only for Idefics3 models.
-        int8: Whether the tower multiplies in 8 bits on an x86 CPU with AVX2 or later, when no gradient is needed.
+        int8: Whether the encoder multiplies in 8 bits on an x86 CPU with AVX2 or later, when no gradient is needed.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density. For
             `question`, the share of the page's cells that it may keep, by default 0.2.
         similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
@@ -61,6 +65,8 @@ class CompressionConfig:
             By default only repacked patches are renumbered.
         seed: The seed of the draws outside training.
         question_layers: How many layers of the decoder read the whole page for `question`. By default three tenths.
+        method_settings: The names and values of the further settings that a method of your own has. In a name with
+            fields, a dict or `config.json`, they stand beside the others.
     """
 
     method: str = "tokencorr"
@@ -86,15 +92,20 @@ class CompressionConfig:
     seed: int = 0
     question_layers: int | None = None
     sift: bool | None = None
+    method_settings: tuple[tuple[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        if self.method not in (methods := list(dict.fromkeys([*ALL_METHODS, *_REGISTRY]))):
+            raise ValueError(f"compression: method must be one of {', '.join(methods)}, got {self.method!r}")
+        for field in dataclasses.fields(self)[1:-1]:
             value = getattr(self, field.name)
             if value is not None or field.default is not None:
                 _check(field.name, value)
         if self.method == "tokencorr" and not (self.global_branch or self.local_branch):
             raise ValueError("compression: global_branch and local_branch cannot both be off")
-        if self.keep_ratio is not None and self.method not in ("question", "tokencorr", "prumerge+"):
+        if self.keep_ratio is not None and not (
+            self.method in ("question", "tokencorr", "prumerge+") or "keep_ratio" in _settings_of(self.method)
+        ):
             raise ValueError(
                 f"compression: keep_ratio applies to question, tokencorr and prumerge+, not to {self.method}"
             )
@@ -109,8 +120,8 @@ class CompressionConfig:
 
     @property
     def selects_tokens(self) -> bool:
-        """Whether tokens are chosen from the tower's keys and attention."""
-        return self.method in ("tokencorr", "prumerge", "prumerge+")
+        """Whether tokens are chosen from the encoder's keys and attention."""
+        return self.method not in _WITHOUT_SELECTION
 
     @property
     def follows_question(self) -> bool:
@@ -133,16 +144,36 @@ class CompressionConfig:
             setting = {"method": method} | {name.strip(): _literal(value.strip()) for name, _, value in pairs}
         if not isinstance(setting, Mapping):
             raise ValueError(f"compression must be a name or a CompressionConfig, got {setting!r}")
-        known = [field.name for field in dataclasses.fields(cls)]
+        shared = [field.name for field in dataclasses.fields(cls)[:-1]]
+        known = list(dict.fromkeys([*shared, *_settings_of(str(setting.get("method")))]))
         if unknown := [name for name in setting if name not in known]:
             raise ValueError(f"compression has no setting {unknown[0]!r}; the settings are {', '.join(known)}")
-        return cls(**setting)
+        own = tuple((name, setting[name]) for name in known[len(shared) :] if name in setting)
+        return cls(**{name: setting[name] for name in shared if name in setting}, method_settings=own)
+
+    def build_method(self) -> Any:
+        """The [`SelectionMethod`] that this names, with its settings."""
+        settings = {name: value for name, value in self.to_dict().items() if value is not None}
+        return _REGISTRY[self.method](
+            **{name: settings[name] for name in _settings_of(self.method) if name in settings}
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        settings = dataclasses.asdict(self)
+        return settings | dict(settings.pop("method_settings"))
 
 
 CompressionLike = CompressionConfig | str | Mapping[str, Any]
+
+
+def register_method(name: str, method: type) -> None:
+    if name in _WITHOUT_SELECTION or (name in ALL_METHODS and name in _REGISTRY):
+        raise ValueError(f"compression: {name} is the name of a built-in method")
+    _REGISTRY[name] = method
+
+
+def _settings_of(method: str) -> list[str]:
+    return list(inspect.signature(_REGISTRY[method]).parameters) if method in _REGISTRY else []
 
 
 def _literal(text: str) -> Any:
@@ -193,7 +224,7 @@ class CompressionHostConfigMixin:
         """`setting`, or else this config's own, with the host's defaults filled in and layers counted from 1."""
         config = CompressionConfig.parse(self.compression if setting is None else setting)
         depth = self.vision_config.num_hidden_layers
-        # The default layer is calibrated on the released tower; a shallower one uses its last.
+        # The default layer is calibrated on the released encoder; a shallower one uses its last.
         defaults = {**self.compression_defaults, "low_layer": min(self.compression_defaults["low_layer"], depth)}
         defaults |= {"sift": False, "print_size": PRINT_SIZE, "int8": False, **self.recipes.get(config.method, {})}
         if not (defaults["sift"] if config.sift is None else config.sift):
@@ -214,6 +245,6 @@ class CompressionHostConfigMixin:
             fields["positions"] = "renumbered" if config.selects_tokens and fields["unit"] == "patch" else "original"
         for name in _LAYERS:
             if abs(fields[name]) > depth:
-                raise ValueError(f"compression: {name} is {fields[name]}, but the vision tower has {depth} layers")
+                raise ValueError(f"compression: {name} is {fields[name]}, but the vision encoder has {depth} layers")
             fields[name] %= depth + 1
-        return CompressionConfig(**fields)
+        return CompressionConfig.parse(fields)

@@ -26,7 +26,7 @@ class TokenCorrDocOwlConfig(AutoImportMixin, CompressionHostConfigMixin, PreTrai
     The defaults are those of the released 8B models.
 
     Args:
-        vision_config (`CLIPVisionConfig` or `dict`): The vision tower.
+        vision_config (`CLIPVisionConfig` or `dict`): The vision encoder.
         text_config (`LlamaConfig` or `dict`): The decoder.
         cell_width (`int`): How many patches, side by side, the H-Reducer turns into one token.
         image_token_id (`int`): The id that stands for an image token in a prompt.

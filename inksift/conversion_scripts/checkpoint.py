@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoProcessor, PreTrainedModel, ProcessorMixin
 
-from .model_card import write_model_card
+from .hub import write_model_card
 from .source import Source
 
 SHARD_SIZE = "2GB"

@@ -80,13 +80,13 @@ def _is_stage1(source: Source) -> bool:
 
 def _convert_config(original: dict[str, Any], image_token_id: int) -> TokenCorrDocOwlConfig:
     visual = original.get("visual_config") or {}
-    tower, reducer = visual.get("visual_model", {}), visual.get("visual_hreducer", {})
+    encoder, reducer = visual.get("visual_model", {}), visual.get("visual_hreducer", {})
     shape = reducer.get("conv_shape", "1x4")
     if not re.fullmatch(r"1x\d+", shape):
         raise ValueError(f"conv_shape is {shape!r}; only cells of one row, such as '1x4', are supported")
     return TokenCorrDocOwlConfig(
-        # The release's tower always uses quick GELU, which is also CLIP's default, whatever `hidden_act` says.
-        vision_config={name: tower[name] for name in _VISION_FIELDS if name in tower},
+        # The release's encoder always uses quick GELU, which is also CLIP's default, whatever `hidden_act` says.
+        vision_config={name: encoder[name] for name in _VISION_FIELDS if name in encoder},
         text_config={name: original[name] for name in _TEXT_FIELDS if original.get(name) is not None},
         cell_width=int(shape.removeprefix("1x")),
         image_token_id=image_token_id,

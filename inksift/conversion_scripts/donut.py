@@ -5,6 +5,7 @@ from transformers import AutoTokenizer, DonutImageProcessorPil, T5EncoderModel, 
 
 from ..configuration.visfocus import VisFocusConfig
 from ..processing.visfocus import VisFocusProcessor
+from ..transformers_internals import detach_from_model_config
 from .checkpoint import Converted
 from .source import Source
 from .swin_t5 import assemble, load_t5_tokenizer
@@ -53,6 +54,6 @@ def convert(source: Source, t5_source: Source) -> Converted:
 
     settings = donut.generation_config.to_diff_dict()
     model.generation_config.update(**{name: value for name, value in settings.items() if not name.startswith("_")})
-    model.generation_config._from_model_config = False
+    detach_from_model_config(model.generation_config)
     processor = VisFocusProcessor(images, tokenizer, load_t5_tokenizer(t5_source), _DECODER_PROMPT, "</s_answer>")
     return Converted(model, processor, _SUMMARY.format(t5=t5_source.name))

@@ -1,10 +1,72 @@
-"""Pushing a converted checkpoint to the Hub."""
+"""A converted checkpoint's model card, and its upload to the Hub."""
 
+import shutil
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import HfApi
+import yaml
+from huggingface_hub import HfApi, ModelCard, ModelCardData
 from huggingface_hub.errors import HfHubHTTPError
+
+from .source import Source
+
+_LICENSE_FIELDS = ("license", "license_name", "license_link")
+_LICENSE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
+_TEXT = """\
+---
+{metadata}
+---
+
+# {name}
+
+{summary} It was converted from `{source}` by `inksift convert`.
+
+## Usage
+
+Install the `inksift` package, then:
+
+```python
+import inksift
+from transformers import pipeline
+
+qa = pipeline("document-question-answering", model="{name}")
+qa(image="invoice.png", question="What is the total?")
+```
+
+Passing `trust_remote_code=True` takes the place of `import inksift`. The code here is only that import.
+
+## Licence
+
+The weights remain under the terms of `{source}`. {terms}
+"""
+
+
+def write_model_card(folder: Path, source: Source, summary: str, name: str) -> None:
+    licence = _read_license(source)
+    metadata = ModelCardData(
+        base_model=source.name if source.folder is None else None,
+        library_name="transformers",
+        pipeline_tag="document-question-answering",
+        tags=["inksift"],
+        **licence,
+    )
+    terms = f"Its licence is `{licence['license']}`." if "license" in licence else "Its files name no licence id."
+    text = _TEXT.format(metadata=metadata.to_yaml(), name=name, summary=summary, source=source.name, terms=terms)
+    (folder / "README.md").write_text(text, encoding="utf-8")
+    for filename in _LICENSE_FILES:
+        if path := source.find(filename):
+            shutil.copyfile(path, folder / filename)
+
+
+def _read_license(source: Source) -> dict[str, Any]:
+    if (path := source.find("README.md")) is None:
+        return {}
+    try:
+        fields = ModelCard(path.read_text("utf-8-sig"), ignore_metadata_errors=True).data.to_dict()
+    except (ValueError, yaml.YAMLError) as error:
+        raise ValueError(f"{path}: the model card cannot be read: {error}") from error
+    return {name: fields[name] for name in _LICENSE_FIELDS if name in fields}
 
 
 def push(folder: Path, repo: str, private: bool) -> str:

@@ -47,7 +47,7 @@ def convert(source: Source, t5_source: Source, image_size: Sequence[int] | None 
 def assemble(config: VisFocusConfig, swin: Any, language_model: Any, t5: Any) -> VisFocusForConditionalGeneration:
     """A model with copies of the weights of stock models, and of `t5`'s encoder. The rest is random, from a seed."""
     for name in config.sub_configs:
-        getattr(config, name).update({"_name_or_path": "", "dtype": language_model.dtype})
+        getattr(config, name).update({"name_or_path": "", "dtype": language_model.dtype})
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model = VisFocusForConditionalGeneration(config).to(language_model.dtype)

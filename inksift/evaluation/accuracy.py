@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from ..configuration.defaults import METRICS
-from .answering import Results
 from .data import QuestionSet, by_page
 from .metrics import Tally
+from .predictions import Results
 from .uncertainty import Estimate, estimate
 
 LEGEND = "± is one standard error. Differences are paired with the first row; shares are of its uncompressed pages."

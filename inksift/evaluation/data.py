@@ -1,14 +1,15 @@
 """Labelled questions, and their files: JSON Lines of `{"image", "question", "answers"}`."""
 
+import importlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..processing.pages import check_page
-from ..processing.prompts import check_question
-from .json_lines import read_json_lines
+from ..documents.document import check_page
+from ..documents.json_lines import read_json_lines
+from ..documents.questions import parse_question
 from .metrics import Tally, tally
 
 MAX_FILE_BYTES = 200_000_000
@@ -86,34 +87,16 @@ def by_page(questions: list[Question]) -> dict[Path, list[Question]]:
     return pages
 
 
-def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
-    """A row's question and its right answers."""
-    if missing := [key for key in ("question", "answers") if key not in row]:
-        raise ValueError(f'"{missing[0]}" is missing')
-    check_question(row["question"])
-    answers = [row["answers"]] if isinstance(row["answers"], str) else row["answers"]
-    if not isinstance(answers, list) or not answers or not all(isinstance(answer, str) for answer in answers):
-        raise ValueError('"answers" must be a list of one or more texts')
-    return row["question"], tuple(answers)
-
-
-def text_at(row: Any, key: str) -> str:
-    if not isinstance(row, Mapping) or key not in row:
-        raise ValueError(f'"{key}" is missing')
-    if not isinstance(row[key], str):
-        raise ValueError(f'"{key}" must be text')
-    return row[key]
-
-
-def list_at(row: Any, key: str) -> list[Any]:
-    if not isinstance(row, Mapping) or not isinstance(row.get(key), list):
-        raise ValueError(f'"{key}" must be a list')
-    return row[key]
-
-
 def _parse(row: dict[str, Any], folder: Path) -> Question:
     if "image" not in row:
         raise ValueError('"image" is missing')
     if not isinstance(row["image"], str) or not row["image"]:
         raise ValueError('"image" must be a path')
     return Question(folder / row["image"], *parse_question(row))
+
+
+def import_extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ValueError(f'this needs {module}: run pip install ".[eval]" in the clone') from error

@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import DEFAULT_MODEL
-from ..pipeline.factory import pipeline
+from ..pipeline import pipeline
 
 
 class Inksift(lmms):

@@ -8,8 +8,7 @@ import numpy as np
 
 from ..configuration.defaults import METRICS
 from .accuracy import Comparison, Outcome
-from .data import QuestionSet
-from .extras import import_extra
+from .data import QuestionSet, import_extra
 from .uncertainty import Estimate, estimate
 
 WORD_QUANTILES = (0, 0.25, 0.5, 0.75)

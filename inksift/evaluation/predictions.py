@@ -1,57 +1,93 @@
-"""The file of saved predictions: JSON Lines that are only ever appended to."""
+"""Answering labelled questions under several settings, page by page."""
 
-import json
-from pathlib import Path
+import contextlib
+import hashlib
+import time
+from collections.abc import Iterator
 from typing import Any
 
-FORMAT_VERSION = 1
-_KEY_FIELDS = ("settings", "image_sha256", "question")
-_ROW_START = b'{"inksift_predictions":'
+from tqdm import tqdm
 
-Row = dict[str, Any]
+from ..jobs.result_files import PredictionFile, Row
+from ..modeling.compression.crop_cache import CropMemory
+from ..pipeline.document_qa import InksiftPipeline
+from .data import Question, by_page
+from .variants import Variant
 
+_SAMPLED_WEIGHTS = 256
+# While these are off they stay out of a row's settings, so that rows saved without them are still found.
+_OPTIONAL_FIELDS = ("print_size", "int8", "question_layers", "sift")
 
-class PredictionFile:
-    """Rows are found by their settings, page content and question, so one file serves any number of runs."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._rows: dict[str, Row] = {}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b") as file:
-            file.seek(0)
-            line = b"\n"
-            for number, line in enumerate(file, start=1):
-                self._read(line.removeprefix(b"\xef\xbb\xbf").strip(), number)
-            if not line.endswith(b"\n"):
-                file.write(b"\n")
-
-    def _read(self, line: bytes, number: int) -> None:
-        try:
-            row = json.loads(line)
-            version, key = row["inksift_predictions"], _key(row)
-            row["answer"], row["compression"]
-        except (ValueError, KeyError, TypeError) as error:
-            # A run that is killed may leave part of a row. Its question is simply asked again.
-            if isinstance(error, ValueError) and _ROW_START.startswith(line[: len(_ROW_START)]):
-                return
-            raise ValueError(f"{self.path}, line {number}: not a prediction saved by inksift eval") from error
-        if version != FORMAT_VERSION:
-            raise ValueError(f"{self.path}, line {number}: has format {version}, which needs a newer inksift")
-        self._rows[key] = row
-
-    def get(self, request: Row) -> Row | None:
-        return self._rows.get(_key(request))
-
-    def __getitem__(self, request: Row) -> Row:
-        return self._rows[_key(request)]
-
-    def add(self, row: Row) -> None:
-        row = {"inksift_predictions": FORMAT_VERSION} | row
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row) + "\n")
-        self._rows[_key(row)] = row
+Results = dict[str, dict[Question, Row]]
 
 
-def _key(row: Row) -> str:
-    return json.dumps([row[field] for field in _KEY_FIELDS], sort_keys=True)
+def predict(
+    qa: InksiftPipeline,
+    questions: list[Question],
+    variants: list[Variant],
+    saved: PredictionFile,
+    max_new_tokens: int | None = None,
+    batch_size: int = 1,
+) -> Results:
+    """Each variant's prediction for each question. Only those that are not yet `saved` are computed."""
+    limit = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+    shared = {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
+    results: Results = {variant.name: {} for variant in variants}
+    with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
+        for image, on_page in by_page(questions).items():
+            page = {"image": str(image), "image_sha256": hashlib.sha256(image.read_bytes()).hexdigest()}
+            with _sharing_the_encoder(variants) as memory:
+                for variant in variants:
+                    asked = {"settings": shared | _settings(variant) | limit} | page
+                    requests = {question.text: asked | {"question": question.text} for question in on_page}
+                    missing = [request for request in requests.values() if request not in saved]
+                    if missing:
+                        rows = _answer(qa, missing, memory, batch_size=batch_size, **variant.call_arguments, **limit)
+                        saved.add([{"model": qa.model.name_or_path, "variant": variant.name} | row for row in rows])
+                    results[variant.name] |= {question: saved[requests[question.text]] for question in on_page}
+                    progress.update(len(on_page))
+    return results
+
+
+def _answer(qa: InksiftPipeline, requests: list[Row], memory: CropMemory, **kwargs: Any) -> list[Row]:
+    """`requests`, which share a page, with their answers. A reused pass of the encoder is charged as if it had run."""
+    query, start = qa.preprocess(requests, **kwargs), time.perf_counter() + memory.seconds_saved
+    answers = qa.forward(query)
+    seconds = round((time.perf_counter() + memory.seconds_saved - start) / len(requests), 4)
+    return [
+        request | result | {"seconds": seconds, "crop_shares": [round(share, 3) for share in best.cost.crop_shares]}
+        for request, (best, *_), (result, *_) in zip(
+            requests, answers, qa.postprocess(answers, query.reading.locate), strict=True
+        )
+    ]
+
+
+@contextlib.contextmanager
+def _sharing_the_encoder(variants: list[Variant]) -> Iterator[CropMemory]:
+    selecting = [variant.compression for variant in variants if variant.compression.selects_tokens]
+    memory = CropMemory({layer for each in selecting for layer in (each.low_layer, each.deep_layer) if layer})
+    token = CropMemory.in_use.set(memory if sum(each.compression.is_active for each in variants) > 1 else None)
+    try:
+        yield memory
+    finally:
+        CropMemory.in_use.reset(token)
+
+
+def _settings(variant: Variant) -> dict[str, Any]:
+    config = variant.compression
+    fields = {name: value for name, value in config.to_dict().items() if value or name not in _OPTIONAL_FIELDS}
+    compression = fields if config.is_active or config.print_size or config.sift else "none"
+    return {"compression": compression, "longest_edge": variant.longest_edge}
+
+
+def _model_digest(qa: InksiftPipeline) -> str:
+    """Tells checkpoints apart by content, since a folder may be trained over. A sample of each tensor is enough."""
+    generation = qa.model.generation_config.to_diff_dict()
+    generation.pop("transformers_version", None)
+    size = getattr(qa.image_processor, "max_patches", None) or qa.image_processor.size
+    prompt = getattr(qa.model.config, "answer_instruction", ""), qa.processor.chat_template, size
+    digest = hashlib.sha256(repr((prompt, sorted(generation.items()))).encode())
+    for weights in qa.model.parameters():
+        sample = weights.detach().flatten()[:: max(weights.numel() // _SAMPLED_WEIGHTS - 1, 1)]
+        digest.update(sample.float().cpu().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,13 +1,17 @@
-"""The settings that `eval` and `bench` compare."""
+"""The models and settings that `eval` and `bench` compare."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
+
 from ..configuration.compression import CompressionConfig
-from ..pipeline.factory import check_downscale, load_config
-from .peers import peer_class
+from ..modeling.hardware import choose_device, choose_dtype
+from ..modeling.loading import adapter_base, check_downscale, load_config, read_weights
+from ..pipeline import pipeline
+from ..pipeline.document_qa import InksiftPipeline
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ def list_variants(
     """
     if sweeps and set(compressions) <= {"none"}:
         raise ValueError("a sweep needs --compression to name a method")
-    if peer_class(model) is not None:
+    if _is_peer(model):
         if longest_edges or set(compressions) - {"none"}:
             raise ValueError(f"{model}: a stock Donut or Pix2Struct has no compression, and chooses its own size")
         return [Variant("none", CompressionConfig("none"))]
@@ -49,3 +53,20 @@ def list_variants(
     variants = variants or [Variant(config.resolve_compression().method, config.resolve_compression())]
     variants += [Variant(f"downscale to {edge}", config.resolve_compression("none"), edge) for edge in longest_edges]
     return list(dict.fromkeys(variants))
+
+
+def load_pipeline(model: str, device_name: str | None, dtype_name: str | None) -> InksiftPipeline:
+    """A peer, or any model that `inksift.pipeline` takes. No page is kept, since none is asked about twice."""
+    if not _is_peer(model):
+        return pipeline(model, device=device_name, dtype=dtype_name, cached_pages=0)
+    device, processor = choose_device(device_name), AutoProcessor.from_pretrained(model)
+    if not getattr(processor.image_processor, "is_vqa", True):
+        raise ValueError(f"{model}: this Pix2Struct does not read questions; use one that was tuned to")
+    loaded = read_weights(AutoModelForImageTextToText, model, dtype=choose_dtype(device, dtype_name))
+    return InksiftPipeline(loaded, processor=processor, device=device)
+
+
+def _is_peer(model: str) -> bool:
+    """Whether it is a stock Donut or Pix2Struct."""
+    config = {} if adapter_base(model) else PreTrainedConfig.get_config_dict(model)[0]
+    return config.get("encoder", {}).get("model_type") == "donut-swin" or config.get("model_type") == "pix2struct"

@@ -1,68 +1,109 @@
-"""Switching a decoder's attention: to plain matrix products where those beat the fused kernel, or to be read."""
+"""A decoder's attention: read out layer by layer, or computed by matrix products where those beat the fused kernel."""
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import eager_mask
+from transformers import AttentionInterface, AttentionMaskInterface, Cache
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import create_causal_mask, sdpa_mask
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
+from ..transformers_internals import attention_implementation
 from . import attention
 
-IMPLEMENTATION = "inksift_products"
+IMPLEMENTATION = "inksift_sdpa"
 # The scores of this many queries stay in the processor's caches, and skip the keys that come after them.
 QUERY_BLOCK = 96
 
+_wants_products: ContextVar[bool] = ContextVar("wants_products", default=False)
+
+
+@torch.no_grad()
+def run_layers(
+    decoder: Any,
+    embeds: Tensor,
+    cache: Cache,
+    depth: int | None = None,
+    recorded: slice = slice(0),
+    positions: Tensor | None = None,
+    **layer_kwargs: Any,
+) -> list[Tensor]:
+    """
+    Adds `embeds`, (1, length, width), to `cache` in the first `depth` layers of a LLaMA-style decoder.
+
+    Returns the attention of the `recorded` ones of those layers, each (heads, length, cached + length). It is computed
+    beside the layer's own, so it works under any attention implementation. Only text may be recorded.
+    """
+    cached, layers, weights = cache.get_seq_length(), list(decoder.layers[:depth]), []
+    if positions is None:
+        positions = cached + torch.arange(embeds.shape[1], device=embeds.device)[None]
+    mask = create_causal_mask(config=decoder.config, inputs_embeds=embeds, attention_mask=None, cache=cache)
+    hidden, rotation = embeds, decoder.rotary_emb(embeds, position_ids=positions)
+    for index, layer in enumerate(layers):
+        # Calling the layer itself would drop the cache while it trains with activation checkpointing.
+        output = layer.forward(hidden, attention_mask=mask, position_embeddings=rotation, cache=cache, **layer_kwargs)
+        if layer in layers[recorded]:
+            weights.append(_attention_weights(layer, hidden, rotation, cache.layers[index].keys))
+        hidden = output
+    return weights
+
+
+def _attention_weights(layer: Any, hidden: Tensor, rotation: tuple[Tensor, Tensor], keys: Tensor) -> Tensor:
+    """A layer's input, (1, length, width), and its `keys`, (1, key heads, all, width), to (heads, length, all)."""
+    heads = layer.self_attn
+    queries = heads.q_proj(layer.input_layernorm(hidden)).unflatten(-1, (-1, keys.shape[-1]))
+    queries = (heads.q_norm(queries) if hasattr(heads, "q_norm") else queries).transpose(1, 2)
+    queries, _ = apply_rotary_pos_emb(queries, queries, *(each.to(queries.device) for each in rotation))
+    grouped = queries[0].float().unflatten(0, (keys.shape[1], -1))
+    scores = (grouped @ keys[0, :, None].float().mT).flatten(0, 1) * heads.scaling
+    return (scores + _causal_bias(hidden.shape[1], keys.shape[2], like=scores)).softmax(-1)
+
+
+def _causal_bias(queries: int, keys: int, like: Tensor) -> Tensor:
+    """What is added to the scores of the last `queries` of `keys` positions: (queries, keys)."""
+    return like.new_full((queries, keys), torch.finfo(like.dtype).min).triu(keys - queries + 1)
+
+
+def allow_matrix_products(model: Any) -> None:
+    """Readies a decoder that was left at `sdpa` for `matrix_products`. Outside that block it still computes `sdpa`."""
+    gains = not model.config.is_encoder_decoder and attention.products_beat_fused(model.device, torch.bfloat16)
+    if gains and attention_implementation(model.get_decoder()) == "sdpa":
+        model.get_decoder().set_attn_implementation(IMPLEMENTATION)
+
 
 @contextlib.contextmanager
-def fastest_attention(model: Any) -> Iterator[None]:
-    """In this block, a decoder that was left at `sdpa` runs `causal_products` if that is faster."""
-    config = model.get_decoder().config
-    if config._attn_implementation != "sdpa" or not attention.products_beat_fused(model.device, model.dtype):
-        yield
-        return
-    config._attn_implementation = IMPLEMENTATION
+def matrix_products(wanted: bool) -> Iterator[None]:
+    """In this block, and in this thread alone, a decoder uses plain matrix products if they are faster."""
+    token = _wants_products.set(wanted)
     try:
         yield
     finally:
-        config._attn_implementation = "sdpa"
+        _wants_products.reset(token)
 
 
-@contextlib.contextmanager
-def recording_attention(model: Any) -> Iterator[None]:
-    """Only eager attention can be returned. It is used for a question or an answer, never for the page."""
-    decoder = getattr(model, "language_model", model).get_decoder()
-    previous = decoder.config._attn_implementation
-    decoder.set_attn_implementation("eager")
-    try:
-        yield
-    finally:
-        decoder.set_attn_implementation(previous)
-
-
-def causal_products(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, scaling: float, **kwargs: Any
-) -> tuple[Tensor, None]:
+def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **kwargs: Any) -> Any:
     """
-    `query` is (batch, heads, queries, width), and `key` and `value` (batch, key heads, keys, width). The additive
-    `attention_mask`, (batch, 1, queries, keys), is causal. The result is (batch, queries, heads, width).
+    `query` is (batch, heads, queries, width), and `key` and `value` (batch, key heads, keys, width). `mask` is causal,
+    bool (batch, 1, queries, keys), or left out. The result is (batch, queries, heads, width).
     """
-    queries, blocks = query.shape[2], []
-    grouped = (query * scaling).unflatten(1, (key.shape[1], -1))
+    if not (_wants_products.get() and attention.products_beat_fused(query.device, query.dtype)):
+        return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
+    queries, keys, blocks = query.shape[2], key.shape[2], []
+    bias = _causal_bias(queries, keys, like=query)[None, None]
+    bias = bias if mask is None else bias.where(mask, torch.finfo(query.dtype).min)
+    grouped = (query * kwargs["scaling"]).unflatten(1, (key.shape[1], -1))
     for start in range(0, queries, QUERY_BLOCK):
-        rows = slice(start, start + QUERY_BLOCK)
-        block, seen = grouped[:, :, :, rows], slice(_keys_seen(rows.stop, queries, key.shape[2]))
+        rows, seen = slice(start, start + QUERY_BLOCK), slice(keys - queries + start + QUERY_BLOCK)
+        block = grouped[:, :, :, rows]
         scores = (block.flatten(2, 3) @ key[:, :, seen].mT).unflatten(2, block.shape[2:4])
-        weights = scores.add_(attention_mask[:, :, None, rows, seen]).softmax(-1)
+        weights = scores.add_(bias[:, :, None, rows, seen]).softmax(-1)
         blocks.append((weights.flatten(2, 3) @ value[:, :, seen]).view(block.shape).flatten(1, 2).transpose(1, 2))
     return torch.cat(blocks, dim=1), None
 
 
-def _keys_seen(last_query: int, queries: int, keys: int) -> int:
-    return min(keys - queries + last_query, keys)
-
-
-AttentionInterface.register(IMPLEMENTATION, causal_products)
-AttentionMaskInterface.register(IMPLEMENTATION, eager_mask)
+AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)

@@ -1,6 +1,5 @@
 """What a cropping model inherits to run compression inside `forward()` and `generate()`."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +10,13 @@ from transformers import Cache, GenerationConfig
 from transformers.utils import ModelOutput
 
 from ..configuration.compression import CompressionConfig, CompressionLike
-from .adapters import AdapterFolderMixin
-from .compression.blank_cache import BlankCropCache
-from .compression.crop_memory import CropMemory
-from .compression.crop_store import CropStore
+from .compression.crop_cache import CropMemory, CropStore
+from .compression.encoder import VisionEncoder
 from .compression.grid import PageLayout
 from .compression.page import EncodedPage, encode_pages
 from .compression.sequence import Shortening
-from .compression.tower import VisionTower
-from .generation import generation_setting
+from .compression.skipping import BlankCropCache
+from .pretrained import AdapterFolderMixin, generation_setting
 from .question_probe import EmbeddedPrompts, QuestionProbe, keep_for_questions
 
 _CONSUMED = ("input_ids", "pixel_values", "pixel_attention_mask", "image_layouts")
@@ -32,7 +29,7 @@ class CompressionReport(ModelOutput):
 
     Args:
         patches: The patches in each crop.
-        patches_kept: Those that the vision tower computed.
+        patches_kept: Those that the vision encoder computed.
         tokens: The image tokens of each crop.
         tokens_kept: Those that the decoder saw.
         keep_mask: The input tokens that the logits and the cache stand for, bool (batch, input length).
@@ -58,10 +55,8 @@ class CompressionHostMixin(AdapterFolderMixin):
     get_input_embeddings: Any
     # The tokens that the connector adds after a crop's cells. They are always kept.
     _closing_tokens = 0
-    # Set while a model with a frozen tower is trained.
+    # Set while a model with a frozen encoder is trained.
     _crop_store: CropStore | None = None
-    # Set while settings are compared on one page.
-    _crop_memory: CropMemory | None = None
 
     def __init__(self, config: Any, compression: CompressionLike | None = None) -> None:
         # `from_pretrained` hands `compression` to the config, unless it is given a config object.
@@ -69,8 +64,9 @@ class CompressionHostMixin(AdapterFolderMixin):
             config.compression = compression
         config.resolve_compression()
         super().__init__(config)  # type: ignore[call-arg]
+        self._blank_crops = BlankCropCache()
 
-    def _tower(self) -> VisionTower:
+    def _vision_encoder(self) -> VisionEncoder:
         raise NotImplementedError
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
@@ -85,24 +81,24 @@ class CompressionHostMixin(AdapterFolderMixin):
         """The connector: (crops, patches, width) to (crops, cells + closing tokens, decoder width)."""
         raise NotImplementedError
 
-    @functools.cached_property
-    def _blank_crops(self) -> BlankCropCache:
-        return BlankCropCache()
+    def _layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
+        """What a layer of the decoder has to be told of the image positions, bool (batch, length)."""
+        return {}
 
     def _encode_pages(self, config: CompressionConfig, inputs: dict[str, Any], like: Tensor) -> EncodedPage:
         """All pages of a call as one. `like` has the model's dtype, and the device that offloaded weights visit."""
-        tower, crops, layouts = self._tower(), self._crops(inputs), self._page_layouts(inputs)
+        encoder, crops, layouts = self._vision_encoder(), self._crops(inputs), self._page_layouts(inputs)
         found, needed = int((inputs["input_ids"] == self.config.image_token_id).sum()), self._tokens_per_crop()
         if found != needed * len(crops):
             raise ValueError(f"The prompts have {found} image tokens, but their crops need {needed * len(crops)}")
         if (laid_out := sum(layout.crops for layout in layouts)) != len(crops):
             raise ValueError(f"The pages are laid out as {laid_out} crops, but pixel_values has {len(crops)}")
-        weight = next(tower.layers[0].parameters())
+        weight = next(encoder.layers[0].parameters())
         crops = crops.to(like.device if weight.is_meta else weight.device, like.dtype)
-        store = self._crop_store if self.training else self._crop_memory
-        # Activation checkpointing asks for the gradient of even a frozen tower's embeddings.
+        store = self._crop_store if self.training else CropMemory.in_use.get()
+        # Activation checkpointing asks for the gradient of even a frozen encoder's embeddings.
         with torch.set_grad_enabled(torch.is_grad_enabled() and store is None):
-            return encode_pages(tower, crops, layouts, config, self._blank_crops, self.training, store)
+            return encode_pages(encoder, crops, layouts, config, self._blank_crops, self.training, store)
 
     def _embed(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPage]:
         """A call's prompts with their pages in place, and what is kept of them whatever the question."""
@@ -163,7 +159,7 @@ class CompressionHostMixin(AdapterFolderMixin):
     def _token_map(self, inputs: dict[str, Any], report: CompressionReport) -> Tensor:
         """For a call on one page, the place in the cache of each patch's token, or -1: (rows, columns)."""
         assert report.keep_mask is not None
-        (layout,), grid, keep = self._page_layouts(inputs), self._tower().grid, report.keep_mask[0]
+        (layout,), grid, keep = self._page_layouts(inputs), self._vision_encoder().grid, report.keep_mask[0]
         places = (keep.cumsum(0) - 1).where(keep, -1)[inputs["input_ids"][0] == self.config.image_token_id]
         places = grid.by_patch(places.view(layout.crops, -1))
         if report.origins is not None:
@@ -171,12 +167,12 @@ class CompressionHostMixin(AdapterFolderMixin):
         return layout.join(places, grid)
 
     def _tokens_per_crop(self) -> int:
-        return math.prod(self._tower().grid.cell_grid) + self._closing_tokens
+        return math.prod(self._vision_encoder().grid.cell_grid) + self._closing_tokens
 
     def _report_all_kept(self, input_ids: Tensor, attention_mask: Tensor | None) -> CompressionReport:
         crops = (input_ids == self.config.image_token_id).sum(-1, keepdim=True) // self._tokens_per_crop()
         real = torch.arange(int(crops.max()), device=crops.device) < crops
-        patches, tokens = real * math.prod(self._tower().grid.shape), real * self._tokens_per_crop()
+        patches, tokens = real * math.prod(self._vision_encoder().grid.shape), real * self._tokens_per_crop()
         keep = torch.ones_like(input_ids, dtype=torch.bool)
         mask = keep.long() if attention_mask is None else attention_mask
         return CompressionReport(patches, patches, tokens, tokens, keep, mask)

@@ -1,19 +1,17 @@
 """The `question` method: a decoder's first layers read the pages, and show where a question about them looks."""
 
-import contextlib
 import copy
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import Cache
+from transformers import Cache, DynamicCache
 
 from ..configuration.compression import CompressionConfig
 from .compression.grid import PageLayout
 from .compression.relevance import pointed_attention, relevant_cells
 from .compression.sequence import IGNORED_LABEL, Shortening
-from .decoder_attention import recording_attention
+from .decoder_attention import run_layers
 
 
 class EmbeddedPrompts(NamedTuple):
@@ -48,7 +46,9 @@ class QuestionProbe:
         self.prompt, self._depth = prompt, config.question_layers
         self._host, self._config, self._layouts = host, config, layouts
         self._pages_end = int(prompt.is_image[0].nonzero()[-1]) + 1
-        self.cache = self._run(**prompt.row(0, slice(self._pages_end)).decoder_inputs(config)).cache
+        inputs, self.cache = prompt.row(0, slice(self._pages_end)).decoder_inputs(config), DynamicCache()
+        kwargs = host._layer_kwargs(inputs["mm_token_type_ids"].bool()) | {"positions": inputs["position_ids"]}
+        run_layers(host.get_decoder(), inputs["inputs_embeds"], self.cache, self._depth, **kwargs)
 
     def choose(self, ending: Tensor | None = None) -> Tensor:
         """The tokens to keep, bool (1, length), for the prompt's text after its pages and then the ids `ending`."""
@@ -57,10 +57,9 @@ class QuestionProbe:
             text = torch.cat([text, self._host.get_input_embeddings()(ending)], dim=1)
         if text.shape[1] == 0:
             raise ValueError("compression: the question method needs text after the page that carries no label")
-        with recording_attention(self._host):
-            output = self._run(inputs_embeds=text, cache=copy.deepcopy(self.cache), output_attentions=True)
         # The very first layers attend by position, whatever is asked.
-        layers = [layer[0] for layer in output.attentions[self._depth // 2 : self._depth]]
+        later_half = slice(self._depth // 2, None)
+        layers = run_layers(self._host.get_decoder(), text, copy.deepcopy(self.cache), self._depth, later_half)
         is_image, seen = self.prompt.is_image.cpu(), self.prompt.keep.cpu()
         weights = torch.zeros(seen.shape).masked_scatter(seen, pointed_attention(layers))
         by_crop = (each[is_image].view(-1, self._host._tokens_per_crop()) for each in (weights, seen))
@@ -74,17 +73,12 @@ class QuestionProbe:
     def _choose_in_crops(self, weights: Tensor, seen: Tensor) -> Tensor:
         """All (crops, tokens of a crop). The tokens that close a crop are no cells, and stay."""
         assert self._config.keep_ratio is not None
-        grid, cells = self._host._tower().grid, slice(seen.shape[1] - self._host._closing_tokens)
+        grid, cells = self._host._vision_encoder().grid, slice(seen.shape[1] - self._host._closing_tokens)
         keep, start = seen.clone(), 0
         for layout in self._layouts:
             page = slice(start, start := start + layout.crops), cells
             keep[page] = relevant_cells(weights[page], seen[page], layout, grid, self._config.keep_ratio)
         return keep
-
-    @torch.no_grad()
-    def _run(self, **inputs: Any) -> Any:
-        with _first_layers(self._host, self._depth):
-            return self._host.model(**inputs, use_cache=True, return_dict=True)
 
 
 def keep_for_questions(
@@ -109,17 +103,3 @@ def keep_for_questions(
                 read = read & ~(is_after_pages & (labels[row].to(read.device) != IGNORED_LABEL))
             keep[row, read] = QuestionProbe(host, config, prompts.row(row, read), pages).choose()[0]
     return keep
-
-
-@contextlib.contextmanager
-def _first_layers(host: Any, count: int) -> Iterator[None]:
-    """Stops the decoder early. It also leaves training mode, where checkpointed layers would keep no cache."""
-    config, modes = host.get_decoder().config, {module: module.training for module in host.model.modules()}
-    depth, config.num_hidden_layers = config.num_hidden_layers, count
-    host.model.eval()
-    try:
-        yield
-    finally:
-        config.num_hidden_layers = depth
-        for module, mode in modes.items():
-            module.training = mode

@@ -7,46 +7,34 @@ from PIL import Image
 from transformers.image_transforms import to_pil_image
 
 from ..configuration.compression import CompressionConfig
-from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
+from ..configuration.defaults import PRINT_SIZE
+from ..documents.document import load_page
 from ..sifting.layout import Crops
 from ..sifting.page_fit import fit_page
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
-from .pages import PageSource, load_page
-
-
-def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
-    """
-    Takes the blank out of a page, and scales it to the size that its print needs. No model is loaded.
-
-    ```python
-    >>> sheet = inksift.sift("invoice.png")
-    >>> sheet.image.save("sheet.png")  # what the default model is shown
-    >>> sheet.to_page([0, 0, 200, 40])  # where that box is on the page
-    ```
-
-    Args:
-        picture: A PIL image, or the path or URL of an image or a PDF of one page.
-        print_size: The least height of the page's smaller print on the sheet, in pixels.
-    """
-    CompressionConfig("sift", print_size=print_size)
-    return sift_page(load_page(picture), print_size, Crops.squares(*DEFAULT_CROPS))
 
 
 def sheet_for(
     processor: Any, page: Image.Image, compression: CompressionConfig, processor_kwargs: Mapping[str, Any] = {}
-) -> tuple[Sheet, dict[str, Any]]:
-    """The sheet of an RGB `page` under a resolved `compression`, and the arguments to give `processor` with it."""
-    images, kwargs = processor.image_processor, dict(processor_kwargs)
-    if kwargs.pop("sift", compression.sift) and _setting(images, kwargs, "do_resize") is not False:
-        print_size = kwargs.pop("print_size", compression.print_size if compression.sift else PRINT_SIZE)
-        return sift_page(page, print_size, _crops(images, kwargs)), _unscaled(images, kwargs)
+) -> Sheet:
+    """The sheet of an RGB `page` under a resolved `compression`."""
+    images, kwargs = processor.image_processor, processor_kwargs
+    if kwargs.get("sift", compression.sift) and _setting(images, kwargs, "do_resize") is not False:
+        print_size = kwargs.get("print_size", compression.print_size if compression.sift else PRINT_SIZE)
+        return sift_page(page, print_size, _crops(images, kwargs))
     # Whoever instructs the processor has chosen the size.
-    if compression.print_size and not processor_kwargs and images.do_resize and images.do_image_splitting:
+    if compression.print_size and not kwargs and images.do_resize and images.do_image_splitting:
         sides = images.max_image_size["longest_edge"], images.size["longest_edge"]
         box, size = fit_page(page, compression.print_size, *sides)
-        return Sheet.of_box(page.resize(size, images.resample, box), box, page.size), _unscaled(images, kwargs)
-    return Sheet.of_box(page, (0, 0, *page.size), page.size), kwargs
+        return Sheet.of_box(page.resize(size, images.resample, box), box, page.size)
+    return Sheet.of_page(page)
+
+
+def processor_arguments(processor: Any, sheet: Sheet, processor_kwargs: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """What to give `processor` with `sheet`, so that it neither sifts nor scales it again."""
+    kwargs = {name: value for name, value in processor_kwargs.items() if name not in ("sift", "print_size")}
+    return _unscaled(processor.image_processor, kwargs) if sheet.is_fitted else kwargs
 
 
 def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -1,15 +1,17 @@
 """The processor of VisFocus."""
 
+import textwrap
 from typing import Any
 
+from PIL import Image, ImageDraw, ImageFont
 from transformers import BatchFeature, ProcessorMixin
 from transformers.image_transforms import to_pil_image
 from transformers.image_utils import make_flat_list_of_images
 
 from ..configuration.auto_import import AutoImportMixin
 from ..configuration.defaults import PRINT_SIZE
-from .literal_text import encode_literally, warn_of_unknown_characters
-from .question_header import add_question_header
+from ..transformers_internals import kwargs_by_modality
+from .prompts import encode_literally, warn_of_unknown_characters
 from .sheets import sift_images
 
 _IGNORED_LABEL = -100
@@ -68,7 +70,7 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
             raise ValueError("Pass images, text or text_target")
         if sift:
             images, kwargs = sift_images(self, images, print_size, kwargs)
-        options = self._merge_kwargs(**kwargs)
+        options = kwargs_by_modality(self, **kwargs)
         questions, answers = ([texts] if isinstance(texts, str) else texts for texts in (text, text_target))
         data: dict[str, Any] = {}
         if images is not None:
@@ -150,3 +152,21 @@ def _encode(tokenizer: Any, text: str, literal: bool, before: str = "", after: s
 def _pad(rows: list[list[int]], value: int, left: bool = False) -> list[list[int]]:
     longest = max(map(len, rows))
     return [[value] * (longest - len(row)) + row if left else row + [value] * (longest - len(row)) for row in rows]
+
+
+_LINE_CHARACTERS = 60
+
+
+def add_question_header(page: Image.Image, question: str) -> Image.Image:
+    """The print scales with the page's width, so that it is as legible after any resizing."""
+    size = max(page.width // 36, 8)
+    font, margin = ImageFont.load_default(size), size // 2
+    lines = textwrap.wrap(question, _LINE_CHARACTERS)
+    line_height = size * 5 // 4
+    height = len(lines) * line_height + 2 * margin
+    width = max([page.width, *(int(font.getlength(line)) + 2 * margin for line in lines)])
+    result = Image.new("RGB", (width, height + page.height), "white")
+    result.paste(page, (0, height))
+    for index, line in enumerate(lines):
+        ImageDraw.Draw(result).text((margin, margin + index * line_height), line, fill="black", font=font)
+    return result

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
@@ -33,6 +33,13 @@ class Sheet:
     _panels: tuple[Panel, ...] = field(repr=False)
     # The affine map from the page to the levelled page, (2, 3).
     _levelling: np.ndarray = field(repr=False, default_factory=lambda: np.eye(2, 3))
+    # Whether the image has the very size that its model takes, so that a processor must not scale it again.
+    is_fitted: bool = field(repr=False, default=True)
+
+    @classmethod
+    def of_page(cls, page: Image.Image) -> "Sheet":
+        """The page as it is."""
+        return replace(cls.of_box(page, (0, 0, *page.size), page.size), is_fitted=False)
 
     @classmethod
     def of_box(cls, image: Image.Image, box: Sequence[int], page_size: tuple[int, int]) -> "Sheet":

@@ -2,14 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from ..configuration.compression import CompressionConfig
+from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
+from ..documents.document import Document, Page, PageSource, load_page
 from .bands import kept_lines
-from .ink import Ink, find_ink, survey_factor
+from .ink import Ink, find_ink, is_blank, survey_factor
 from .layout import EDGE_PLAY, Crops, Layout, choose_layout, quiet_places, spans
 from .lines import Words, find_rules, find_words, grown
 from .photo import find_skew, turned, turning, without_desk
@@ -41,6 +45,30 @@ class Survey:
     columns: np.ndarray
     strokes: np.ndarray
     words: Words
+
+
+def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
+    """
+    Takes the blank out of a page, and scales it to the size that its print needs. No model is loaded.
+
+    ```python
+    >>> sheet = inksift.sift("invoice.png")
+    >>> sheet.image.save("sheet.png")  # what the default model is shown
+    >>> sheet.to_page([0, 0, 200, 40])  # where that box is on the page
+    ```
+
+    Args:
+        picture: A PIL image, or the path or URL of an image or a PDF of one page.
+        print_size: The least height of the page's smaller print on the sheet, in pixels.
+    """
+    CompressionConfig("sift", print_size=print_size)
+    return sift_page(load_page(picture), print_size, Crops.squares(*DEFAULT_CROPS))
+
+
+def inked_pages(document: Document) -> Iterator[Page]:
+    """The chosen pages that are not blank. One that is past the size limit is refused before any is decoded."""
+    document.check()
+    return (page for page in map(document.page, document.numbers) if not is_blank(page.image))
 
 
 def sift_page(page: Image.Image, print_size: int, crops: Crops) -> Sheet:

@@ -3,8 +3,8 @@
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
 from .data import read_examples
-from .frozen_tower import cache_tower
 from .lora import add_lora
+from .output_folder import cache_tower
 from .stages import start_stage
 from .visfocus_collator import VisFocusCollator
 

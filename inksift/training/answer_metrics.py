@@ -1,14 +1,14 @@
 """Scoring real answers while training."""
 
 from collections.abc import Iterable, Mapping
+from statistics import fmean
 from typing import Any
 
 from peft import PeftModel
 from torch import Tensor
 
-from ..evaluation.metrics import score
-from ..pipeline.document_qa import TASK
-from ..pipeline.registration import MODELS
+from ..answering.matching import anls
+from ..pipeline.document_qa import InksiftPipeline
 from .data import Example, as_example
 
 
@@ -27,13 +27,12 @@ class AnswerMetrics:
         self.examples = [as_example(row) for row in rows]
 
     def __call__(self, _: Any = None) -> dict[str, float]:
-        pipeline_class = MODELS[type(self.model.config)][2]
-        qa = pipeline_class(model=self.model, processor=self.processor, task=TASK, device=self.model.device)
+        qa = InksiftPipeline(self.model, processor=self.processor, device=self.model.device)
         requests = [{"image": example.image, "question": example.turns[0].question} for example in self.examples]
         predictions = [best["answer"] for best, *_ in qa(requests, **self.pipeline_kwargs)]
-        answers = [example.turns[0].answers for example in self.examples]
-        matches = [prediction in right for prediction, right in zip(predictions, answers, strict=True)]
-        return {"anls": score("anls", predictions, answers), "exact_match": sum(matches) / len(matches)}
+        pairs = list(zip(predictions, (example.turns[0].answers for example in self.examples), strict=True))
+        exact_match = fmean(prediction in right for prediction, right in pairs)
+        return {"anls": fmean(anls(*pair, docowl=False) for pair in pairs), "exact_match": exact_match}
 
     @staticmethod
     def drop_logits(logits: Any, labels: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from ..documents.document import load_page
 from ..modeling.compression.sequence import IGNORED_LABEL
 from ..processing.docowl import TokenCorrDocOwlProcessor
-from ..processing.pages import load_page
 from ..processing.prompts import PLACEHOLDER
-from ..processing.sheets import sheet_for
+from ..processing.sheets import processor_arguments, sheet_for
 from .collator import Collator
 from .data import Example, as_example
 
@@ -39,7 +39,10 @@ class ChatCollator(Collator):
         examples = [as_example(row) for row in rows]
         compression = self._config.resolve_compression()
         sheets = [sheet_for(self.processor, load_page(example.image), compression) for example in examples]
-        pages, kwargs = [[sheet.image] for sheet, _ in sheets], sheets[0][1] | {"padding": True}
+        pages, kwargs = (
+            [[sheet.image] for sheet in sheets],
+            processor_arguments(self.processor, sheets[0], {"padding": True}),
+        )
         opening = self._template(1).partition(PLACEHOLDER)[0]
         batch = dict(self.processor(images=pages, text=[opening] * len(pages), return_tensors="pt", **kwargs))
 

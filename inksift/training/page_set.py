@@ -9,7 +9,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from ..conversion_scripts.checkpoint import check_output, staged
-from .reading_order import Box
+from .data import Box
 
 
 @dataclass

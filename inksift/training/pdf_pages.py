@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pypdfium2
 
-from ..processing.files import errors_named
-from ..processing.pdf import open_pdf
+from ..documents.files import errors_named
+from ..documents.pdf import open_pdf
+from .data import Box
 from .page_set import LabelledPage
-from .reading_order import Box
 
 # What pdfium reports for a hyphen at the end of a line.
 _LINE_END_HYPHENS = "\x02\ufffe"

@@ -9,12 +9,12 @@ import torch
 from transformers import PreTrainedConfig, Trainer, TrainingArguments, set_seed
 
 from ..configuration.compression import CompressionConfig
-from ..pipeline.factory import adapter_base, load_config, load_model, load_processor
+from ..modeling.loading import adapter_base, load_config, load_model, load_processor
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
 from .data import Example, read_examples
-from .frozen_tower import cache_tower
 from .lora import AdapterModel, add_lora
+from .output_folder import cache_tower
 from .stages import start_stage
 from .visfocus_collator import VisFocusCollator
 
@@ -49,8 +49,8 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         compute_metrics=AnswerMetrics(model, processor, held_out) if scored else None,
         preprocess_logits_for_metrics=AnswerMetrics.drop_logits if scored else None,
     )
-    keeps_tower = is_chat and options.tower_cache
-    with cache_tower(model, arguments.output_dir) if keeps_tower else contextlib.nullcontext():
+    is_cached = is_chat and options.tower_cache
+    with cache_tower(model, arguments.output_dir) if is_cached else contextlib.nullcontext():
         trainer.train(arguments.resume_from_checkpoint)
     trainer.save_model()
     trainer.save_state()

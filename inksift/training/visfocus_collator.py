@@ -1,17 +1,18 @@
 """Batches for the three stages of VisFocus."""
 
+import itertools
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from ..documents.document import load_page
 from ..modeling.compression.sequence import IGNORED_LABEL
-from ..processing.literal_text import encode_literally, warn_of_unknown_characters
-from ..processing.pages import load_page
+from ..processing.prompts import encode_literally, warn_of_unknown_characters
 from .collator import Collator
 from .data import Example, as_example, check_stage
-from .masked_prompt import mask_span
 
 _SENTINELS = [f"<extra_id_{number}>" for number in range(2)]
 
@@ -66,3 +67,28 @@ class VisFocusCollator(Collator):
             "attention_mask": pad_sequence([torch.ones_like(ids) for ids in prompts], batch_first=True),
             "labels": pad_sequence(targets, batch_first=True, padding_value=IGNORED_LABEL),
         }
+
+
+SPAN_TOKENS = 50
+MASKED_SHARE = 0.15
+MEAN_GAP_TOKENS = 4
+
+
+def mask_span(ids: Sequence[int], sentinels: Sequence[int], draws: random.Random) -> tuple[list[int], list[int]]:
+    """A local span of `ids` with a sentinel for each gap in it, and the target: each gap's sentinel and tokens."""
+    start = draws.randrange(max(len(ids) - SPAN_TOKENS, 0) + 1)
+    span = ids[start : start + SPAN_TOKENS]
+    masked = max(round(len(span) * MASKED_SHARE), 1)
+    gaps = max(round(masked / MEAN_GAP_TOKENS), 1)
+    # Distinct places among the shown tokens, both ends included, so that no two gaps touch.
+    places = sorted(draws.sample(range(len(span) - masked + 1), gaps))
+    bounds = [0, *sorted(draws.sample(range(1, masked), gaps - 1)), masked]
+
+    prompt: list[int] = []
+    target: list[int] = []
+    shown_from = 0
+    for sentinel, place, (before, after) in zip(sentinels, places, itertools.pairwise(bounds), strict=False):
+        prompt += [*span[shown_from : place + before], sentinel]
+        target += [sentinel, *span[place + before : place + after]]
+        shown_from = place + after
+    return [*prompt, *span[shown_from:]], target

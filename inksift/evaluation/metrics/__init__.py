@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ...answering.matching import anls, exact_match, relaxed_accuracy
 from ...configuration.defaults import METRICS
 from .cider import cider
 from .fields import count_fields
-from .text import anls, exact_match, relaxed_accuracy
 from .vqa import vqa_accuracy
 from .wtq import wtq
 

@@ -6,7 +6,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from .text import cleaned
+from ...answering.matching import cleaned
 
 LONGEST_NGRAM = 4
 LENGTH_SIGMA = 6

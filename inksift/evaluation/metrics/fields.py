@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .text import docowl_prediction
+from ...answering.matching import docowl_prediction
 
 
 def count_fields(prediction: Any, answers: Mapping[str, Any] | Sequence[str], docowl: bool) -> tuple[float, float]:

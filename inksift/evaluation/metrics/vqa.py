@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from .text import docowl_prediction
+from ...answering.matching import docowl_prediction
 
 AGREEING_ANNOTATORS = 3
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`!'

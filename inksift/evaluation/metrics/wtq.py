@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .text import docowl_prediction
+from ...answering.matching import docowl_prediction
 
 TOLERANCE = 1e-6
 _PLAIN = str.maketrans(

@@ -9,8 +9,30 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, BaseModelOutp
 from transformers.utils import can_return_tuple
 
 from ...configuration.docowl import TokenCorrDocOwlConfig
+from ...transformers_internals import from_config
 from .decoder import DocOwlTextModel, Modalities
-from .reducer import HReducer
+
+
+class HReducer(nn.Module):
+    """
+    The original's two convolutions have a stride equal to their kernel, so each is a linear map of a cell's patches,
+    laid end to end. That form needs no grid, and so takes a crop whose patches have been repacked.
+    """
+
+    def __init__(self, config: TokenCorrDocOwlConfig) -> None:
+        super().__init__()
+        width, decoder_width = config.vision_config.hidden_size, config.text_config.hidden_size
+        self.cell_features = config.cell_width * width
+        self.mix = nn.Linear(self.cell_features, self.cell_features)
+        self.reduce = nn.Linear(self.cell_features, width)
+        self.project = nn.Linear(width, decoder_width)
+        self.end_of_crop = nn.Parameter(torch.empty(decoder_width))
+
+    def forward(self, patches: Tensor) -> Tensor:
+        """(crops, patches, width), in raster order, to (crops, cells + 1, decoder width)."""
+        cells = patches.reshape(len(patches), -1, self.cell_features)
+        tokens = self.project(self.reduce(nn.functional.gelu(self.mix(cells))))
+        return torch.cat([tokens, self.end_of_crop.to(tokens).expand(len(tokens), 1, -1)], dim=1)
 
 
 class DocOwlPreTrainedModel(PreTrainedModel):
@@ -18,7 +40,7 @@ class DocOwlPreTrainedModel(PreTrainedModel):
     base_model_prefix = "model"
     input_modalities = ("image", "text")
     supports_gradient_checkpointing = True
-    # Compression calls the parts of the tower's blocks itself, so the tower has to be on one device.
+    # Compression calls the parts of the encoder's blocks itself, so the encoder has to be on one device.
     _no_split_modules = ("CLIPVisionModel", "HReducer")
     _supports_sdpa = True
     _supports_flash_attn = True
@@ -34,9 +56,9 @@ class DocOwlPreTrainedModel(PreTrainedModel):
 class DocOwlModel(DocOwlPreTrainedModel):
     def __init__(self, config: TokenCorrDocOwlConfig) -> None:
         super().__init__(config)
-        self.vision_model = CLIPVisionModel._from_config(config.vision_config)
+        self.vision_model = from_config(CLIPVisionModel, config.vision_config)
         self.connector = HReducer(config)
-        self.text_model = DocOwlTextModel._from_config(config.text_config)
+        self.text_model = from_config(DocOwlTextModel, config.text_config)
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Module:
@@ -48,7 +70,7 @@ class DocOwlModel(DocOwlPreTrainedModel):
     @can_return_tuple
     def get_image_features(self, pixel_values: Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
         """
-        Encodes (crops, channels, height, width). `last_hidden_state` is the tower's (crops, 1 + patches, width), and
+        Encodes (crops, channels, height, width). `last_hidden_state` is the encoder's (crops, 1 + patches, width), and
         `pooler_output` has the decoder's (tokens, decoder width) for each crop.
         """
         output = self.vision_model(pixel_values, return_dict=True, **kwargs)

@@ -13,6 +13,8 @@ from transformers.models.llama.modeling_llama import (
     eager_attention_forward,
 )
 
+from ...transformers_internals import attention_implementation
+
 
 class Modalities(NamedTuple):
     """The indices of the `text` and of the `image` positions in a flattened batch."""
@@ -62,7 +64,7 @@ class DocOwlAttention(LlamaAttention):
         if cache is not None:
             keys, values = cache.update(keys, values, self.layer_idx, kwargs=kwargs)
 
-        attend = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention_forward)
+        attend = ALL_ATTENTION_FUNCTIONS.get_interface(attention_implementation(self), eager_attention_forward)
         dropout = self.attention_dropout if self.training else 0.0
         attended, weights = attend(
             self, queries, keys, values, attention_mask, dropout=dropout, scaling=self.scaling, **kwargs

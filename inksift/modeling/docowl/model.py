@@ -4,17 +4,29 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
-from transformers import Cache, GenerationMixin
+from transformers import Cache, CLIPVisionModel, GenerationMixin
+from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from transformers.modeling_outputs import BaseModelOutputWithPooling, CausalLMOutputWithPast
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
 from ...configuration.compression import CompressionConfig, CompressionLike
 from ...configuration.docowl import TokenCorrDocOwlConfig
+from ..clip_encoder import ClipStyleEncoder
 from ..compression.grid import PageLayout
 from ..host import CompressionHostMixin, CompressionReport
 from .backbone import DocOwlModel, DocOwlPreTrainedModel
-from .tower import DocOwlTower
+from .decoder import Modalities
+
+
+class DocOwlEncoder(ClipStyleEncoder):
+    model: CLIPVisionModel
+    image_mean = OPENAI_CLIP_MEAN
+    image_std = OPENAI_CLIP_STD
+    prefix_tokens = 1
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        return self.model.pre_layrnorm(self.model.embeddings(pixels))
 
 
 @dataclass
@@ -25,7 +37,7 @@ class TokenCorrDocOwlOutput(CausalLMOutputWithPast):
 
 
 class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTrainedModel, GenerationMixin):
-    """mPLUG-DocOwl 1.5, with the TokenCorr compressor between its vision tower and its H-Reducer."""
+    """mPLUG-DocOwl 1.5, with the TokenCorr compressor between its vision encoder and its H-Reducer."""
 
     config: TokenCorrDocOwlConfig
     _tied_weights_keys: ClassVar[dict[str, str]] = {"lm_head.weight": "model.text_model.embed_tokens.weight"}
@@ -41,8 +53,8 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
         """The uncompressed features of (crops, channels, height, width): see [`DocOwlModel.get_image_features`]."""
         return self.model.get_image_features(pixel_values, **kwargs)
 
-    def _tower(self) -> DocOwlTower:
-        return DocOwlTower(self.model.vision_model, (1, self.config.cell_width))
+    def _vision_encoder(self) -> DocOwlEncoder:
+        return DocOwlEncoder(self.model.vision_model, (1, self.config.cell_width))
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
         return inputs["pixel_values"]
@@ -55,6 +67,9 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
 
     def _connect(self, features: Tensor) -> Tensor:
         return self.model.connector(features)
+
+    def _layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
+        return {"modalities": Modalities.from_mask(is_image)}
 
     def _compress(
         self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool

@@ -9,6 +9,7 @@ from transformers import DonutSwinModel, MBartForCausalLM, Swinv2Model, T5ForCon
 from transformers.modeling_outputs import BaseModelOutput
 
 from ...configuration.visfocus import VisFocusConfig
+from ...transformers_internals import initialize_again
 from .swin import PromptGuidedSwin
 from .swinv2_block import Swinv2Block, WindowAttention
 
@@ -24,8 +25,7 @@ class VisFocusSwinv2(PromptGuidedSwin, Swinv2Model):
         for stage in self.encoder.layers:
             blocks = enumerate(stage.blocks)
             stage.blocks = nn.ModuleList(Swinv2Block(block, window, shifted=index % 2 == 1) for index, block in blocks)
-        self._is_hf_initialized = False
-        self.post_init()
+        initialize_again(self)
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
@@ -45,8 +45,7 @@ class VisFocusSwinv2(PromptGuidedSwin, Swinv2Model):
 class VisFocusDonutSwin(PromptGuidedSwin, DonutSwinModel):
     def __init__(self, config: VisFocusConfig) -> None:
         super().__init__(config)
-        self._is_hf_initialized = False
-        self.post_init()
+        initialize_again(self)
 
     def vilma_alpha(self, config: VisFocusConfig, is_last: bool) -> None:
         """A plain residual: no norm follows the last stage, so a mix could not start as the identity."""

@@ -13,8 +13,8 @@ from transformers.utils.deprecation import deprecate_kwarg
 
 from ...configuration.compression import CompressionLike
 from ...configuration.visfocus import VisFocusConfig
-from ..adapters import AdapterFolderMixin
-from ..generation import generation_setting
+from ...transformers_internals import from_config
+from ..pretrained import AdapterFolderMixin, generation_setting
 from .backbones import BACKBONES
 from .swin import vilma_grid
 from .vilma import Prompt
@@ -60,9 +60,9 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         super().__init__(config)
         self.backbone = BACKBONES[config.vision_config.model_type](config)
         self.vision_model = self.backbone.vision_model(config)
-        self.prompt_encoder = T5EncoderModel._from_config(config.prompt_config) if config.vilma_stages else None
+        self.prompt_encoder = from_config(T5EncoderModel, config.prompt_config) if config.vilma_stages else None
         self.projector = self.backbone.build_projector()
-        self.language_model = self.backbone.language_model._from_config(config.text_config)
+        self.language_model = from_config(self.backbone.language_model, config.text_config)
         self.loss_type = "ForCausalLM"
         self.post_init()
         self._freeze()

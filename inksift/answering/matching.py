@@ -1,0 +1,57 @@
+"""Whether an answer agrees with any of some others, by the rules of the benchmarks."""
+
+from collections.abc import Sequence
+
+from rapidfuzz.distance import Levenshtein
+
+RELAXATION = 0.05
+
+
+def docowl_prediction(text: str) -> str:
+    return text.strip().replace("\n", "")
+
+
+def docowl_answer(text: str) -> str:
+    """A label loses one final full stop, which a prediction keeps."""
+    return docowl_prediction(text).removesuffix(".")
+
+
+def cleaned(prediction: str, answers: Sequence[str], docowl: bool) -> tuple[str, list[str]]:
+    if docowl:
+        return docowl_prediction(prediction), [docowl_answer(answer) for answer in answers]
+    return prediction.strip(), [answer.strip() for answer in answers]
+
+
+def anls(prediction: str, answers: Sequence[str], docowl: bool) -> float:
+    """Best normalised Levenshtein similarity. As in the DocVQA paper, half or more of the text wrong scores 0."""
+    if docowl:
+        prediction, answers = docowl_prediction(prediction).upper(), [answer.upper() for answer in answers]
+    else:
+        prediction, *answers = (" ".join(text.lower().split()) for text in (prediction, *answers))
+    best = max(Levenshtein.normalized_similarity(prediction, answer) for answer in answers)
+    return best if best > 0.5 else 0.0
+
+
+def exact_match(prediction: str, answers: Sequence[str], docowl: bool) -> float:
+    prediction, answers = cleaned(prediction, answers, docowl)
+    return float(prediction in answers)
+
+
+def relaxed_accuracy(prediction: str, answers: Sequence[str], docowl: bool) -> float:
+    """ChartQA's: a number may be off by 5%, and text may differ in case."""
+    prediction, answers = cleaned(prediction, answers, docowl)
+    return float(any(_is_near(prediction, answer) for answer in answers))
+
+
+def _is_near(prediction: str, answer: str) -> bool:
+    given, right = _number(prediction), _number(answer)
+    if given is not None and right:
+        return abs(given - right) / abs(right) <= RELAXATION
+    return prediction.lower() == answer.lower()
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text.rstrip("%")) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        return None

@@ -1,0 +1,72 @@
+"""The processes that take turns in a benchmark: ours or the stock model's, or another runtime's."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from dataclasses import replace
+
+import psutil
+import torch
+
+from ..evaluation.data import Question
+from ..evaluation.variants import Variant
+from . import timed_model
+from .timed_model import Timing
+
+_MEMORY_SAMPLING_SECONDS = 0.02
+_EXIT_SECONDS = 10
+
+# From a question and the most tokens in its answer.
+Timer = Callable[[Question, int], Timing]
+
+
+@contextlib.contextmanager
+def model_process(model: str, variant: Variant | None, device: torch.device, dtype: torch.dtype) -> Iterator[Timer]:
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        worker.submit(timed_model.load, model, variant, device, dtype).result()
+        process = psutil.Process(worker.submit(os.getpid).result())
+        yield lambda asked, limit: _watch(
+            worker.submit(timed_model.time_answer, asked.image, asked.text, limit), process
+        )
+
+
+@contextlib.contextmanager
+def runtime_process(name: str, command: str, instruction: str) -> Iterator[Timer]:
+    """`command` reads a line of `{"image", "prompt", "max_new_tokens"}`, prints one of `{"answer"}`, and so on."""
+    child = subprocess.Popen(shlex.split(command), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+
+    def exchange(question: Question, limit: int) -> Timing:
+        assert child.stdin and child.stdout
+        request = {"image": str(question.image), "prompt": question.text + instruction, "max_new_tokens": limit}
+        start = time.perf_counter()
+        with contextlib.suppress(BrokenPipeError):
+            child.stdin.write(json.dumps(request).encode() + b"\n")
+        # Libraries print to standard output too.
+        for line in child.stdout:
+            if line.startswith(b'{"answer"'):
+                return Timing(json.loads(line)["answer"], time.perf_counter() - start)
+        raise OSError(f"{name}: ended without an answer")
+
+    with futures.ThreadPoolExecutor(1) as waiter:
+        try:
+            yield lambda asked, limit: _watch(waiter.submit(exchange, asked, limit), psutil.Process(child.pid))
+        finally:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.communicate(timeout=_EXIT_SECONDS)
+            child.kill()
+
+
+def _watch(turn: futures.Future[Timing], process: psutil.Process) -> Timing:
+    """The turn's result, with the highest resident size of `process` and its children."""
+    family, resident = [process, *process.children(recursive=True)], 0
+    while True:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            resident = max(resident, sum(each.memory_info().rss for each in family))
+        if futures.wait([turn], _MEMORY_SAMPLING_SECONDS).done:
+            return replace(turn.result(), peak_memory=turn.result().peak_memory or resident)

@@ -1,0 +1,43 @@
+"""A made-up invoice for the demo and the benchmark: `python -m inksift.benchmark.sample_page FILE` saves it."""
+
+import sys
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+SAMPLE_ANSWERS = {"What is the invoice number?": "20417", "What is the total due?": "$86.20"}
+_ITEMS = [
+    ("Item", "Quantity", "Price", "Amount"),
+    ("Copy paper, A4", "4", "$6.50", "$26.00"),
+    ("Black ink, 250 ml", "3", "$14.40", "$43.20"),
+    ("Envelopes, box of 50", "2", "$8.50", "$17.00"),
+]
+
+
+def draw_invoice() -> Image.Image:
+    """An A4 page at 150 dpi."""
+    page = Image.new("RGB", (1240, 1754), "white")
+    draw = ImageDraw.Draw(page)
+
+    def write(x: int, y: int, text: str, size: int = 28, anchor: str = "la") -> None:
+        draw.text((x, y), text, fill="black", font=ImageFont.load_default(size), anchor=anchor)
+
+    write(110, 120, "INVOICE", size=72)
+    write(1130, 140, "Example Stationery Ltd", size=34, anchor="ra")
+    for row, line in enumerate(["Invoice number: 20417", "Date: 3 March 2025", "Bill to: Sample Print Shop"]):
+        write(110, 320 + 50 * row, line)
+    for row, (item, *numbers) in enumerate(_ITEMS):
+        write(110, 600 + 70 * row, item)
+        for right, number in zip((700, 910, 1130), numbers, strict=True):
+            write(right, 600 + 70 * row, number, anchor="ra")
+    for y in (652, 870):
+        draw.line((110, y, 1130, y), fill="black", width=2)
+    write(1130, 900, "Total due: $86.20", size=36, anchor="ra")
+    write(110, 1560, "Please pay within 30 days. Thank you for your order.", size=24)
+    return page
+
+
+if __name__ == "__main__":
+    destination = Path(sys.argv[1])
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draw_invoice().save(destination)

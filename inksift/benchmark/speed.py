@@ -1,0 +1,139 @@
+"""`inksift bench`: the stock model, ours and other runtimes, taking turns on the same pages."""
+
+import contextlib
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import transformers
+from tabulate import tabulate
+from tqdm import tqdm
+
+from ..evaluation.data import Question, by_page
+from ..evaluation.metrics import tally
+from ..evaluation.uncertainty import estimate
+from ..evaluation.variants import Variant
+from ..modeling.hardware import choose_device, choose_dtype, hardware, versions
+from ..modeling.loading import adapter_base, load_config
+from .processes import model_process, runtime_process
+from .sample_page import SAMPLE_ANSWERS, draw_invoice
+from .timed_model import PHASES, Timing
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Each process's `timings` of the `questions`, the baseline first, and the `conditions` in words."""
+
+    timings: dict[str, list[Timing]]
+    questions: list[Question]
+    conditions: str
+
+
+def benchmark(
+    model: str,
+    questions: list[Question],
+    variants: list[Variant],
+    repeats: int,
+    max_new_tokens: int,
+    device_name: str | None = None,
+    dtype_name: str | None = None,
+    warm_up: bool = True,
+    runtimes: Sequence[tuple[str, str]] = (),
+) -> Benchmark:
+    """
+    Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page.
+
+    Each of `runtimes` is a name and a command for `runtime_process`.
+    """
+    device = choose_device(device_name)
+    dtype = choose_dtype(device, dtype_name)
+    entries = _baseline(model) | {variant.name: variant for variant in variants}
+    names = [*entries, *(name for name, _ in runtimes)]
+    if len(set(names)) < len(names):
+        raise ValueError("each runtime needs a name of its own")
+    instruction = load_config(model).answer_instruction
+    # The runtimes start first, so that a wrong command shows at once.
+    starts = {name: runtime_process(name, command, instruction) for name, command in runtimes}
+    starts |= {name: model_process(model, variant, device, dtype) for name, variant in entries.items()}
+    timings: dict[str, list[Timing]] = {name: [] for name in names}
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        sample = Question(folder / "page.png", next(iter(SAMPLE_ANSWERS)), ())
+        draw_invoice().save(sample.image)
+        pages = [on_page[0] for on_page in by_page(questions).values()] or [sample]
+        progress = stack.enter_context(tqdm(total=(warm_up + len(pages) * repeats) * len(names), unit="run"))
+
+        timers = {}
+        for name, start in starts.items():
+            timers[name] = stack.enter_context(start)
+            if warm_up:
+                timers[name](sample, max_new_tokens)
+                progress.update()
+        for turn, question in enumerate(pages * repeats):
+            # The order rotates, so that nobody always follows the same rival.
+            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                timings[name].append(timers[name](question, max_new_tokens))
+                progress.update()
+
+    machine, software = hardware(device), versions()
+    conditions = (
+        f"{model}, {str(dtype).removeprefix('torch.')}, {machine['device']}, {machine['threads']} threads, "
+        f"torch {software['torch']}, transformers {software['transformers']}; pages: {len(pages)}, repeats: {repeats}"
+    )
+    return Benchmark(timings, pages * repeats, conditions)
+
+
+def _baseline(model: str) -> dict[str, Variant | None]:
+    """The stock classes, where Transformers has them, or else ours with no compression."""
+    config = load_config(model)
+    if config.is_encoder_decoder:
+        raise ValueError(f"{model}: bench compares compressions, and VisFocus has none")
+    if isinstance(config, transformers.Idefics3Config) and adapter_base(model) is None:
+        return {"stock": None}
+    return {"none": Variant("none", config.resolve_compression("none"))}
+
+
+def speed_table(result: Benchmark) -> str:
+    baseline, lines = next(iter(result.timings.values())), []
+    for name, timings in result.timings.items():
+        ratios = [base.seconds / own.seconds for base, own in zip(baseline, timings, strict=True)]
+        speedup = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        rows = [(t.seconds, sum(t.phases[:-1]), *t.phases) if t.phases else (t.seconds,) for t in timings]
+        seconds = [f"{statistics.median(column):.2f}" for column in zip(*rows, strict=True)]
+        seconds += [""] * (2 + len(PHASES) - len(seconds))
+        cache = statistics.median(timing.cache_size for timing in timings)
+        memory = f"{max(timing.peak_memory or 0 for timing in timings) / 1e9:.2f} GB"
+        figures = *seconds, f"{cache / 1e6:.0f} MB" if cache else "", _anls(timings, result.questions), memory
+        lines.append([name, "" if timings is baseline else speedup, *figures])
+    times = "Answer", "First token", *map(str.capitalize, PHASES)
+    headers = ["Variant", "Speed-up", *times, "Cache", "ANLS", "Peak memory"]
+    table = tabulate(lines, headers, "github", disable_numparse=True)
+    legend = (
+        "Times are median seconds. The speed-up is the median of each run's ratio, file to answer, with its range. "
+        "ANLS is of the timed questions alone, ± one standard error."
+    )
+    return f"{result.conditions}\n\n{table}\n\n{legend}\n\n{_means(result)}"
+
+
+def _means(result: Benchmark) -> str:
+    """What a folder of such pages costs, which a median hides."""
+    baseline, pages = next(iter(result.timings.values())), [question.image for question in result.questions]
+    parts = []
+    for name, timings in result.timings.items():
+        pairs = [(base.seconds, own.seconds) for base, own in zip(baseline, timings, strict=True)]
+        ratio, error, _ = estimate(pairs, pages)
+        speedup = "" if timings is baseline else f" ({ratio:.2f}x{'' if error is None else f' ± {error:.2f}'})"
+        parts.append(f"{name} {statistics.mean(timing.seconds for timing in timings):.2f}{speedup}")
+    return f"Mean seconds, with the ratio of the means: {'; '.join(parts)}."
+
+
+def _anls(timings: list[Timing], questions: list[Question]) -> str:
+    if not all(question.answers for question in questions):
+        return ""
+    # The pipeline drops a final full stop, and so the others' answers lose theirs.
+    answers = [timing.answer.strip().removesuffix(".") for timing in timings]
+    tallies = tally("anls", answers, [question.answers for question in questions], None)
+    value, error, _ = estimate(tallies, [question.image for question in questions])
+    return f"{100 * value:.1f}" + ("" if error is None else f" ± {100 * error:.1f}")

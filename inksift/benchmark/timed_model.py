@@ -1,0 +1,108 @@
+"""A model whose phases are timed. Each lives in a process of its own, so that its memory can be told apart."""
+
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import Idefics3Config, Idefics3ForConditionalGeneration, Idefics3Processor, LogitsProcessorList
+
+from ..documents.document import load_page
+from ..evaluation.variants import Variant
+from ..modeling.loading import load_config
+from ..pipeline import pipeline
+from ..readers.page_cache import cache_bytes
+
+PHASES = ("prepare", "vision", "compress", "prefill", "decode")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """An `answer`, its `seconds` in all and in each of `PHASES`, and in bytes the prompt's cache and the memory."""
+
+    answer: str
+    seconds: float
+    phases: tuple[float, ...] = ()
+    cache_size: int = 0
+    peak_memory: int | None = None
+
+
+class TimedModel:
+    """Answers with a `variant` of our pipeline or, given `None`, with the stock classes as their model card shows."""
+
+    def __init__(self, name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype) -> None:
+        self.device = device
+        self._starts: dict[str, float] = {}
+        self._cache_size = 0
+        self._answer: Callable[..., str]
+        if variant is None:
+            model, self._answer = _stock(name, device, dtype)
+        else:
+            # Every turn has to be the page's first question.
+            qa = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
+            model, self._answer = qa.model, lambda *args, **kwargs: qa(*args, **kwargs)[0]["answer"]
+        # Ours embeds the text before it looks at the crops, and the stock model after.
+        for module in (model.get_input_embeddings(), model.model.vision_model):
+            module.register_forward_pre_hook(lambda *_: self._start("vision"))
+        # The encoder ends once for each crop, and the last time counts.
+        model.model.vision_model.post_layernorm.register_forward_hook(lambda *_: self._start("compress", again=True))
+        model.model.connector.register_forward_pre_hook(lambda *_: self._start("prefill"))
+        model.model.text_model.register_forward_hook(self._measure_cache)
+
+    def _start(self, phase: str, again: bool = False) -> None:
+        if again or phase not in self._starts:
+            if self.device.type != "cpu":
+                torch.accelerator.synchronize(self.device)
+            self._starts[phase] = time.perf_counter()
+
+    def _measure_cache(self, module: torch.nn.Module, inputs: Any, output: Any) -> None:
+        if "decode" not in self._starts:
+            self._cache_size = cache_bytes(output.cache)
+
+    def time(self, image: Path, question: str, max_new_tokens: int) -> Timing:
+        def on_logits(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            self._start("decode")
+            return scores
+
+        self._starts.clear()
+        self._start("prepare")
+        watcher = LogitsProcessorList([on_logits])
+        answer = self._answer(image, question, max_new_tokens=max_new_tokens, logits_processor=watcher)
+        # A blank page ends before the model starts.
+        for phase in (*PHASES, "end"):
+            self._start(phase)
+        seconds = tuple(self._starts[end] - self._starts[start] for start, end in itertools.pairwise((*PHASES, "end")))
+        peak_memory = None if self.device.type == "cpu" else torch.accelerator.max_memory_allocated(self.device)
+        return Timing(answer, sum(seconds), seconds, self._cache_size, peak_memory)
+
+
+def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Callable[..., str]]:
+    config = load_config(name)
+    stock_config = Idefics3Config(**{key: value for key, value in config.to_dict().items() if key != "model_type"})
+    model = Idefics3ForConditionalGeneration.from_pretrained(name, config=stock_config, dtype=dtype).to(device)
+    processor = Idefics3Processor.from_pretrained(name)
+
+    def answer(image: Path, question: str, **kwargs: Any) -> str:
+        content = [{"type": "image"}, {"type": "text", "text": question + config.answer_instruction}]
+        prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        inputs = processor(images=[load_page(image)], text=prompt, return_tensors="pt").to(device)
+        tokens = model.generate(**inputs, **kwargs)
+        return processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+
+    return model, answer
+
+
+_in_this_process: list[TimedModel] = []
+
+
+def load(name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype) -> None:
+    transformers.logging.disable_progress_bar()
+    _in_this_process.append(TimedModel(name, variant, device, dtype))
+
+
+def time_answer(image: Path, question: str, max_new_tokens: int) -> Timing:
+    return _in_this_process[-1].time(image, question, max_new_tokens)

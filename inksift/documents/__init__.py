@@ -1,0 +1,1 @@
+"""Paths and URLs to upright pages, and the files that label them. Nothing here needs torch."""

@@ -1,0 +1,52 @@
+"""Checking questions: one alone, one with its labels, and a file of them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+MAX_QUESTION_CHARACTERS = 2000
+
+
+def check_question(question: object) -> None:
+    if not isinstance(question, str):
+        raise ValueError(f"the question must be text, got {type(question).__name__}")
+    if not question.strip():
+        raise ValueError("the question is empty")
+    if len(question) > MAX_QUESTION_CHARACTERS:
+        raise ValueError(f"the question has {len(question):,} characters; the limit is {MAX_QUESTION_CHARACTERS:,}")
+    try:
+        question.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"the question {question!a} is not valid Unicode") from error
+
+
+def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
+    """A row's question and its right answers."""
+    if missing := [key for key in ("question", "answers") if key not in row]:
+        raise ValueError(f'"{missing[0]}" is missing')
+    check_question(row["question"])
+    answers = [row["answers"]] if isinstance(row["answers"], str) else row["answers"]
+    if not isinstance(answers, list) or not answers or not all(isinstance(answer, str) for answer in answers):
+        raise ValueError('"answers" must be a list of one or more texts')
+    return row["question"], tuple(answers)
+
+
+MAX_QUESTION_LIST_BYTES = 1_000_000
+
+
+def read_question_list(path: Path) -> list[str]:
+    """A UTF-8 text file with a question on each line."""
+    if path.stat().st_size > MAX_QUESTION_LIST_BYTES:
+        raise ValueError(f"{path}: is larger than the limit of {MAX_QUESTION_LIST_BYTES:,} bytes")
+    questions = []
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        try:
+            if question := line.decode("utf-8-sig").strip():
+                check_question(question)
+                questions.append(question)
+        except ValueError as error:
+            cause = "not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
+            raise ValueError(f"{path}, line {number}: {cause}") from error
+    if not questions:
+        raise ValueError(f"{path}: has no questions")
+    return questions

@@ -1,0 +1,75 @@
+"""A data set that the `datasets` library loads, with its columns named."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...documents.files import errors_named
+from ...documents.json_lines import parse_entries
+from ...documents.questions import check_question
+from ..data import Question, QuestionSet, checked_pages, choose_pages, import_extra
+
+USUAL_COLUMNS = {"image": "image", "question": "question", "answers": "answers"}
+ROLES = (*USUAL_COLUMNS, "choices", "id")
+
+
+def read_columns(
+    name: str, columns: Mapping[str, str], split: str, subset: str | None, max_pages: int | None, folder: Path
+) -> QuestionSet:
+    """Pages that are stored in the data set are written to `folder`, undecoded, and only once each."""
+    if unknown := columns.keys() - set(ROLES):
+        raise ValueError(f"a column cannot be the {min(unknown)!r}; the roles are {', '.join(ROLES)}")
+    labels, pictures = _load(name, USUAL_COLUMNS | dict(columns), split, subset)
+    pages = parse_entries(pictures, lambda row: _page_path(row["image"], folder), name)
+    by_row = parse_entries(zip(labels, pages, strict=True), lambda pair: _parse(*pair), name)
+    questions = choose_pages([question for on_row in by_row for question in on_row], max_pages, name)
+
+    chosen = {question.image for question in questions}
+    for index, page in enumerate(pages):
+        if page in chosen and page.parent == folder and not page.exists():
+            page.write_bytes(pictures[index]["image"]["bytes"])
+    # OCR-VQA has a list of questions in each row, and AI2D has choices.
+    is_exact = "choices" in columns or isinstance(labels[0]["question"], list)
+    with errors_named(name):
+        return QuestionSet(name, checked_pages(questions), "exact_match" if is_exact else "anls")
+
+
+def _load(name: str, columns: Mapping[str, str], split: str, subset: str | None) -> tuple[Any, Any]:
+    """The labels and the undecoded pictures, with their columns named by role."""
+    datasets = import_extra("datasets")
+    with errors_named(name):
+        try:
+            rows = datasets.load_dataset(name, subset, split=split)
+        except datasets.exceptions.DatasetsError as error:
+            raise ValueError(error.__cause__ or error) from error
+    if missing := [column for column in columns.values() if column not in rows.column_names]:
+        raise ValueError(f"{name}: has no column {missing[0]!r}, only {', '.join(rows.column_names)}")
+    roles = {column: role for role, column in columns.items()}
+    rows = rows.select_columns(list(roles)).rename_columns(roles).cast_column("image", datasets.Image(decode=False))
+    return rows.remove_columns("image"), rows.select_columns("image")
+
+
+def _page_path(image: Mapping[str, Any] | None, folder: Path) -> Path:
+    if not image:
+        raise ValueError("has no image")
+    return folder / hashlib.sha256(image["bytes"]).hexdigest() if image["bytes"] else Path(image["path"])
+
+
+def _parse(row: Mapping[str, Any], page: Path) -> list[Question]:
+    text, answers = row["question"], row["answers"]
+    if isinstance(text, list):
+        if not isinstance(answers, list) or len(answers) != len(text):
+            raise ValueError("a list of questions needs a list of as many answers")
+        rows = ({"question": one, "answers": right} for one, right in zip(text, answers, strict=True))
+        return [question for each in rows for question in _parse(each, page)]
+    check_question(text)
+    answers = [str(each) for each in (answers if isinstance(answers, list) else [answers]) if each is not None]
+    if "choices" in row:
+        places = [str(place) for place in range(len(row["choices"] or ()))]
+        if not places or not set(answers) <= set(places):
+            raise ValueError("with choices, the answer must be the place of one, counted from 0")
+        text = " ".join([text, *(f"{number} {choice}" for number, choice in enumerate(row["choices"], start=1))])
+        answers = [str(int(place) + 1) for place in answers]
+        check_question(text)
+    return [Question(page, text, tuple(answers), id=str(row["id"]) if "id" in row else None)]

@@ -1,0 +1,42 @@
+"""DocVQA and InfographicVQA: their official JSON, and the file that their server scores."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...documents.json_lines import parse_entries, text_at
+from ...documents.questions import check_question, parse_question
+from ..data import Question, QuestionSet
+
+
+def read(path: Path, entries: Any, images: Path | None) -> QuestionSet:
+    if not isinstance(entries, list):
+        raise ValueError(f'{path}: "data" must be a list')
+    return QuestionSet(str(path), parse_entries(entries, lambda entry: _parse(entry, path.parent, images), path))
+
+
+def _parse(entry: Any, folder: Path, images: Path | None) -> Question:
+    check_question(text := text_at(entry, "question"))
+    name = Path(text_at(entry, "image_local_name" if "image_local_name" in entry else "image"))
+    # The pages are a download of their own, which unpacks without the `documents` folder that the entries name.
+    image = (images or folder) / name
+    image = images / name.name if images and not image.exists() else image
+    answers = parse_question(entry)[1] if entry.get("answers") else ()
+    # A table library may have saved the whole numbers with a point.
+    return Question(image, text, answers, id=text_at(entry, "questionId").removesuffix(".0"))
+
+
+def submission(answers: Mapping[Question, str]) -> str:
+    rows = [
+        {"questionId": int(question.id) if question.id and question.id.isdecimal() else question.id, "answer": answer}
+        for question, answer in answers.items()
+    ]
+    return json.dumps(rows, indent=1) + "\n"
+
+
+def check_submission_file(path: Path) -> None:
+    """Raises before any page is read. Only an earlier submission is ever written over."""
+    if path.exists() and not path.read_text(errors="replace").startswith('[\n {\n  "questionId"'):
+        raise ValueError(f"{path}: exists, and is not a submission from inksift eval")
+    path.parent.mkdir(parents=True, exist_ok=True)

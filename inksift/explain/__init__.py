@@ -1,0 +1,1 @@
+"""Pictures of where an answer was read, and of what the methods make of a page."""

@@ -1,0 +1,45 @@
+"""Registering with Transformers as soon as it is imported, without being the one to import it."""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+def import_with_transformers(module: str) -> None:
+    """Imports `module` now if Transformers is loaded, and otherwise when it has been."""
+    if "transformers" in sys.modules:
+        importlib.import_module(module)
+    else:
+        sys.meta_path.insert(0, _Watcher(module))
+
+
+class _Watcher:
+    """It also waits for our own modules, since one that is importing Transformers is not yet fit to be imported."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._unfinished: set[str] = set()
+
+    def find_spec(self, name: str, *args: Any) -> ModuleSpec | None:
+        if name != "transformers" and not name.startswith("inksift."):
+            return None
+        finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec: Any = next(filter(None, (finder.find_spec(name, *args) for finder in finders)), None)
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_register(module: ModuleType) -> None:
+            self._unfinished.add(module.__name__)
+            try:
+                execute(module)
+            finally:
+                self._unfinished.discard(module.__name__)
+            if not self._unfinished and "transformers" in sys.modules and self in sys.meta_path:
+                sys.meta_path.remove(self)
+                importlib.import_module(self._module)
+
+        spec.loader.exec_module = execute_and_register
+        return spec

@@ -1,0 +1,54 @@
+"""Choosing where a model runs and in which precision, and describing that for a report."""
+
+import importlib.metadata
+import platform
+from typing import Any
+
+import torch
+
+
+def choose_device(device: str | int | torch.device | None = None) -> torch.device:
+    """The given device if it exists; by default the accelerator, or else the CPU."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if device is None:
+        return accelerator or torch.device("cpu")
+    try:
+        chosen = torch.device("cpu" if device == -1 else device)
+    except RuntimeError as error:
+        raise ValueError(f"device {device!r} is unknown or not available") from error
+    if chosen.type != "cpu" and (
+        accelerator is None
+        or chosen.type != accelerator.type
+        or (chosen.index or 0) >= torch.accelerator.device_count()
+    ):
+        raise ValueError(f"device {device!r} is not available")
+    return chosen
+
+
+def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None) -> torch.dtype:
+    """The given dtype; by default the fastest on `device`. Emulated bfloat16 is several times slower than float32."""
+    if dtype is not None and dtype != "auto":
+        chosen = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+        if not isinstance(chosen, torch.dtype) or not chosen.is_floating_point:
+            raise ValueError(f"dtype must be float32, bfloat16 or float16, got {dtype!r}")
+        return chosen
+    if device.type == "cpu":
+        features = torch.cpu.get_capabilities()
+        has_bfloat16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+        return torch.bfloat16 if has_bfloat16 else torch.float32
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float16
+
+
+def versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in ("inksift", "torch", "transformers", "pillow")}
+    return packages | {"python": platform.python_version()}
+
+
+def hardware(device: torch.device) -> dict[str, Any]:
+    cpu = torch.cpu.get_capabilities().get("cpu_name", "CPU")
+    name = (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else cpu if device.type == "cpu" else str(device)
+    )
+    return {"device": name, "threads": torch.get_num_threads(), "system": f"{platform.system()} {platform.machine()}"}

@@ -1,1 +1,0 @@
-"""SmolVLM and other Idefics3 models as a host."""

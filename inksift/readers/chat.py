@@ -1,0 +1,127 @@
+"""The reader of the decoder-only models, whose questions share a sheet's cache."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..modeling.decoder_attention import matrix_products, run_layers
+from ..modeling.host import CompressionReport
+from ..processing.prompts import encode_endings, encode_page_prompt
+from ..processing.sheets import processor_arguments
+from ..sifting.sheet import Sheet
+from .generative import PROCESSOR_LOCK, GenerativeReader, attention_map
+from .page_cache import PrefilledPage, ProbedPage, model_state
+from .reader import Cost, Reading, ReadingOptions
+
+
+class ChatReader(GenerativeReader):
+    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        distinct = list(dict.fromkeys(questions))
+        # Other generation arguments may count the padding in a batch, or follow a single sequence.
+        is_plain = options.generate_kwargs.keys() <= {"max_new_tokens"} and self._beams(options) == 1
+        step = options.batch_size if is_plain and not options.compression.follows_question else 1
+        batches = [distinct[start : start + step] for start in range(0, len(distinct), step)]
+        settings = options.compression, options.processor_kwargs, self.processor.image_processor
+        state = settings, sheet.is_fitted, self.processor.chat_template, model_state(self.model)
+        found: dict[str, list[Reading]] = {}
+        with matrix_products(options.compression.is_active):
+            page = self.cache.pages.get(sheet.image, state, lambda: self._prefill(sheet, options))
+            for batch in batches:
+                is_needed_again = batch is not batches[-1] or self.cache.pages.capacity > 0
+                found |= zip(batch, self._read_batch(page, batch, options, is_needed_again), strict=True)
+        return [found[question] for question in questions]
+
+    def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
+        """The model's inputs up to the end of the page."""
+        kwargs |= processor_arguments(self.processor, sheet, options.processor_kwargs)
+        with PROCESSOR_LOCK:
+            return self._on_device(encode_page_prompt(self.processor, sheet.image, **kwargs))
+
+    def _prefill(self, sheet: Sheet, options: ReadingOptions) -> PrefilledPage | ProbedPage:
+        inputs, compression = self.page_inputs(sheet, options), options.compression
+        if compression.follows_question:
+            probe, report = self.model._probe(compression, inputs)
+            return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model._token_map(inputs, report))
+        output = self.model(**inputs, compression=compression, use_cache=True, logits_to_keep=1)
+        report, (layout,) = output.compression, self.model._page_layouts(inputs)
+        ids = inputs["input_ids"][report.keep_mask][None]
+        return PrefilledPage(ids, output.cache, _cost(report, layout.tiles), self.model._token_map(inputs, report))
+
+    def _read_batch(
+        self, ready: PrefilledPage | ProbedPage, questions: list[str], options: ReadingOptions, is_needed_again: bool
+    ) -> Iterator[list[Reading]]:
+        with PROCESSOR_LOCK:
+            texts = [question + self.model.config.answer_instruction for question in questions]
+            endings = [ready.ids.new_tensor([ids]) for ids in encode_endings(self.processor, texts)]
+        page = ready.prefill(endings[0]) if isinstance(ready, ProbedPage) else ready
+        fits = [self._fit(page, question) if options.score_questions else 0.0 for question in questions]
+        # Generating extends the cache, so the original serves only when nothing needs it afterwards.
+        cache = copy.deepcopy(page.cache) if options.locate or (page is ready and is_needed_again) else page.cache
+        cache.batch_repeat_interleave(self._beams(options) * len(questions))
+        generated = self._generate(options, len(questions), **_prompts(page, endings), cache=cache)
+        for answers, ending, fit in zip(generated, endings, fits, strict=True):
+            yield [
+                Reading(text, score, self._attention(page, ending, tokens) if options.locate else None, fit, page.cost)
+                for text, score, tokens in answers
+            ]
+
+    def _beams(self, options: ReadingOptions) -> int:
+        return self._setting("num_beams", options) or 1
+
+    def _fit(self, page: PrefilledPage, question: str) -> float:
+        """The log-probability that the question goes on as it does, after the page and its own first token."""
+        with PROCESSOR_LOCK:
+            ids = self.processor.tokenizer.encode(question, add_special_tokens=False, split_special_tokens=True)
+        if len(ids) < 2:
+            return 0.0
+        tokens = page.ids.new_tensor(ids)
+        logits = self.model(input_ids=tokens[None, :-1], cache=copy.deepcopy(page.cache)).logits[0].float()
+        return -float(torch.nn.functional.cross_entropy(logits, tokens[1:].to(logits.device), reduction="sum"))
+
+    def _attention(self, page: PrefilledPage, ending: Tensor, tokens: Tensor) -> np.ndarray:
+        """Where the decoder looked to write `tokens`, (new,), after `ending`, (1, length): (rows, columns)."""
+        embeds = self.model.get_input_embeddings()(torch.cat([ending, tokens[None, :-1]], dim=1))
+        layers = run_layers(self.model.get_decoder(), embeds, copy.deepcopy(page.cache), recorded=slice(None))
+        return attention_map([layer[:, -len(tokens) :] for layer in layers], page.token_map)
+
+    def _decode(self, tokens: Tensor) -> list[str]:
+        return [text.removesuffix(".").rstrip() for text in super()._decode(tokens)]
+
+
+class Idefics3Reader(ChatReader):
+    """The stock steps after cropping copy a page six times, in up to 64 bits. A table gives the same values."""
+
+    def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
+        if options.processor_kwargs.keys() - {"size", "do_resize", "sift", "print_size"}:
+            return super().page_inputs(sheet, options)
+        inputs = super().page_inputs(sheet, options, do_rescale=False, do_normalize=False, do_pad=False)
+        crops, table = inputs["pixel_values"], self._pixel_table().to(self.device, self.model.dtype)
+        inputs["pixel_values"] = pixels = table.new_empty(crops.shape)
+        for crop, levels in zip(pixels[0], crops[0], strict=True):
+            torch.gather(table, 1, levels.flatten(1).long(), out=crop.flatten(1))
+        return inputs
+
+    def _pixel_table(self) -> Tensor:
+        """What the image processor makes of each level of each channel: (3, 256)."""
+        ramp = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).convert("RGB")
+        unscaled = {"do_resize": False, "do_image_splitting": False, "max_image_size": {"longest_edge": 16}}
+        return self.processor.image_processor(ramp, **unscaled, return_tensors="pt")["pixel_values"].view(3, 256)
+
+
+def _cost(report: CompressionReport, tiles: list[int]) -> Cost:
+    counts = {name: int(report[name].sum()) for name in ("patches", "patches_kept", "tokens", "tokens_kept")}
+    return Cost(**counts, crop_shares=tuple((report["tokens_kept"] / report["tokens"])[0, tiles].tolist()))
+
+
+def _prompts(page: PrefilledPage, endings: list[Tensor]) -> dict[str, Any]:
+    """A row for each of `endings`, (1, length). The padding comes after the page, whose cache all rows share."""
+    ids = pad_sequence([ending[0] for ending in endings], batch_first=True, padding_value=-1, padding_side="left")
+    ids = torch.cat([page.ids.expand(len(ids), -1), ids], dim=1)
+    # A token that the prompt has anyway changes no repetition penalty.
+    return {"input_ids": ids.where(ids >= 0, ids[:, -1:]), "attention_mask": (ids >= 0).long()}

@@ -1,0 +1,98 @@
+"""What a reader is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..configuration.compression import CompressionConfig, CompressionLike
+from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
+from ..sifting.layout import Crops
+from ..sifting.sheet import Sheet
+from ..sifting.sift import sift_page
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    """
+    Args:
+        compression: What the reader's `resolve_compression` made of the call's setting.
+        top_k: The most readings that are wanted for a question.
+        locate: Whether each reading's `attention` is wanted.
+        score_questions: Whether `question_fit` is wanted, to weigh this page against others.
+        batch_size: How many questions may be answered at once.
+        processor_kwargs: The call's arguments for a processor.
+        generate_kwargs: All its further arguments, such as `max_new_tokens`.
+    """
+
+    compression: CompressionConfig
+    top_k: int = 1
+    locate: bool = False
+    score_questions: bool = False
+    batch_size: int = 1
+    processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    generate_kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.top_k, int) or self.top_k < 1:
+            raise ValueError(f"top_k must be a whole number, 1 or more, got {self.top_k!r}")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A sheet's patches and image tokens, those that were kept, and the share of its tokens that each crop kept."""
+
+    patches: int = 0
+    patches_kept: int = 0
+    tokens: int = 0
+    tokens_kept: int = 0
+    crop_shares: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """
+    What a model said of one sheet.
+
+    Args:
+        text: The answer.
+        probability: That of the whole answer, from 0 to 1.
+        attention: How much the model looked at each part of the sheet, as a grid that covers it: (rows, columns).
+        question_fit: The log-probability of the question itself after this sheet.
+        cost: What was computed.
+    """
+
+    text: str
+    probability: float = 1.0
+    attention: np.ndarray | None = field(default=None, compare=False, repr=False)
+    question_fit: float = 0.0
+    cost: Cost = Cost()
+
+
+class Reader(ABC):
+    """Anything that answers questions about a picture. Write `read`, and give an instance to `inksift.pipeline`."""
+
+    @abstractmethod
+    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        """For each question, one reading of `sheet.image` or several different ones."""
+
+    def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:
+        """What this reader is shown of an RGB `page`. By default it is what `inksift.sift` gives."""
+        if not options.compression.sift:
+            return Sheet.of_page(page)
+        return sift_page(page, options.compression.print_size or 0, Crops.squares(*DEFAULT_CROPS))
+
+    def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
+        """`setting` with this reader's defaults filled in. Raises for one that it cannot honour."""
+        config = CompressionConfig.parse("sift" if setting is None else setting)
+        if config.is_active or config.method not in ("none", "sift"):
+            raise ValueError(f"compression: {type(self).__name__} supports only sift and none")
+        return replace(config, print_size=PRINT_SIZE) if config.print_size is None else config
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")

@@ -1,0 +1,86 @@
+"""The reader of VisFocus, whose questions share the blocks before the first ViLMA layer."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from ..processing.prompts import warn_of_unknown_characters
+from ..processing.sheets import processor_arguments
+from ..sifting.sheet import Sheet
+from .generative import PROCESSOR_LOCK, GenerativeReader, attention_map
+from .reader import Cost, Reading, ReadingOptions
+
+
+class VisFocusReader(GenerativeReader):
+    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        with PROCESSOR_LOCK:
+            warn_of_unknown_characters(self.processor.tokenizer, questions, "the model sees <unk> in the question")
+        kwargs = processor_arguments(self.processor, sheet, options.processor_kwargs)
+        grids, readings = self.model.config.stage_grids, []
+        cost = Cost(math.prod(grids[0]), math.prod(grids[0]), math.prod(grids[-1]), math.prod(grids[-1]))
+        for question, inputs in zip(questions, self.encode(sheet.image, questions, **kwargs), strict=True):
+            if "pixel_values" in inputs:
+                page = self.model.get_page_features(inputs["pixel_values"])
+            memory = self.model.encode(inputs["input_ids"], None, inputs["attention_mask"], page)
+            prefix = {name: value for name, value in inputs.items() if name.startswith("decoder_")}
+            (answers,) = self._generate(options, encoder_outputs=memory, **prefix)
+            places = self.token_map(sheet.image.size, question, grids[-1], **kwargs) if options.locate else None
+            readings.append(
+                [
+                    Reading(
+                        text, score, None if places is None else self._attention(memory, prefix, ids, places), 0, cost
+                    )
+                    for text, score, ids in answers
+                ]
+            )
+        return readings
+
+    def encode(self, page: Image.Image, questions: Sequence[str], **processor_kwargs: Any) -> list[dict[str, Any]]:
+        """The model's inputs for each question. Unless it is drawn on the page, the first one's pixels serve all."""
+        # Donut keeps a page's shape, and would scale a thin strip to no pixels at all.
+        thinnest = math.ceil(2 * max(page.size) / min(self.model.config.image_size))
+        if min(page.size) < thinnest:
+            page = ImageOps.pad(page, (max(page.width, thinnest), max(page.height, thinnest)), color="white")
+        drawn = processor_kwargs.get("render_question", self.processor.render_question)
+        with PROCESSOR_LOCK:
+            encoded = [
+                self.processor(page if drawn or not index else None, question, return_tensors="pt", **processor_kwargs)
+                for index, question in enumerate(questions)
+            ]
+        return [self._on_device(inputs) for inputs in encoded]
+
+    def token_map(self, size: tuple[int, int], question: str, grid: Sequence[int], **kwargs: Any) -> Tensor:
+        """The token of a stage's `grid` under each part of a picture of `size`, (rows, columns)."""
+        # A processor may turn a page, pad it, or put the question above it. A green page shows where it ends up.
+        pixels = self.encode(Image.new("RGB", size, "lime"), [question], **kwargs)[0]["pixel_values"][0].cpu()
+        greenness = pixels[1] - pixels[0]
+        rows, columns = ((greenness > greenness.max() / 2).any(axis).nonzero()[:, 0] for axis in (1, 0))
+        height, width = greenness.shape
+        tokens = (rows * grid[0] // height)[:, None] * grid[1] + columns * grid[1] // width
+        is_turned = getattr(self.processor.image_processor, "do_align_long_axis", False)
+        return tokens.rot90() if is_turned and (size[0] - size[1]) * (width - height) < 0 else tokens
+
+    def _attention(self, memory: Any, prefix: dict[str, Tensor], tokens: Tensor, token_map: Tensor) -> np.ndarray:
+        """Where the decoder looked to write `tokens`, (new,), in the shape of `token_map`."""
+        config, original = self.model.config, self.model.language_model
+        start = prefix.get("decoder_input_ids", tokens.new_tensor([[config.decoder_start_token_id]]))
+        ids = torch.cat([start, tokens[None, :-1]], dim=1)
+        # Only eager attention can be returned. A twin with the same weights is switched to it, and the model is not.
+        twin = copy.deepcopy(original, {id(weight): weight for weight in original.parameters()})
+        twin.get_decoder().set_attn_implementation("eager")
+        output, *_ = self.model.backbone.decode(
+            twin, memory, ids, None, None, output_attentions=True, return_dict=True
+        )
+        # T5's visual tokens lie between the prompt and the task tokens.
+        spare = memory.last_hidden_state.shape[1] - memory.visual_features.shape[1]
+        first = max(spare - len(config.task_token_ids or ()), 0)
+        return attention_map([layer[0, :, -len(tokens) :, first:] for layer in output.cross_attentions], token_map)
+
+    def _decode(self, tokens: Tensor) -> list[str]:
+        return self.processor.post_process_image_text_to_text(tokens)

@@ -1,0 +1,1 @@
+"""inksift in a browser."""
