@@ -91,13 +91,14 @@ if __name__ == "__main__":
     parser.add_argument("sets", metavar="SET", nargs="+")
     parser.add_argument("--boxes", metavar="FOLDER", type=Path, required=True)
     parser.add_argument("--predictions", type=Path, default=Path("documents.jsonl"))
+    parser.add_argument("--compression")
     options = parser.parse_args()
     sets = [read_questions(Path(path), int(pages)) for path, pages in (each.rsplit(":", 1) for each in options.sets)]
     questions = [question for each in sets for question in each]
     documents = list(zip(*([first for first, *_ in by_page(each).values()] for each in sets), strict=False))
     strangers = [asked_of(page, other) for each in documents for page in each for other in each if other is not page]
 
-    qa = inksift.pipeline(return_box=True)
+    qa = inksift.pipeline(compression=options.compression, return_box=True)
     variant = Variant("default", qa.model.config.resolve_compression())
     rows = predict(qa, questions + strangers, [variant], PredictionFile(options.predictions))["default"]
     print(confidence(questions, strangers, rows), page_choice(qa, documents), sep="\n\n")

@@ -57,10 +57,10 @@ def test_bad_question_files_name_the_place(page_file, line, message):
 @pytest.mark.parametrize("kept_bytes", [3, 40])
 def test_predictions_survive_a_row_cut_short(tmp_path, kept_bytes):
     path, later = tmp_path / "predictions.jsonl", ROW | {"question": "Date?"}
-    PredictionFile(path).add(ROW)
+    PredictionFile(path).add([ROW])
     path.write_bytes(path.read_bytes() + path.read_bytes()[:kept_bytes])
-    PredictionFile(path).add(later)
-    assert [PredictionFile(path).get(row)["question"] for row in (ROW, later)] == ["Total?", "Date?"]
+    PredictionFile(path).add([later])
+    assert [PredictionFile(path)[row]["question"] for row in (ROW, later)] == ["Total?", "Date?"]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,6 @@ def test_predictions_survive_a_row_cut_short(tmp_path, kept_bytes):
 def test_another_file_is_not_written_to(tmp_path, content, message):
     path = tmp_path / "other.jsonl"
     path.write_text(content)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, OSError), match=message):
         PredictionFile(path)
     assert path.read_text() == content

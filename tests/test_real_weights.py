@@ -1,3 +1,8 @@
+import functools
+import re
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +20,7 @@ from inksift.processing.prompts import encode_endings
 
 from . import literal_tokencorr as literal
 from .dinov2_encoder import Dinov2Encoder
+from .drawn_pages import DrawnPage
 
 pytestmark = pytest.mark.real_weights
 PAPER = inksift.CompressionConfig(
@@ -44,7 +50,7 @@ def crops_with_lines(encoder, counts):
     return torch.from_numpy(np.stack(crops)).float().permute(0, 3, 1, 2)
 
 
-@pytest.mark.parametrize("compression", ["skip-blank", "question,keep_ratio=0.1"])
+@pytest.mark.parametrize("compression", ["sift", "skip-blank", "question,keep_ratio=0.1"])
 def test_smolvlm_reads_an_invoice(smolvlm, compression):
     page = draw_invoice()
     requests = [{"image": page, "question": question} for question in SAMPLE_ANSWERS]
@@ -54,7 +60,15 @@ def test_smolvlm_reads_an_invoice(smolvlm, compression):
         x0, y0, x1, y1 = best["box"]
         assert x0 <= x <= x1 and y0 <= y <= y1 and (x1 - x0) * (y1 - y0) < page.width * page.height / 20
         assert expected.removeprefix("$") in best["answer"]
-        assert best["compression"]["patches_kept"] < best["compression"]["patches"] / 2
+        assert best["compression"]["patches_kept"] < 13 * 1024 / 2  # Stock computes 13 crops.
+
+
+def test_smolvlm_reads_the_foot_of_a_till_roll(smolvlm):
+    roll = DrawnPage((400, 6800))
+    for row in range(160):
+        roll.line(20, 40 + 40 * row, 22, words=f"Item {row + 1}").line(300, 40 + 40 * row, 22, words=f"{row % 9}.50")
+    roll.line(20, 6560, 30, words="TOTAL").line(250, 6560, 30, words="714.93")
+    assert "714.93" in smolvlm(roll.image, "What is the TOTAL?")[0]["answer"]
 
 
 def test_smolvlm_takes_special_tokens_in_a_question_as_text(smolvlm):
@@ -91,3 +105,20 @@ def test_dinov2_skips_paper_and_keeps_the_features_of_ink(dinov2):
     assert page.computed_patches[0].float().mean() < 0.6 and not page.computed_patches[1].any()
     assert torch.cosine_similarity(page.features[0, :80], expected[0, :80], dim=-1).mean() > 0.95
     torch.testing.assert_close(page.features[1], expected[1], atol=2e-3, rtol=1e-3)
+
+
+def test_the_readmes_python_runs(checkpoints, tmp_path, monkeypatch):
+    """As written, but on the smaller SmolVLM, and on tiny checkpoints where the README has converted ones."""
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    draw_invoice().save("invoice.pdf")
+    draw_invoice().save("invoice.png")
+    for name in ("docowl", "visfocus"):
+        shutil.copytree(checkpoints(name), f"out/{name}")
+    monkeypatch.setattr(
+        inksift, "pipeline", functools.partial(inksift.pipeline, "HuggingFaceTB/SmolVLM-256M-Instruct")
+    )
+    printed, snippets = [], re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    for snippet in snippets:
+        exec(snippet, {"print": printed.append})
+    assert len(printed) == len(snippets) == 3 and "86.20" in printed[0]

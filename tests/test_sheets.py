@@ -77,8 +77,8 @@ def test_pipeline_training_and_explain_see_the_same_pixels(checkpoint, compressi
     if setting.sift:
         assert process(qa.processor, page, sift=True, print_size=setting.print_size)["pixel_values"].equal(asked)
 
-    drawn, embed = [], qa.model._embed
-    monkeypatch.setattr(qa.model, "_embed", lambda config, inputs: drawn.append(inputs) or embed(config, inputs))
+    drawn, layouts = [], qa.model._page_layouts
+    monkeypatch.setattr(qa.model, "_page_layouts", lambda inputs: drawn.append(inputs) or layouts(inputs))
     explain(qa, page, "Total?")
     assert drawn and all(inputs["pixel_values"].equal(asked) for inputs in drawn)
 

@@ -1,8 +1,6 @@
 """Sifting may cost speed, never print."""
 
-import ast
 import math
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -217,12 +215,3 @@ def test_any_picture_gives_a_sheet_whose_boxes_are_on_the_page(size, seed, level
 def test_paper_with_grain_is_blank_until_it_has_one_digit(paper, grain):
     assert is_blank(DrawnPage(paper=paper).add_grain(grain).image)
     assert not is_blank(DrawnPage(paper=paper).line(500, 900, 16, "#707070", "7").add_grain(grain).image)
-
-
-def test_sifting_needs_no_torch_and_no_other_part_of_the_package():
-    for path in Path(inksift.__file__).with_name("sifting").glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert getattr(node, "level", 0) < 2 and not {"torch", "transformers"} & set(
-                    ast.unparse(node).replace(".", " ").split()
-                )

@@ -178,7 +178,7 @@ def test_adapter_trains_on_and_loads_without_its_config(train, data, checkpoint)
     first = train("first")
     second = train("second", "--model", first, "--learning-rate", 0)
     torch.testing.assert_close(weights(second), weights(first), atol=0, rtol=0)
-    expected = ask(inksift.pipeline(second, dtype="float32", compression="skip-blank"), data)
+    expected = ask(inksift.pipeline(second, dtype="float32", compression="sift"), data)
     for file in second.glob("*.*"):
         if not file.name.startswith("adapter_"):
             file.unlink()
