@@ -118,7 +118,7 @@ def test_a_checkpoint_from_before_sifting_keeps_its_setting(checkpoint, tmp_path
     for folder in (tmp_path, tmp_path / "again"):
         setting = AutoConfig.from_pretrained(folder).resolve_compression()
         assert (setting.method, setting.sift, setting.skip_blank) == (method, False, True)
-        assert (setting.print_size, setting.int8) == (print_size, method == "fast")
+        assert (setting.print_size, setting.int8, setting.drop_blank_cells) == (print_size, method == "fast", True)
 
 
 def test_sift_command_writes_the_sheets_of_inked_pages(tmp_path, page, capsys):

@@ -48,7 +48,7 @@ class TimedModel:
         # Ours embeds the text before it looks at the crops, and the stock model after.
         for module in (model.get_input_embeddings(), model.model.vision_model):
             module.register_forward_pre_hook(lambda *_: self._start("vision"))
-        # The encoder ends once for each crop, and the last time counts.
+        # The vision encoder ends once for each crop, and the last time counts.
         model.model.vision_model.post_layernorm.register_forward_hook(lambda *_: self._start("compress", again=True))
         model.model.connector.register_forward_pre_hook(lambda *_: self._start("prefill"))
         model.model.text_model.register_forward_hook(self._measure_cache)

@@ -41,14 +41,14 @@ class CompressionConfig:
             a [`SelectionMethod`] of your own.
         sift: Whether the pipeline and training take the blank out of a page before the processor sees it. Combines
             with any method, and `sift` implies it. With plain `generate`, pass `sift=True` to the processor.
-        skip_blank: Whether the encoder skips blank paper. Combines with any method, and `skip-blank`, `fast` and
+        skip_blank: Whether the vision encoder skips blank paper. Works with any method; `skip-blank`, `fast` and
             `question` imply it.
         drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
         ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
         print_size: The height in pixels to which a page's smaller print is scaled. 0 leaves it as large as the
             processor would. Without `sift`, only margins are trimmed, and only for Idefics3 models.
-        int8: Whether the encoder multiplies in 8 bits on an x86 CPU with AVX2 or later, when no gradient is needed.
+        int8: Whether the vision encoder multiplies in 8 bits, on an x86 CPU with AVX2 and outside training.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density. For
             `question`, the share of the page's cells that it may keep, by default 0.2.
         similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
@@ -120,7 +120,7 @@ class CompressionConfig:
 
     @property
     def selects_tokens(self) -> bool:
-        """Whether tokens are chosen from the encoder's keys and attention."""
+        """Whether tokens are chosen from the vision encoder's keys and attention."""
         return self.method not in _WITHOUT_SELECTION
 
     @property
@@ -228,6 +228,7 @@ class CompressionHostConfigMixin:
         defaults = {**self.compression_defaults, "low_layer": min(self.compression_defaults["low_layer"], depth)}
         defaults |= {"sift": False, "print_size": PRINT_SIZE, "int8": False, **self.recipes.get(config.method, {})}
         if not (defaults["sift"] if config.sift is None else config.sift):
+            defaults["drop_blank_cells"] = self.compression_defaults["drop_blank_cells"]
             defaults["print_size"] = self.fitted_print_size if config.method == "fast" else 0
             if config.print_size and not self.fitted_print_size:
                 raise ValueError("compression: print_size needs sift=true, except on Idefics3 models")

@@ -25,7 +25,7 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
     model_type = "tokencorr_idefics3"
     auto_import = ("AutoConfig", "TokenCorrIdefics3Config")
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["cache", "compression"]
-    # Calibrated on SmolVLM-500M-Instruct: see docs/results.md.
+    # Calibrated on SmolVLM-500M-Instruct: see docs/compression.md.
     compression_defaults: ClassVar[Mapping[str, Any]] = {
         "drop_blank_cells": True,
         "similarity_threshold": 0.65,
@@ -35,7 +35,7 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
     }
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "sift": {"int8": True},
-        "fast": {"sift": True, "print_size": 10, "int8": True},
+        "fast": {"sift": True, "print_size": 9, "int8": True, "drop_blank_cells": False},
     }
     fitted_print_size = 14
 

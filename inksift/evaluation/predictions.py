@@ -50,7 +50,7 @@ def predict(
 
 
 def _answer(qa: InksiftPipeline, requests: list[Row], memory: CropMemory, **kwargs: Any) -> list[Row]:
-    """`requests`, which share a page, with their answers. A reused pass of the encoder is charged as if it had run."""
+    """`requests`, which share a page, with their answers. A reused vision encoder pass is charged as if it ran."""
     query, start = qa.preprocess(requests, **kwargs), time.perf_counter() + memory.seconds_saved
     answers = qa.forward(query)
     seconds = round((time.perf_counter() + memory.seconds_saved - start) / len(requests), 4)

@@ -104,7 +104,7 @@ class Skipping(NamedTuple):
 def plan_skipping(
     encoder: VisionEncoder, pixels: Tensor, layout: PageLayout, config: CompressionConfig, blank_crops: BlankCropCache
 ) -> Skipping:
-    """Finds what the encoder has to compute of `pixels`, (crops, channels, height, width)."""
+    """Finds what the vision encoder has to compute of `pixels`, (crops, channels, height, width)."""
     tiles, grid = layout.tiles, encoder.grid
     ink = pixels.new_ones(len(pixels), grid.shape[0] * grid.shape[1], dtype=torch.bool)
     near_ink = ink.clone()
