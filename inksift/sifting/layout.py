@@ -15,6 +15,8 @@ LEAST_CROPS = 3
 # A page this many times as long as it is wide is folded, if its print would get less than this share of its size.
 FOLDED_ASPECT, FOLDED_BELOW = 4.0, 0.8
 MOST_FOLDS = 8
+# Folded print gets this many times its size. At the usual size, a crop holds more lines than a model can keep apart.
+FOLDED_ZOOM = 2.0
 # A crop's edge moves by up to this share of the crop, to pass between two lines.
 EDGE_PLAY = 0.04
 
@@ -54,17 +56,18 @@ def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: 
         across, down = size[0] // folds / content[0], size[1] * folds / content[1]
         most = min(MOST_STRETCH * min(across, down), MOST_ZOOM * max(needed))
         scale = min(across, most), min(down, most)
-        return Layout(size, folds, scale, min(scale[0] / needed[0], scale[1] / needed[1]))
+        fit = min(scale[0] / needed[0], scale[1] / needed[1])
+        return Layout(size, folds, scale, fit if folds == 1 else fit / FOLDED_ZOOM)
 
     def merit(layout: Layout) -> tuple[float, ...]:
         pixels = math.prod(layout.size)
         return min(layout.fit, 1), -max(pixels, LEAST_CROPS * math.prod(crops.size)), layout.fit, -pixels
 
-    def best(most_folds: int) -> Layout:
-        return max((lay_out(grid, folds) for grid in crops.grids for folds in range(1, most_folds + 1)), key=merit)
-
-    plain = best(1)
-    return best(MOST_FOLDS) if plain.fit < FOLDED_BELOW and content[1] > FOLDED_ASPECT * content[0] else plain
+    plain = max((lay_out(grid, 1) for grid in crops.grids), key=merit)
+    if plain.fit >= FOLDED_BELOW or content[1] <= FOLDED_ASPECT * content[0]:
+        return plain
+    folded = max((lay_out(grid, folds) for grid in crops.grids for folds in range(2, MOST_FOLDS + 1)), key=merit)
+    return folded if FOLDED_ZOOM * folded.fit > plain.fit else plain
 
 
 def quiet_places(ink: np.ndarray, wanted: np.ndarray, play: float) -> list[int]:
