@@ -16,9 +16,11 @@ LEAST_CROPS = 3
 FOLDED_ASPECT, FOLDED_BELOW = 4.0, 0.8
 MOST_FOLDS = 8
 # Folded print gets this many times its size. At the usual size, a crop holds more lines than a model can keep apart.
-FOLDED_ZOOM = 2.0
+FOLDED_ZOOM = 1.7
 # A crop's edge moves by up to this share of the crop, to pass between two lines.
 EDGE_PLAY = 0.04
+# The paper above and below the print, as shares of a crop. A model drops characters from a line on a picture's edge.
+BORDER = (1 / 32, 1 / 16)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Crops:
     def squares(cls, side: int, most_on_a_side: int) -> "Crops":
         counts = range(1, most_on_a_side + 1)
         return cls((side, side), tuple((rows, columns) for rows in counts for columns in counts))
+
+    @property
+    def border(self) -> tuple[int, int]:
+        """In pixels, above and below."""
+        return round(BORDER[0] * min(self.size)), round(BORDER[1] * min(self.size))
 
     @property
     def most_pixels(self) -> int:
@@ -53,7 +60,7 @@ def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: 
 
     def lay_out(grid: tuple[int, int], folds: int) -> Layout:
         size = grid[1] * crops.size[0], grid[0] * crops.size[1]
-        across, down = size[0] // folds / content[0], size[1] * folds / content[1]
+        across, down = size[0] // folds / content[0], (size[1] - sum(crops.border)) * folds / content[1]
         most = min(MOST_STRETCH * min(across, down), MOST_ZOOM * max(needed))
         scale = min(across, most), min(down, most)
         fit = min(scale[0] / needed[0], scale[1] / needed[1])

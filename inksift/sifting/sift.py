@@ -127,13 +127,13 @@ def _draw(
     wanted = np.arange(1, layout.folds) * len(row_ink) / layout.folds
     folds = quiet_places(row_ink, wanted, EDGE_PLAY * len(row_ink) / layout.folds)
 
-    panels = []
+    panels, top = [], crops.border[0]
     for index, (first, last) in enumerate(itertools.pairwise(folds)):
         left = index * layout.size[0] // layout.folds
         column_ink = cv2.reduce(survey.strokes[first:last], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
         width, height = len(column_ink) * layout.scale[0], len(row_ink) / layout.folds * layout.scale[1]
         across = spans(column_ink, left, max(round(width), 1), crops.size[0])
-        down = spans(row_ink[first:last], 0, max(round(height), 1), crops.size[1])
+        down = spans(row_ink[first:last], top, max(round(height), 1), crops.size[1])
         for (columns, xs), (rows, ys) in itertools.product(across, down):
             x0, y0, x1, y1 = detail * np.array([columns.start, first + rows.start, columns.stop, first + rows.stop])
             tile = content.resize((len(xs), len(ys)), Image.Resampling.LANCZOS, (x0, y0, x1, y1))
@@ -141,7 +141,7 @@ def _draw(
         if index:
             # Without a line between them, a price would seem to belong to the next panel's item.
             image.paste("gray", (left - 1, 0, left + 1, image.height))
-        origins = _origins(across, survey.columns), _origins(down, survey.rows[first:last])
+        origins = _origins(across, survey.columns), np.pad(_origins(down, survey.rows[first:last]), (top, 0), "edge")
         panels.append(Panel(left, survey.factor * origins[0], survey.factor * origins[1]))
     return image, tuple(panels)
 
