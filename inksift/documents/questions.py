@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 MAX_QUESTION_CHARACTERS = 2000
+MAX_QUESTION_LIST_BYTES = 1_000_000
 
 
 def check_question(question: object) -> None:
@@ -29,9 +30,6 @@ def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
     if not isinstance(answers, list) or not answers or not all(isinstance(answer, str) for answer in answers):
         raise ValueError('"answers" must be a list of one or more texts')
     return row["question"], tuple(answers)
-
-
-MAX_QUESTION_LIST_BYTES = 1_000_000
 
 
 def read_question_list(path: Path) -> list[str]:

@@ -46,6 +46,7 @@ class InksiftPipeline(Pipeline):
         self._page_cache = PageCache(cached_pages)
         self._defaults: dict[str, Any] = {}
         super().__init__(model, task=task, **{name: kwargs.pop(name) for name in _OF_THE_BASE_CLASS & kwargs.keys()})
+        kwargs.pop("assistant_model", None)  # Only a call's own is used.
         self._defaults = self._sanitize_parameters(**kwargs)[0]
         if not isinstance(model, Reader):
             allow_matrix_products(model)

@@ -15,6 +15,7 @@ from .prompts import encode_literally, warn_of_unknown_characters
 from .sheets import sift_images
 
 _IGNORED_LABEL = -100
+_LINE_CHARACTERS = 60
 
 
 class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
@@ -152,9 +153,6 @@ def _encode(tokenizer: Any, text: str, literal: bool, before: str = "", after: s
 def _pad(rows: list[list[int]], value: int, left: bool = False) -> list[list[int]]:
     longest = max(map(len, rows))
     return [[value] * (longest - len(row)) + row if left else row + [value] * (longest - len(row)) for row in rows]
-
-
-_LINE_CHARACTERS = 60
 
 
 def add_question_header(page: Image.Image, question: str) -> Image.Image:

@@ -14,6 +14,7 @@ from ..documents.questions import parse_question
 from ..processing.docowl import IMAGE_TOKEN
 
 Box = tuple[float, float, float, float]
+MAX_FILE_BYTES = 2_000_000_000
 
 
 def raster_text(words: list[tuple[str, Box]]) -> str:
@@ -25,9 +26,6 @@ def raster_text(words: list[tuple[str, Box]]) -> str:
             line, line_bottom = line + 1, bottom
         placed.append((line, left, word.strip()))
     return " ".join(word for _, _, word in sorted(placed) if word)
-
-
-MAX_FILE_BYTES = 2_000_000_000
 
 
 class Turn(NamedTuple):

@@ -15,6 +15,8 @@ from ..modeling.compression.crop_cache import CropStore
 
 # `Trainer` does not upload names that start with an underscore.
 CACHE_FOLDER = "_tower_cache"
+# What a run may write before its first checkpoint is whole.
+_EARLY_FILES = ("checkpoint-*", "runs", CACHE_FOLDER)
 
 
 @contextlib.contextmanager
@@ -34,10 +36,6 @@ def cache_tower(model: Any, folder: str | os.PathLike[str]) -> Iterator[None]:
     finally:
         host._crop_store = None
         shutil.rmtree(Path(folder, CACHE_FOLDER), ignore_errors=True)
-
-
-# What a run may write before its first checkpoint is whole.
-_EARLY_FILES = ("checkpoint-*", "runs", CACHE_FOLDER)
 
 
 def checkpoint_to_resume(folder: Path, resume: bool) -> Path | None:

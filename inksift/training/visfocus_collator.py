@@ -15,6 +15,9 @@ from .collator import Collator
 from .data import Example, as_example, check_stage
 
 _SENTINELS = [f"<extra_id_{number}>" for number in range(2)]
+SPAN_TOKENS = 50
+MASKED_SHARE = 0.15
+MEAN_GAP_TOKENS = 4
 
 
 class VisFocusCollator(Collator):
@@ -67,11 +70,6 @@ class VisFocusCollator(Collator):
             "attention_mask": pad_sequence([torch.ones_like(ids) for ids in prompts], batch_first=True),
             "labels": pad_sequence(targets, batch_first=True, padding_value=IGNORED_LABEL),
         }
-
-
-SPAN_TOKENS = 50
-MASKED_SHARE = 0.15
-MEAN_GAP_TOKENS = 4
 
 
 def mask_span(ids: Sequence[int], sentinels: Sequence[int], draws: random.Random) -> tuple[list[int], list[int]]:

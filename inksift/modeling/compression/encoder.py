@@ -10,6 +10,9 @@ from torch import Tensor
 from ..attention import attend, received_attention
 from .grid import PatchGrid
 
+# Without a CLS token, every 7th query stands in for it. A stride that divided the grid's width would see few columns.
+QUERY_STRIDE = 7
+
 
 class LayerStatistics(NamedTuple):
     """A layer's `keys`, (crops, patches, width), and the `attention` each patch receives, (crops, patches)."""
@@ -19,10 +22,6 @@ class LayerStatistics(NamedTuple):
 
     def of_crops(self, crops: slice | list[int]) -> "LayerStatistics":
         return LayerStatistics(self.keys[crops], self.attention[crops])
-
-
-# Without a CLS token, every 7th query stands in for it. A stride that divided the grid's width would see few columns.
-QUERY_STRIDE = 7
 
 
 class VisionEncoder(ABC):
