@@ -5,7 +5,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 # That model's crops: the side of one, and the most in a row or a column.
 DEFAULT_CROPS = (512, 4)
 # The height of a page's smaller print on its sheet, in pixels.
-PRINT_SIZE = 10
+PRINT_SIZE = 9
 CACHED_PAGES = 5
 MAX_NEW_TOKENS = 64
 SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"

@@ -35,7 +35,7 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
     }
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "sift": {"int8": True},
-        "fast": {"sift": True, "print_size": 9, "int8": True, "drop_blank_cells": False},
+        "fast": {"sift": True, "int8": True, "drop_blank_cells": False},
     }
     fitted_print_size = 14
 

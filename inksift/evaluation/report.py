@@ -34,7 +34,7 @@ def write_report(folder: Path, comparisons: list[Comparison], conditions: dict[s
         parts += [f"## {_literal(comparison.heading)}", accuracy_table(comparison, detailed=True)]
     parts.append(
         f"{LEGEND} In brackets are {CONFIDENCE:.0%} intervals from {RESAMPLES:,} bootstrap samples of the pages. "
-        "Seconds are for a page with all its questions, as it was answered, and count a reused pass of the vision encoder."
+        "Seconds are for a page with all its questions, and count a reused pass of the vision encoder."
     )
     for name, (caption, draw) in plots.PLOTS.items():
         (folder / f"{name}.png").unlink(missing_ok=True)
