@@ -21,7 +21,7 @@ from inksift.evaluation.data import Question, by_page, read_questions
 from inksift.evaluation.predictions import predict
 from inksift.evaluation.uncertainty import mean_and_error
 from inksift.evaluation.variants import Variant
-from inksift.jobs.result_files import PredictionFile
+from inksift.jobs.prediction_file import PredictionFile
 
 THRESHOLDS = (0, 0.3, 0.5, 0.7, 0.9)
 

@@ -36,9 +36,9 @@ def adapter_kwargs(folder: str) -> dict[str, str]:
     return {"_adapter_model_path": folder}
 
 
-def has_file(checkpoint: str, filename: str) -> bool:
+def has_file(checkpoint: str, filename: str, **hub: Any) -> bool:
     """Unlike the public function of this name, this looks in the cache when the Hub cannot be reached."""
-    return cached_file(checkpoint, filename, _raise_exceptions_for_missing_entries=False) is not None
+    return cached_file(checkpoint, filename, _raise_exceptions_for_missing_entries=False, **hub) is not None
 
 
 def kwargs_by_modality(processor: Any, **kwargs: Any) -> dict[str, dict[str, Any]]:
@@ -51,3 +51,8 @@ def replace_pipeline_class(task: str, pipeline_class: Any) -> None:
     # `None` loads a part if the checkpoint has it.
     pipeline_class._load_processor = pipeline_class._load_tokenizer = None
     PIPELINE_REGISTRY.supported_tasks[task]["impl"] = pipeline_class
+
+
+def use_one_gpu(arguments: Any) -> None:
+    """Keeps `Trainer` from wrapping the model in `DataParallel` where one process sees several GPUs."""
+    arguments._n_gpu = 1

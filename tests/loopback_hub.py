@@ -14,7 +14,7 @@ class Hub(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files, self.private = {}, {}
+        self.files, self.private, self.requests = {}, {}, []
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -49,7 +49,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = urllib.parse.urlparse(self.path).path.removeprefix("/api/models")
         repo, route = re.match(r"/([^/]*/?[^/]*)(.*)", path).groups()
-        if (files := self.server.files.get(repo)) is None:
+        self.server.requests.append((self.path, self.headers["Authorization"]))
+        if repo.endswith("/gated"):
+            self.reply({}, 403, X_Error_Code="GatedRepo")
+        elif (files := self.server.files.get(repo)) is None:
             self.reply({}, 404, X_Error_Code="RepoNotFound")
         elif not route or route.startswith("/revision/"):
             siblings = [{"rfilename": name} for name in files]

@@ -62,7 +62,7 @@ def test_importing_registers_and_does_nothing_else(tmp_path, imports):
 
 
 def test_private_names_of_other_libraries_stay_in_one_module():
-    ours = {"_asdict", "_replace", "_version", "_int_mm", "_tower_cache"}  # Python's, torch's and a folder.
+    ours = {"_asdict", "_fields", "_replace", "_version", "_int_mm", "_tower_cache"}  # Python's, torch's and a folder.
     ours |= {"_col", "_length", "_new_tokens"}  # Ends of formatted strings.
     used = set()
     for path, tree in SOURCES.items():
@@ -92,6 +92,13 @@ def test_internals_build_and_describe_a_model():
     before = copy.deepcopy(generation)
     internals.detach_from_model_config(generation)
     assert vars(generation).keys() == vars(before).keys() and vars(generation) != vars(before)
+
+
+def test_internals_keep_training_on_one_gpu(tmp_path):
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True)
+    assert arguments.n_gpu == 0
+    internals.use_one_gpu(arguments)
+    assert arguments.n_gpu == 1
 
 
 def test_internals_load_an_adapter_on_its_base():

@@ -5,12 +5,11 @@ import sys
 import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import inksift
+from inksift.cli import ask
 from inksift.cli.main import main
-from inksift.jobs.result_files import ResultFile
+from inksift.documents.pdf import PdfPages
 
 from .tiny_models import draw_page
 
@@ -73,37 +72,16 @@ def test_killed_run_is_finished_by_two_processes(flags, tmp_path):
     assert_each_once(output)
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
-@given(share=st.floats(0, 1), text=st.text(max_size=8))
-def test_file_cut_anywhere_resumes_to_the_same_bytes(tmp_path_factory, name, share, text):
-    path = tmp_path_factory.mktemp("cut") / name
-    rows = [{"file": file, "question": text, "answer": text, "score": 0.5} for file in ("=a", "'b", 'é "c"')]
-    ResultFile(path, "settings").add(rows)
-    whole = path.read_bytes()
-    path.write_bytes(whole[: int(share * len(whole))])
-    ResultFile(path, "settings").add(rows)
-    assert path.read_bytes() == whole
+def test_any_failure_is_one_files_error_and_is_tried_again(flags, folder, tmp_path, monkeypatch, capsys):
+    (folder / "broken.pdf").unlink()
+    arguments = [*flags, str(output := tmp_path / "out.csv"), "--strict", "--pages", "1-3", "--max-new-tokens", "2"]
+    with monkeypatch.context() as patch:
+        patch.setattr(PdfPages, "render", lambda *_: bytearray(2**60))
+        for summary in ("3 answered, 1 unreadable, 0 done", "0 answered, 1 unreadable, 3 done"):
+            assert main(arguments) == 1 and summary in capsys.readouterr().err
+    assert {row["error"] for row in rows_of(output)} == {"", f"{folder / 'b.PDF'}: MemoryError"}
+    assert main(arguments) == 0
+    assert [(row["error"], row["page"], row["truncated"]) for row in rows_of(output)] == [("", "1", "true")] * 8
 
-
-def test_two_writers_never_double_a_row(tmp_path):
-    writers = [ResultFile(tmp_path / "out.csv", "settings") for _ in range(2)]
-    for writer in writers:
-        writer.add([{"file": "a.png", "question": "Total?"}])
-    assert len(rows_of(tmp_path / "out.csv")) == 1
-
-
-def test_cells_never_become_formulas(tmp_path):
-    formulas = ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " =1"]
-    rows = [{"file": "a", "question": str(n), "answer": text} for n, text in enumerate([*formulas, "-8.20", "a=b"])]
-    ResultFile(tmp_path / "out.csv", "settings").add(rows)
-    *marked, number, plain = (row["answer"] for row in rows_of(tmp_path / "out.csv"))
-    assert all(cell.startswith("'") for cell in marked) and (number, plain) == ("-8.20", "a=b")
-
-
-@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
-@pytest.mark.parametrize("content", ["name,total\n1,2\n", "no line end", '{"image": "a.png"}\n', "\nnotes"])
-def test_another_programs_file_is_left_alone(tmp_path, name, content):
-    (tmp_path / name).write_text(content)
-    with pytest.raises(ValueError, match=rf"{name}, line \d: not written by inksift batch"):
-        ResultFile(tmp_path / name, "settings")
-    assert (tmp_path / name).read_text() == content
+    monkeypatch.setattr(ask, "pipeline", None)
+    assert main(arguments) == 0 and "4 done before" in capsys.readouterr().err

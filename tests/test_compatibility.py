@@ -43,15 +43,18 @@ def test_checkpoints_give_the_same_answers(release, folder):
     qa = inksift.pipeline(folder, device="cpu", dtype="float32", max_new_tokens=4)
     for row in (row for row in CALLS if row["model"] == folder):
         expected = [answer | {"score": pytest.approx(answer["score"], rel=2e-3)} for answer in row["result"]]
-        assert qa(question="Total?", **row["call"]) == expected, row["call"]
+        found = qa(question="Total?", **row["call"])
+        assert [{key: answer[key] for key in expected[0]} for answer in found] == expected, row["call"]
 
 
 @pytest.mark.parametrize("name", ["batch.csv", "batch.jsonl"])
 def test_batch_output_is_resumed(release, name):
     lines = Path(name).read_bytes().splitlines(keepends=True)
-    Path(name).write_bytes(b"".join(lines[:-1]))
+    Path(name).write_bytes(b"".join(lines[:-3]))
     assert main(f"batch pages -q Total? -q =Who? --model idefics3 --dtype float32 -o {name}".split()) == 0
-    assert Path(name).read_bytes() == b"".join(lines)
+    resumed = Path(name).read_bytes().splitlines(keepends=True)
+    # The last two rows are errors, whose wording may change.
+    assert resumed[:-2] == lines[:-2] and [line.count(b"not a readable image") for line in resumed[-2:]] == [1, 1]
 
 
 def test_predictions_are_reused_and_give_the_same_report(release):

@@ -1,11 +1,14 @@
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pikepdf
 import pypdf
 import pypdfium2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pikepdf import Dictionary, Name
 from PIL import Image, ImageDraw, ImageOps
 
 from inksift.documents import document as document_module
@@ -92,7 +95,8 @@ def test_heic(tmp_path):
 @pytest.mark.parametrize("name", ["scan.pdf", "scan.tiff"])
 def test_limits_hold_before_any_page_is_decoded(tmp_path, monkeypatch, name):
     path = save(tmp_path / name, [draw_page((side, side)) for side in (99, 99, 99, 400)])
-    monkeypatch.setattr(images, "MAX_PIXELS", 100_000)
+    for limit in ("MAX_PIXELS", "MAX_PHOTO_PIXELS"):
+        monkeypatch.setattr(images, limit, 100_000)
     with open_document(path) as document, pytest.raises(ValueError, match=f"{name}, page 4: is 400 x 400"):
         document.check()
     monkeypatch.setattr(document_module, "MAX_PAGES", 3)
@@ -135,3 +139,84 @@ def test_one_faint_word_is_not_a_blank_page(grain, ink, dark):
         return ImageOps.invert(page) if dark else page
 
     assert is_blank(scan("")) and not is_blank(scan("Paid"))
+
+
+@pytest.mark.parametrize("name", ["scan.tiff", "scan.heic"])
+def test_every_page_is_read_from_a_file_or_its_pil_image(tmp_path, name):
+    image = Image.open(path := save(tmp_path / name))
+    assert [nearest(page) for page in read(path).values()] == [0, 1, 2]
+    assert read(image) == read(path) and image.tell() == 0
+    image.seek(2)
+    assert [nearest(page) for page in read(image).values()] == [2]
+
+
+def test_leading_thumbnail_is_no_page(tmp_path):
+    thumbnail, page = PAGES[0].resize((16, 24)), PAGES[1].copy()
+    page.encoderinfo = {"tiffinfo": {254: 0}}
+    assert load_page(save(tmp_path / "scan.tif", [thumbnail, page], tiffinfo={254: 1})).tobytes() == page.tobytes()
+
+
+def write_pdf(path, content=b"BT /F 40 Tf 20 20 Td (Total) Tj ET", root=(), **entries):
+    with pikepdf.new() as document:
+        page = document.add_blank_page(page_size=(200, 100)).obj
+        page.Contents = document.make_stream(content)
+        for name, value in ({"Resources": {"/Font": {"/F": font("Type1", "Helvetica")}}} | entries).items():
+            page[f"/{name}"] = value(document) if callable(value) else value
+        for name, value in dict(root).items():
+            document.Root[f"/{name}"] = value
+        document.save(path)
+    return path
+
+
+def font(kind, name, **entries):
+    return Dictionary(Type=Name.Font, Subtype=Name(f"/{kind}"), BaseFont=Name(f"/{name}"), **entries)
+
+
+def test_crop_box_that_misses_the_page_is_ignored(tmp_path):
+    cropped = write_pdf(tmp_path / "cropped.pdf", CropBox=[900, 900, 1500, 1500])
+    assert load_page(cropped) == load_page(write_pdf(tmp_path / "plain.pdf"))
+
+
+def test_pdfs_with_nothing_to_read_say_why(tmp_path):
+    write_pdf(tmp_path / "xfa.pdf", root={"NeedsRendering": True, "AcroForm": {"/Fields": [], "/XFA": []}})
+    pikepdf.new().save(tmp_path / "none.pdf")
+    revised = write_pdf(tmp_path / "cut.pdf").read_bytes() + b"4 0 obj <</Length 900>> stream\nBT"
+    (tmp_path / "cut.pdf").write_bytes(revised)
+    for name, cause in (("xfa", "dynamic XFA form"), ("none", "has no pages"), ("cut", "cut short")):
+        with pytest.raises(ValueError, match=f"{name}.pdf: .*{cause}"):
+            read(tmp_path / f"{name}.pdf")
+
+
+def test_words_are_drawn_or_their_missing_font_is_named(tmp_path, recwarn):
+    system = Dictionary(Registry="Adobe", Ordering="GB1", Supplement=2)
+    inner = font("CIDFontType0", "STSong-Light", CIDSystemInfo=system, FontDescriptor=Dictionary(Flags=6))
+    chinese = font("Type0", "STSong-Light", Encoding=Name("/UniGB-UCS2-H"), DescendantFonts=[inner])
+    path = write_pdf(
+        tmp_path / "a.pdf", b"BT /F 40 Tf 20 20 Td <5e944ed8> Tj ET", Resources={"/Font": {"/F": chinese}}
+    )
+    assert is_blank(load_page(path)) == any("a.pdf, page 1: the font STSong" in str(each.message) for each in recwarn)
+
+
+def test_soft_mask_counts_towards_the_limit(tmp_path):
+    def resources(document):
+        grey = {"Subtype": Name.Image, "ColorSpace": Name.DeviceGray, "BitsPerComponent": 8}
+        mask = document.make_stream(b"", Width=40_000, Height=40_000, **grey)
+        return {"/XObject": {"/I": document.make_stream(b"0", Width=1, Height=1, SMask=mask, **grey)}}
+
+    with pytest.raises(ValueError, match=r"a\.pdf: is 40000 x 40000"):
+        load_page(write_pdf(tmp_path / "a.pdf", b"/I Do", Resources=resources))
+
+
+def test_threads_draw_text_pdfs_as_one_thread_does(tmp_path):
+    paths = [write_pdf(tmp_path / f"{n}.pdf", b"BT /F 20 Tf 9 9 Td (Total %d) Tj ET" % n) for n in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(load_page, paths * 4)) == [load_page(path) for path in paths] * 4
+
+
+def test_check_opens_a_long_pdf_a_fixed_number_of_times(tmp_path, monkeypatch):
+    with open_document(save(tmp_path / "long.pdf", [Image.new("1", (8, 8)) for _ in range(30)])) as document:
+        opened, stock = [], pikepdf.open
+        monkeypatch.setattr(pikepdf, "open", lambda *args, **kwargs: opened.append(args) or stock(*args, **kwargs))
+        monkeypatch.setattr(pypdfium2, "PdfDocument", None)
+        document.check()
+    assert len(opened) == 1

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 
+import peft
 import pytest
 import torch
 import transformers
@@ -84,3 +86,55 @@ def test_adapter_is_pushed_and_answers_by_its_id(hub, python, checkpoints, page_
     assert answered.returncode == 0, answered.stderr
     from_hub, from_folder = answered.stdout.splitlines()
     assert from_hub == from_folder
+
+
+LOAD_AS_TOLD = """
+import urllib.request, os, inksift
+mark = lambda: urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/me/base").close()
+options = {"revision": "v2", "subfolder": "inner", "token": "hf_mine", "cache_dir": "mine", "device_map": "cpu"}
+qa = inksift.pipeline("me/tuned", **options, attn_implementation="eager", torch_dtype="bfloat16")
+print(qa.model.dtype, qa.model.config._attn_implementation, qa.model.active_adapters())
+mark()
+inksift.pipeline("me/tuned", **options, local_files_only=True)
+"""
+
+
+def test_pipeline_loads_as_its_arguments_say(hub, python, checkpoints, tmp_path):
+    base = checkpoints("idefics3")
+    adapter = peft.LoraConfig(target_modules=["v_proj"], revision="v1")
+    peft.get_peft_model(
+        transformers.AutoModelForImageTextToText.from_pretrained(base), adapter, revision="v1"
+    ).save_pretrained(tmp_path / "a")
+    hub.files["me/base"] = {path.name: path.read_bytes() for path in base.iterdir()}
+    hub.files["me/tuned"] = {
+        f"inner/{path.name}": path.read_bytes().replace(bytes(base), b"me/base") for path in (tmp_path / "a").iterdir()
+    }
+    result = python("-c", LOAD_AS_TOLD)
+    assert result.stdout == "torch.bfloat16 eager ['default']\n", result.stderr
+    *requests, last = hub.requests
+    assert last == ("/me/base", None), "local_files_only made a request"
+    # The stock tokenizer lists a repository's files with the stored token, whichever it is given.
+    assert {token for path, token in requests if "recursive=true" not in path} == {"Bearer hf_mine"}
+    named = {
+        re.search(r"me/(\w+)/\w+/(main|v\d)", path).groups() for path, _ in requests if re.search(r"/(main|v\d)", path)
+    }
+    assert named == {("base", "v1"), ("tuned", "v2")}
+    assert not list(tmp_path.glob("hf/hub/models*"))
+
+
+CONVERT_OFFLINE = """
+import huggingface_hub, sys
+from inksift.cli.main import main
+huggingface_hub.snapshot_download("me/base", ignore_patterns="README.md")
+print(main(["convert", "idefics3", "me/gated", "out"]))
+huggingface_hub.constants.HF_HUB_OFFLINE = True
+print(main(["convert", "idefics3", "me/base", "out"]))
+"""
+
+
+def test_gated_model_and_licence_out_of_reach_are_called_so(hub, python, checkpoints, tmp_path):
+    hub.files["me/base"] = {path.name: path.read_bytes() for path in checkpoints("stock_idefics3").iterdir()}
+    hub.files["me/base"]["README.md"] = b"---\nlicense: mit\n---\n"
+    result = python("-c", CONVERT_OFFLINE)
+    assert result.stdout.split() == ["1", "0"] and "me/gated: is a gated model" in result.stderr, result.stderr
+    assert all("could not be fetched" in text for text in (result.stderr, (tmp_path / "out/README.md").read_text()))

@@ -2,9 +2,10 @@ import base64
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from inksift.documents import files
+import inksift
+from inksift.documents import files, pixels
 from inksift.documents.document import load_page
 
 from .tiny_models import draw_page
@@ -87,3 +88,50 @@ def test_data_url_gives_the_page_of_its_file(page_file):
     )
     with pytest.raises(ValueError, match=r"^the data URL: not a readable image"):
         load_page("data:image/png;base64,AAAA")
+
+
+def test_white_print_beside_a_dark_logo_stays_visible_and_a_white_card_stays_on_white():
+    page = Image.new("RGBA", (300, 100))
+    ImageDraw.Draw(page).text((100, 30), "Balance $12.75", "white", font_size=24)
+    ImageDraw.Draw(page).ellipse((10, 10, 80, 80), "black")
+    grey = np.asarray(load_page(page).convert("L"), int)
+    assert grey[:, 100:].max() - grey[0, -1] > 100 and grey[0, -1] - grey[45, 45] > 100
+
+    card = PAGE.convert("RGBA")
+    card.putpixel((0, 0), (0, 0, 0, 0))
+    assert load_page(card).tobytes() == PAGE.tobytes()
+
+
+def test_deep_tiff_whose_zero_is_white(tmp_path):
+    Image.fromarray(65535 - np.array(PAGE.convert("L"), np.uint16) * 257).save(tmp_path / "a.tif", tiffinfo={262: 0})
+    assert load_page(tmp_path / "a.tif").tobytes() == PAGE.tobytes()
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_fax_that_is_stored_sideways_is_stretched_along_its_coarse_side(tmp_path, compression):
+    stored = PAGE.rotate(90, expand=True).resize((192, 64))
+    stored.save(tmp_path / "fax.tif", dpi=(200, 100), tiffinfo={274: 6}, compression=compression)
+    assert np.abs(np.asarray(load_page(tmp_path / "fax.tif"), int) - np.asarray(PAGE)).mean() < 20
+
+
+def test_eps_is_never_opened(tmp_path):
+    PAGE.save(tmp_path / "page.eps")
+    for source in (tmp_path / "page.eps", Image.open(tmp_path / "page.eps")):
+        with pytest.raises(ValueError, match=r"page\.eps: .*(another kind of file|EPS)"):
+            load_page(source)
+
+
+@pytest.mark.parametrize("name", ["big.jpg", "big.png"])
+def test_huge_page_is_reduced_and_boxes_stay_in_its_own_pixels(tmp_path, monkeypatch, name):
+    page = Image.new("RGB", (1600, 2400), "white")
+    ImageDraw.Draw(page).text((900, 1700), "Total 86.20", "black", font_size=80)
+    page.save(tmp_path / name)
+    whole = (sheet := inksift.sift(tmp_path / name)).to_page(ink_box(sheet.image))
+    monkeypatch.setattr(pixels, "WORKING_PIXELS", 1_000_000)
+    assert load_page(tmp_path / name).size == (800, 1200)
+    sheet = inksift.sift(tmp_path / name)
+    assert sheet.to_page(ink_box(sheet.image)) == pytest.approx(whole, abs=8)
+
+
+def ink_box(picture):
+    return picture.convert("L").point(lambda grey: 255 * (grey < 128)).getbbox()

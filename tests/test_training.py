@@ -1,6 +1,7 @@
 """`inksift train` on every model, with tiny checkpoints in float32."""
 
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -232,3 +233,53 @@ def test_bad_options_name_the_cause(command, capsys, tmp_path, flags, message):
     assert main(command("out", *flags)) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_only_the_same_run_resumes_and_a_finished_one_takes_no_step(train, command, data, capsys):
+    folder = train("out", "--max-steps", 3)
+    before = {key: value.clone() for key, value in weights(folder).items()}
+    torch.testing.assert_close(weights(train("out", "--max-steps", 3, "--resume")), before, atol=0, rtol=0)
+    assert json.loads((folder / "trainer_state.json").read_text())["global_step"] == 3
+
+    assert main(command("out", "--resume", "--lora-rank", 4)) == 1
+    assert "was trained with lora_rank 16, not 4" in capsys.readouterr().err
+    train("out", "--max-steps", 4, "--resume", "--logging-steps", 1)
+    (data / "questions.jsonl").write_text((data / "questions.jsonl").read_text().replace("twenty", "thirty"))
+    assert main(command("out", "--resume")) == 1 and "other data" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["idefics3", "visfocus"])
+def test_grouping_by_length_and_metrics_by_batch(train, data):
+    flags = "--train-sampling-strategy", "group_by_length", "--batch-eval-metrics", "--eval-data", data
+    assert "eval_anls" in json.loads((train("out", *flags) / "eval_results.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_model_learns_to_say_nothing_and_is_asked_as_it_was_trained(train, data):
+    messages = [{"role": "user", "content": "Tip?"}, {"role": "assistant", "content": ""}]
+    (data / "questions.jsonl").write_text(json.dumps({"image": ["0.png"], "messages": messages}))
+    folder = train("out", "--max-steps", 20, "--no-lora", "--eval-data", data)
+    assert json.loads((folder / "eval_results.json").read_text())["eval_exact_match"] == 1
+    qa = inksift.pipeline(folder, dtype="float32")
+    assert qa.model.config.answer_instruction == "" == qa(data / "0.png", "Tip?")[0]["answer"]
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+@pytest.mark.parametrize("flags", [(), ("--no-tower-cache",)])
+def test_full_disk_is_an_error_and_no_traceback(command, capsys, flags):
+    arguments, limits = command("out", *flags), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        status = main(arguments)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and "out: could not be written, since the disk is full" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_one_process_that_sees_several_gpus_trains_on_one(train, monkeypatch):
+    monkeypatch.setattr(transformers.TrainingArguments, "n_gpu", property(lambda self: self._n_gpu or 2))
+    monkeypatch.setattr(torch.nn, "DataParallel", type("Refused", (), {}))
+    with pytest.warns(UserWarning, match="one GPU of 2"):
+        assert json.loads((train("out") / "trainer_state.json").read_text())["train_batch_size"] == 1

@@ -1,7 +1,9 @@
 import ctypes
 import json
+from pathlib import Path
 
 import numpy as np
+import pikepdf
 import pypdfium2
 import pytest
 from hypothesis import given, strategies
@@ -30,7 +32,6 @@ def test_file_as_people_save_it_reads_as_a_clean_one(page_file):
     [
         (json.dumps(GOOD | {"image": "gone.png"}), "gone.png: no such file"),
         (json.dumps(GOOD | {"image": "rows.jsonl"}), "not a readable image"),
-        (json.dumps(GOOD | {"answers": [" "]}), "the answer is empty"),
         (json.dumps({"image": "page.png", "question": "Total?"}), '"answers" is missing'),
         (json.dumps({"image": ["page.png"], "messages": [{"role": "user", "content": "Hi"}]}), "end with an answer"),
         ('{"image": ', "not a line of JSON"),
@@ -83,7 +84,7 @@ def test_pdf_boxes_cover_the_ink_of_their_words(tmp_path, rotation):
 
 
 @pytest.mark.parametrize(
-    ("file", "message"), [("scan.pdf", "no text layer"), ("page.png", "format"), ("x", "no such")]
+    ("file", "message"), [("scan.pdf", "no text layer"), ("page.png", "not a readable PDF"), ("x", "no such")]
 )
 def test_bad_pdf_is_named_and_nothing_is_written(page_file, tmp_path, capsys, file, message):
     Image.open(page_file).save(tmp_path / "scan.pdf")
@@ -103,3 +104,24 @@ def test_recipes_name_only_real_arguments(recipe):
 def test_pages_without_jitter_start_at_one_point():
     pages = draw_pages(5, 0, (96, 96), 11, ["form"], jitter=False)
     assert {page.words[0][1][:2] for page in pages} == {(2, 2)}
+
+
+def test_cut_jpeg_is_found_before_training(page_file):
+    Image.open(page_file).save(cut := page_file.with_name("cut.jpg"))
+    cut.write_bytes(cut.read_bytes()[:-300])
+    (file := page_file.with_name("rows.jsonl")).write_text(json.dumps(GOOD | {"image": "cut.jpg"}))
+    with pytest.raises(ValueError, match=r"line 1: .*cut\.jpg: .*truncated"):
+        read_examples(file)
+
+
+def test_pdf_words_keep_characters_beyond_16_bits_in_the_working_folder(tmp_path, monkeypatch):
+    save_pdf(tmp_path / "in.pdf", 0, "Ax")
+    with pikepdf.open(tmp_path / "in.pdf", allow_overwriting_input=True) as document:
+        (font,) = document.pages[1].Resources.Font.values()
+        font.ToUnicode = document.make_stream(b"1 beginbfchar <41> <D842DFB7> endbfchar")
+        document.save()
+    (tmp_path / "out").mkdir()
+    monkeypatch.chdir(tmp_path / "out")
+    assert main(["data", "pdf", "../in.pdf", "--output-dir", "."]) == 0
+    assert json.loads(Path("ocr.jsonl").read_text())["words"] == ["\U00020bb7x"]
+    assert sorted(path.name for path in Path().iterdir()) == ["images", "ocr.jsonl"]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..documents.document import DocumentOptions, Page, PageSource, open_document
+from ..documents.document import DocumentOptions, Page, open_document
+from ..documents.sources import PageSource
 from ..readers.reader import Cost, Reader, Reading, ReadingOptions
 from ..sifting.sheet import Sheet
 from ..sifting.sift import inked_pages
@@ -38,6 +39,7 @@ class Answer:
     page_size: tuple[int, int] | None = None
     box: tuple[int, ...] | None = None
     attention: np.ndarray | None = field(default=None, compare=False, repr=False)
+    truncated: bool = False
 
 
 def answer(reader: Reader, query: Query) -> list[list[Answer]]:
@@ -53,11 +55,13 @@ def answer(reader: Reader, query: Query) -> list[list[Answer]]:
 
 
 def _on_page(reading: Reading, sheet: Sheet, page: Page) -> Answer:
-    found = Answer(reading.text, reading.probability, page.number, reading.cost, page.image.size)
+    found = Answer(
+        reading.text, reading.probability, page.number, reading.cost, page.size, truncated=reading.truncated
+    )
     if reading.attention is None:
         return found
     attention = reading.attention if sheet.is_whole_page else sheet.map_to_page(reading.attention, fill=0)
-    return replace(found, box=strongest_box(attention, page.image.size) if found.text else None, attention=attention)
+    return replace(found, box=strongest_box(attention, page.size) if found.text else None, attention=attention)
 
 
 def _weighed(candidates: list[tuple[Answer, float]]) -> list[Answer]:
@@ -75,7 +79,8 @@ def best_answers(answers: list[Answer], top_k: int, min_score: float = 0) -> lis
     ranked = sorted(answers, key=lambda each: (not each.text, -each.score))
     if kept := [each for each in ranked if each.score >= min_score]:
         return kept[:top_k]
-    return [Answer("", ranked[0].score, None, ranked[0].cost) if ranked else Answer("", 0.0, None, Cost())]
+    withheld = ranked[0] if ranked else Answer("", 0.0, None, Cost())
+    return [Answer("", withheld.score, None, withheld.cost, truncated=withheld.truncated)]
 
 
 def check_min_score(min_score: object) -> None:

@@ -61,7 +61,7 @@ def benchmark(
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         sample = Question(folder / "page.png", next(iter(SAMPLE_ANSWERS)), ())
-        draw_invoice().save(sample.image)
+        draw_invoice().save(str(sample.image))
         pages = [on_page[0] for on_page in by_page(questions).values()] or [sample]
         progress = stack.enter_context(tqdm(total=(warm_up + len(pages) * repeats) * len(names), unit="run"))
 

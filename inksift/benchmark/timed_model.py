@@ -4,7 +4,6 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ import transformers
 from transformers import Idefics3Config, Idefics3ForConditionalGeneration, Idefics3Processor, LogitsProcessorList
 
 from ..documents.document import load_page
+from ..documents.sources import PageSource
 from ..evaluation.variants import Variant
 from ..modeling.loading import load_config
 from ..pipeline import pipeline
@@ -63,7 +63,7 @@ class TimedModel:
         if "decode" not in self._starts:
             self._cache_size = cache_bytes(output.cache)
 
-    def time(self, image: Path, question: str, max_new_tokens: int) -> Timing:
+    def time(self, image: PageSource, question: str, max_new_tokens: int) -> Timing:
         def on_logits(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             self._start("decode")
             return scores
@@ -86,7 +86,7 @@ def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Ca
     model = Idefics3ForConditionalGeneration.from_pretrained(name, config=stock_config, dtype=dtype).to(device)
     processor = Idefics3Processor.from_pretrained(name)
 
-    def answer(image: Path, question: str, **kwargs: Any) -> str:
+    def answer(image: PageSource, question: str, **kwargs: Any) -> str:
         content = [{"type": "image"}, {"type": "text", "text": question + config.answer_instruction}]
         prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         inputs = processor(images=[load_page(image)], text=prompt, return_tensors="pt").to(device)
@@ -104,5 +104,5 @@ def load(name: str, variant: Variant | None, device: torch.device, dtype: torch.
     _in_this_process.append(TimedModel(name, variant, device, dtype))
 
 
-def time_answer(image: Path, question: str, max_new_tokens: int) -> Timing:
+def time_answer(image: PageSource, question: str, max_new_tokens: int) -> Timing:
     return _in_this_process[-1].time(image, question, max_new_tokens)

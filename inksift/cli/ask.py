@@ -1,7 +1,9 @@
 """`inksift ask`, `explain` and `batch`: the commands that ask questions."""
 
+import functools
 import json
 import sys
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -12,27 +14,31 @@ from PIL import Image
 from tqdm import tqdm
 
 from ..answering.answer import check_min_score
-from ..documents.document import DocumentOptions, PageSource, open_document
+from ..documents.document import DocumentOptions, open_document
 from ..documents.questions import check_question, read_question_list
+from ..documents.sources import PageSource, reopenable
 from ..explain.panels import explain
-from ..jobs.batch import answer_file, list_files
-from ..jobs.result_files import ResultFile
+from ..jobs.batch import answer_files, list_files
+from ..jobs.progress import Progress
 from ..modeling.hardware import choose_device
 from ..modeling.loading import check_downscale, load_config
 from ..pipeline import pipeline
 from ..pipeline.document_qa import InksiftPipeline
 
 # What a resumed run must repeat, so that its rows can be compared. The password is never written down.
-_RECORDED = ("model", "compression", "pages", "rotate", "min_score", "downscale")
+_RECORDED = ("model", "compression", "pages", "rotate", "min_score", "downscale", "max_new_tokens", "instruction")
+_PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction")
+_CUT = "cut short by the limit; raise --max-new-tokens"
 
 
 def ask(options: Namespace) -> None:
     _check(options, options.questions)
     source = _source(options)
-    requests = [{"image": source, "question": question} for question in options.questions]
-    results = _load(options, options.device)(requests, return_box=options.box)
+    results = _load(options, options.device)(source, options.questions, return_box=options.box)
     for question, (best, *_) in zip(options.questions, results, strict=True):
         print(json.dumps({"question": question} | best) if options.json or options.box else _one_line(best["answer"]))
+        if best.get("truncated"):
+            print(f"inksift: warning: the answer to {question!r} was {_CUT}", file=sys.stderr)
 
 
 def draw(options: Namespace) -> None:
@@ -62,21 +68,23 @@ def batch(options: Namespace) -> None:
     rank, local_rank = (get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0) for name in ("RANK", "LOCAL_RANK"))
     files = list_files(options.files)[rank :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)]
     recorded = " ".join(f"{name}={value}" for name in _RECORDED if (value := getattr(options, name)) is not None)
-    results = ResultFile(options.output, recorded)
-    missing = {file: [text for text in questions if {"file": file, "question": text} not in results] for file in files}
-    pending, failed = [file for file in files if missing[file]], 0
-    if pending:
+    progress = Progress(options.output, recorded)
+
+    @functools.cache
+    def load() -> InksiftPipeline:
         device = choose_device(options.device)
         if device.type != "cpu" and device.index is None:
             device = torch.device(device.type, local_rank % torch.accelerator.device_count())
-        qa = _load(options, device, cached_pages=0)
-        for file in tqdm(
-            pending, initial=len(files) - len(pending), total=len(files), unit="file", position=local_rank
-        ):
-            results.add(rows := answer_file(qa, file, missing[file]))
-            failed += "error" in rows[0]
-    summary = f"{len(pending) - failed} answered, {failed} unreadable, {len(files) - len(pending)} done before"
+        return _load(options, device, cached_pages=0)
+
+    # Files that were done before fly by, so the estimate follows only the latest ones.
+    counts = answer_files(load, tqdm(files, unit="file", position=local_rank, miniters=1), questions, progress)
+    summary = f"{counts['answered']} answered, {counts['failed']} unreadable, {counts['done']} done before"
     print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
+    if counts["truncated"]:
+        print(f"inksift: warning: in {counts['truncated']} of them, an answer was {_CUT}", file=sys.stderr)
+    if options.strict and counts["failed"]:
+        raise ValueError(f"{options.output}: has errors for {counts['failed']} of {len(files)} files")
 
 
 def _check(options: Namespace, questions: list[str]) -> None:
@@ -88,14 +96,19 @@ def _check(options: Namespace, questions: list[str]) -> None:
 
 
 def _source(options: Namespace) -> PageSource:
-    """The checked document. A single page is read now, so that a pipe or a URL is not opened again."""
-    with open_document(options.file, DocumentOptions(options.pages, options.password)) as document:
+    """The document, checked before the model is loaded."""
+    source, chosen = reopenable(options.file), DocumentOptions(options.pages, options.password)
+    # Any warning comes again when the page is read.
+    with open_document(source, chosen) as document, warnings.catch_warnings(action="ignore"):
         document.check()
-        return document.page(1).image if document.numbers == [1] else options.file
+        if len(document.numbers) == 1:
+            document.page(document.numbers[0])
+    return source
 
 
 def _load(options: Namespace, device: str | torch.device | None, **kwargs: Any) -> InksiftPipeline:
-    kwargs |= {name: getattr(options, name) for name in ("compression", "pages", "password", "rotate", "min_score")}
+    kwargs |= {name: getattr(options, name) for name in _PASSED_ON}
+    kwargs |= {"max_new_tokens": options.max_new_tokens} if options.max_new_tokens else {}
     if (edge := getattr(options, "downscale", None)) is not None:
         check_downscale(options.model, load_config(options.model), edge)
         kwargs |= {"compression": options.compression or "none", "processor_kwargs": {"size": {"longest_edge": edge}}}

@@ -15,7 +15,7 @@ from ..evaluation.layouts.columns import read_columns
 from ..evaluation.predictions import Results, predict
 from ..evaluation.report import check_report_folder, write_report
 from ..evaluation.variants import list_variants, load_pipeline
-from ..jobs.result_files import PredictionFile
+from ..jobs.prediction_file import PredictionFile
 from ..modeling.hardware import choose_device, hardware, versions
 
 

@@ -1,8 +1,10 @@
 """The commands: answers and tables go to standard output, everything else to standard error."""
 
 import gc
+import io
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 
 from .parser import parse_arguments
@@ -24,9 +26,13 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_arguments(arguments)
-    # Imports make many objects and no garbage. A process of our own saves two seconds by never searching them.
     if arguments is None:
+        # Imports make many objects and no garbage. A process of our own saves two seconds by never searching them.
         gc.disable()
+        warnings.formatwarning = lambda message, *_, **__: f"inksift: warning: {message}\n"
+    # An answer may have letters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command = pkgutil.resolve_name(f"inksift.{_COMMANDS[options.command]}")
         if arguments is None:

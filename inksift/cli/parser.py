@@ -24,7 +24,8 @@ from ..configuration.defaults import (
 RECIPES = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("training/recipes/*.yaml"))}
 MAX_RECIPE_BYTES = 100_000
 _COMPRESSION_HELP = f"{', '.join(ALL_METHODS)}; settings follow after commas, as in tokencorr,keep_ratio=0.5"
-_DATA_HELP = 'a JSON Lines file of {"image", "question", "answers"}, its folder, or a published benchmark'
+_DATA_HELP = "a CSV or JSON Lines file with image, question and answers, its folder, or a published benchmark"
+_INSTRUCTION_HELP = "what follows each question, in place of the model's own; an empty one turns that off"
 
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
@@ -110,6 +111,7 @@ def build_parser() -> argparse.ArgumentParser:
     batch.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help=".jsonl or .csv; is resumed")
     _add_reading(batch)
     _add_downscale(batch)
+    batch.add_argument("--strict", action="store_true", help="end with status 1 if any file has an error")
 
     _add_sifting(commands.add_parser("sift", help="save a document's sheets as pictures", allow_abbrev=False))
 
@@ -126,6 +128,9 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     command.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
     _add_pages(command)
     command.add_argument("--min-score", metavar="P", type=float, help="leave an answer empty if it scores less")
+    text = f"the longest answer (default: {MAX_NEW_TOKENS})"
+    command.add_argument("--max-new-tokens", metavar="N", type=_positive, help=text)
+    command.add_argument("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
 
 
 def _add_pages(command: argparse.ArgumentParser) -> None:
@@ -197,12 +202,13 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     files: dict[str, Any] = {"metavar": "FILE", "nargs": "+", "type": Path}
     switch = argparse.BooleanOptionalAction
     add("model", "a folder or Hub id (default: %(default)s)", default=DEFAULT_MODEL)
-    add("data", "JSON Lines of questions, messages, or words and boxes; or their folder", required=True, **files)
+    add("data", "CSV or JSON Lines of questions, messages or words; or their folder", required=True, **files)
     add("eval-data", "rows to score at the end, and as --eval-strategy says", default=[], **files)
     add("output-dir", "a new or empty folder", metavar="DIR", type=Path, required=True)
     add("resume", "go on from the last whole checkpoint in DIR", action="store_true")
     add("recipe", f"a YAML file of defaults for these flags, or one of {', '.join(RECIPES)}")
     add("compression", _COMPRESSION_HELP, metavar="C", type=_compression)
+    add("instruction", _INSTRUCTION_HELP, metavar="TEXT")
     add("max-length", "the most tokens in a row, or for VisFocus in a target", metavar="N", type=_positive)
     add("lora", "train an adapter (default: yes, except for VisFocus)", action=switch)
     add("lora-rank", "(default: 16)", metavar="N", type=_positive, default=16)

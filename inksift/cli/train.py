@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from ..training.run import train
 from ..training.synthetic import draw_pages
 
 _DEFAULTS = {"learning_rate": 1e-4, "per_device_train_batch_size": 1, "per_device_eval_batch_size": 1}
+_FAILED_WRITE = re.compile("No space left|Disk quota|File too large|file write failed|unexpected pos")
 
 
 class _TrainingParser(HfArgumentParser):
@@ -33,8 +35,14 @@ def run(options: Namespace) -> None:
     checkpoint = checkpoint_to_resume(options.output_dir, options.resume or given is not None)
     (arguments,) = parser.parse_args_into_dataclasses(flags, look_for_args_file=False)
     arguments.resume_from_checkpoint = given or (checkpoint and str(checkpoint))
-    with contextlib.redirect_stdout(sys.stderr):
-        train(options, arguments)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            train(options, arguments)
+    except Exception as error:  # Each of the libraries that write a checkpoint has its own class for a failed write.
+        if not _FAILED_WRITE.search(f"{error} {error.__context__}"):
+            raise
+        advice = "free some space, and go on with --resume"
+        raise OSError(f"{options.output_dir}: could not be written, since the disk is full; {advice}") from error
     if arguments.should_save:
         print(f"Wrote {options.output_dir}", file=sys.stderr)
 

@@ -14,6 +14,8 @@ from .hub import write_model_card
 from .source import Source
 
 SHARD_SIZE = "2GB"
+# The name is fixed, so that the next run clears what a killed one left.
+_PARTIAL = ".inksift-partial"
 
 
 class Converted(NamedTuple):
@@ -27,7 +29,7 @@ class Converted(NamedTuple):
 def check_output(output: Path, source: Source | None = None) -> None:
     if source is not None and source.folder is not None and output.resolve().is_relative_to(source.folder):
         raise ValueError(f"{output}: lies in the source, which is never written to")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+    if output.exists() and (not output.is_dir() or any(path.name != _PARTIAL for path in output.iterdir())):
         raise FileExistsError(f"{output}: already exists; give a new or empty folder")
 
 
@@ -48,13 +50,17 @@ def write_checkpoint(converted: Converted, source: Source, output: Path, repo: s
 def staged(output: Path) -> Iterator[Path]:
     """A folder that becomes `output` if the block ends well, and is removed if not."""
     output = output.resolve()
-    # The name is fixed, so that the next run clears what a killed one left.
-    folder = output.with_name(f".{output.name}.inksift-partial")
+    # A folder that exists is filled and never replaced, since a shell may stand in it, or a disk be mounted on it.
+    folder = output / _PARTIAL if output.is_dir() else output.with_name(f".{output.name}{_PARTIAL}")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:
         yield folder
-        folder.replace(output)
+        if folder.parent == output:
+            for path in list(folder.iterdir()):
+                path.replace(output / path.name)
+        else:
+            folder.replace(output)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,6 +1,7 @@
 """A converted checkpoint's model card, and its upload to the Hub."""
 
 import shutil
+import warnings
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,16 @@ The weights remain under the terms of `{source}`. {terms}
 
 
 def write_model_card(folder: Path, source: Source, summary: str, name: str) -> None:
-    licence = _read_license(source)
+    licence: dict[str, Any] = {}
+    try:
+        licence = _read_license(source)
+        for filename in _LICENSE_FILES:
+            if path := source.find(filename):
+                shutil.copyfile(path, folder / filename)
+        gap = "" if "license" in licence else "Its files name no licence id."
+    except ConnectionError as error:
+        gap = "Its licence files could not be fetched; copy them here before you share this model."
+        warnings.warn(f"{error}. {gap}", stacklevel=1)
     metadata = ModelCardData(
         base_model=source.name if source.folder is None else None,
         library_name="transformers",
@@ -51,12 +61,9 @@ def write_model_card(folder: Path, source: Source, summary: str, name: str) -> N
         tags=["inksift"],
         **licence,
     )
-    terms = f"Its licence is `{licence['license']}`." if "license" in licence else "Its files name no licence id."
+    terms = f"Its licence is `{licence['license']}`. {gap}".strip() if "license" in licence else gap
     text = _TEXT.format(metadata=metadata.to_yaml(), name=name, summary=summary, source=source.name, terms=terms)
     (folder / "README.md").write_text(text, encoding="utf-8")
-    for filename in _LICENSE_FILES:
-        if path := source.find(filename):
-            shutil.copyfile(path, folder / filename)
 
 
 def _read_license(source: Source) -> dict[str, Any]:

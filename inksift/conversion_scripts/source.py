@@ -6,8 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -35,14 +41,30 @@ class Source:
         return self.location if self.folder is None else self.folder.name
 
     def find(self, filename: str) -> Path | None:
+        """`None` for a file that does not exist. Raises `ConnectionError` if that cannot be told."""
         if self.folder is not None:
             return path if (path := Path(self.location, filename)).is_file() else None
         try:
             return Path(hf_hub_download(self.location, filename))
+        except LocalEntryNotFoundError as error:
+            # The cache also remembers the files that the Hub said it does not have.
+            if try_to_load_from_cache(self.location, filename) is not None:
+                return None
+            raise ConnectionError(f"{self.location}: {filename} is not cached, and the Hub is out of reach") from error
         except EntryNotFoundError:
             return None
+        except GatedRepoError as error:
+            advice = "accept its terms on the Hub, and run `hf auth login`"
+            raise PermissionError(f"{self.location}: is a gated model; {advice}") from error
         except (HFValidationError, RepositoryNotFoundError) as error:
             raise FileNotFoundError(f"{self.location}: no such folder, and no such model on the Hub") from error
+
+    def find_cached(self, filename: str) -> Path | None:
+        """For one of several files that would do: offline, one that is not cached is passed over."""
+        try:
+            return self.find(filename)
+        except ConnectionError:
+            return None
 
     def require(self, filename: str) -> Path:
         if (path := self.find(filename)) is None:
@@ -68,8 +90,10 @@ class Source:
 
     def read_weights(self) -> dict[str, Tensor]:
         """The tensors are mapped from their files, so they take no memory of their own."""
-        name = next((name for name in _WEIGHT_FILES if self.find(name)), None)
+        name = next((name for name in _WEIGHT_FILES if self.find_cached(name)), None)
         if name is None:
+            # This raises if the cause is that the Hub is out of reach.
+            self.find(_WEIGHT_FILES[0])
             raise FileNotFoundError(f"{self.location}: has none of {', '.join(_WEIGHT_FILES)}")
         shards = sorted(set(self.read_json(name).get("weight_map", {}).values())) if name.endswith(".json") else [name]
         return {key: tensor for shard in shards for key, tensor in _read_tensors(self.require(shard)).items()}

@@ -7,6 +7,7 @@ from transformers.utils import ADAPTER_CONFIG_NAME
 from ..configuration.idefics3 import TokenCorrIdefics3Config
 from ..modeling.idefics3 import TokenCorrIdefics3ForConditionalGeneration
 from ..modeling.loading import load_config, load_model, load_processor
+from ..modeling.pretrained import HubOptions
 from ..processing.idefics3 import TokenCorrIdefics3Processor
 from .checkpoint import Converted
 from .source import Source
@@ -23,9 +24,9 @@ def convert_idefics3(source: Source) -> Converted:
 def merge_adapter(source: Source) -> Converted:
     from peft import PeftModel  # Slow to import, and no other converter needs it.
 
-    base = source.read_json(ADAPTER_CONFIG_NAME)["base_model_name_or_path"]
+    base = (adapter := source.read_json(ADAPTER_CONFIG_NAME))["base_model_name_or_path"]
     config = load_config(source.location)
-    model = load_model(base, config, None, "auto")
+    model = load_model(base, config, None, "auto", HubOptions(adapter.get("revision")))
     merged = PeftModel.from_pretrained(model, source.location).merge_and_unload(safe_merge=True)
     name = Path(base).name if Path(base).is_absolute() else base
     summary = f"A fine-tune of `{name}`, under that model's terms, with its LoRA adapter merged into the weights."

@@ -61,7 +61,7 @@ def assemble(config: VisFocusConfig, swin: Any, language_model: Any, t5: Any) ->
 
 
 def load_t5_tokenizer(source: Source) -> T5Tokenizer:
-    path = source.find("tokenizer.json") or source.require("spiece.model")
+    path = source.find_cached("tokenizer.json") or source.require("spiece.model")
     try:
         return T5Tokenizer.from_pretrained(source.location)
     except Exception as error:  # Transformers tries several readers, each with its own errors.

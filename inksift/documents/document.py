@@ -1,37 +1,38 @@
-"""From a path, a URL or a PIL image to pages, as a viewer would show them."""
+"""From a document in any form to its pages, as a viewer would show them."""
 
 import contextlib
+import io
 import operator
-import os
 import re
-import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image
 
-from .files import DOWNLOAD_TIMEOUT, errors_named, open_file
+from .files import DECODING, DOWNLOAD_TIMEOUT, errors_named
 from .images import ImagePages
 from .pdf import PdfPages, is_pdf
+from .sources import PageOf, PageSource, is_single_source, open_source, source_name
 
 MAX_PAGES = 2000
-# PDFium is not thread-safe, and neither is a PIL image that has yet to be loaded.
-_DECODING = threading.Lock()
 
-PageSource = str | os.PathLike[str] | Image.Image
 PageNumbers = int | str | Iterable[int]
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:([-\N{EN DASH}])\s*(\d{1,9})?\s*)?")
 
 
 @dataclass(frozen=True)
 class DocumentOptions:
-    """Which `pages` to read, a PDF's `password`, the degrees to `rotate` by clockwise, and the `timeout` for a URL."""
+    """
+    Which `pages` to read, a PDF's `password`, the degrees to `rotate` by clockwise, and the `timeout` for a URL.
+    With `allow_fewer_pages`, a document needs only one of the chosen pages.
+    """
 
     pages: PageNumbers | None = None
     password: str | None = field(default=None, repr=False)
     rotate: int = 0
     timeout: float = DOWNLOAD_TIMEOUT
+    allow_fewer_pages: bool = False
 
     def __post_init__(self) -> None:
         if self.pages is not None:
@@ -46,74 +47,115 @@ class DocumentOptions:
 
 @dataclass(frozen=True)
 class Page:
-    """Its `number`, counted from 1, and an upright RGB `image`."""
+    """Its `number`, counted from 1, and an upright RGB `image`. That of a huge page is smaller than its `size`."""
 
     number: int
     image: Image.Image
+    size: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One file or picture of a document, whose pages have these `numbers` in it."""
+
+    name: str
+    decoder: ImagePages | PdfPages
+    numbers: range
+
+    def errors_named(self, index: int) -> contextlib.AbstractContextManager[None]:
+        return errors_named(f"{self.name}, page {index + 1}" if len(self.numbers) > 1 else self.name)
 
 
 @dataclass(frozen=True)
 class Document:
-    """An open file, and the `numbers` of its chosen pages. A page is decoded only when it is asked for."""
+    """An open document, and the `numbers` of its chosen pages. A page is decoded only when it is asked for."""
 
     name: str
     numbers: list[int]
     rotate: int
-    _decoder: ImagePages | PdfPages = field(repr=False)
+    _parts: list[_Part] = field(repr=False)
 
     def check(self) -> None:
         """Raises for a page past the size limit, without decoding any."""
-        for number in self.numbers:
-            with _DECODING, self._errors_named(number):
-                self._decoder.check(number - 1)
+        chosen = set(self.numbers)
+        for part in self._parts:
+            indices = [index for index, number in enumerate(part.numbers) if number in chosen]
+            with DECODING, contextlib.closing(part.decoder.check(indices)) as steps:
+                for index in indices:
+                    with part.errors_named(index):
+                        next(steps, None)
 
     def page(self, number: int) -> Page:
-        with _DECODING, self._errors_named(number):
-            image = self._decoder.render(number - 1)
-        return Page(number, image.rotate(-self.rotate, expand=True) if self.rotate else image)
-
-    def _errors_named(self, number: int) -> contextlib.AbstractContextManager[None]:
-        return errors_named(f"{self.name}, page {number}" if len(self._decoder) > 1 else self.name)
+        part = next(part for part in self._parts if number in part.numbers)
+        with DECODING, part.errors_named(index := part.numbers.index(number)):
+            image, size = part.decoder.render(index)
+        image = image.rotate(-self.rotate, expand=True) if self.rotate else image
+        return Page(number, image, size[::-1] if self.rotate % 180 else size)
 
 
 @contextlib.contextmanager
-def open_document(source: PageSource, options: DocumentOptions | None = None) -> Iterator[Document]:
-    options = options or DocumentOptions()
-    if not isinstance(source, str | os.PathLike | Image.Image):
-        raise ValueError(f"image must be a path, a URL or a PIL image, got {type(source).__name__}")
-    name = os.fsdecode(getattr(source, "filename", "") or "image" if isinstance(source, Image.Image) else source)
+def open_document(
+    source: PageSource, options: DocumentOptions | None = None, frames: int = MAX_PAGES + 1
+) -> Iterator[Document]:
+    """Of an image with several pages, only the first `frames` are looked at."""
+    options, name = options or DocumentOptions(), source_name(source)
+    is_list = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
+    members: Any = source if is_list else [source.path if isinstance(source, PageOf) else source]
+    parts: list[_Part] = []
+    count = 0
     with contextlib.ExitStack() as stack:
+        for place, member in enumerate(members, start=1):
+            if not is_single_source(member):
+                kinds = "a path, a URL, bytes, a file, a picture or an array"
+                raise ValueError(f"image must be {kinds}, got {type(member).__name__}")
+            own_name = f"{source_name(member)} (item {place})" if is_list else name
+            with errors_named(own_name), contextlib.ExitStack() as opening:
+                file = opening.enter_context(open_source(member, options.timeout))
+                if not is_list:
+                    stack.enter_context(opening.pop_all())
+                elif isinstance(file, io.BufferedReader):
+                    # A long list would otherwise run out of file handles.
+                    file = io.BytesIO(file.read())
+                decoder = _decoder(file, options.password, own_name, frames)
+            parts.append(_Part(own_name, decoder, range(count + 1, count + len(decoder) + 1)))
+            if (count := count + len(decoder)) > MAX_PAGES:
+                raise ValueError(f"{name}: has more than the limit of {MAX_PAGES:,} pages")
         with errors_named(name):
-            file = source if isinstance(source, Image.Image) else stack.enter_context(open_file(name, options.timeout))
-            with _DECODING:
-                decoder: ImagePages | PdfPages
-                if not isinstance(file, Image.Image) and is_pdf(file):
-                    decoder = PdfPages(file, options.password)
-                else:
-                    decoder = ImagePages(file, limit=MAX_PAGES + 1)
-            if len(decoder) > MAX_PAGES:
-                raise ValueError(f"has more than the limit of {MAX_PAGES:,} pages")
-            numbers = choose_pages(options.pages, len(decoder))
-        yield Document(name, numbers, options.rotate, decoder)
+            if not count:
+                raise ValueError("has no pages")
+            pages = source.number if isinstance(source, PageOf) and count > 1 else options.pages
+            numbers = choose_pages(pages, count, options.allow_fewer_pages)
+        yield Document(name, numbers, source.rotate if isinstance(source, PageOf) else options.rotate, parts)
+
+
+def _decoder(file: BinaryIO | Image.Image, password: str | None, name: str, frames: int) -> ImagePages | PdfPages:
+    with DECODING:
+        if not isinstance(file, Image.Image) and is_pdf(file):
+            return PdfPages(file, password, name)
+        return ImagePages(file, frames)
+
+
+def only_page(source: PageSource) -> Page:
+    """The page of a document that has only one, or the frame that a PIL image stands at."""
+    with open_document(source, frames=1 if isinstance(source, Image.Image) else MAX_PAGES + 1) as document:
+        return document.page(_checked_number(document))
 
 
 def load_page(source: PageSource) -> Image.Image:
-    """The page of a document that has only one."""
-    with open_document(source) as document:
-        return _single(document).page(1).image
+    return only_page(source).image
 
 
 def check_page(source: PageSource) -> None:
     """Raises what `load_page` would for a missing, unknown or oversized file, without decoding it."""
     with open_document(source) as document:
-        _single(document).check()
+        _checked_number(document)
 
 
-def _single(document: Document) -> Document:
-    with errors_named(document.name):
-        if len(document.numbers) > 1:
-            raise ValueError("has several pages; give one page at a time")
-    return document
+def _checked_number(document: Document) -> int:
+    if len(document.numbers) > 1:
+        raise ValueError(f"{document.name}: has several pages; say which page, or give one at a time")
+    document.check()
+    return document.numbers[0]
 
 
 def parse_ranges(pages: Any) -> list[tuple[int, int | None]]:
@@ -138,9 +180,10 @@ def _parse_range(text: str) -> tuple[int, int | None]:
     return int(first), int(last) if last else None if dash else int(first)
 
 
-def choose_pages(pages: PageNumbers | None, count: int) -> list[int]:
+def choose_pages(pages: PageNumbers | None, count: int, allow_fewer: bool = False) -> list[int]:
     """The numbers that `pages` picks from `count` pages, in order and once each."""
     ranges = [(1, None)] if pages is None else parse_ranges(pages)
-    if (highest := max(last or first for first, last in ranges)) > count:
-        raise ValueError(f"has no page {highest}; its last is {count}")
-    return sorted({number for first, last in ranges for number in range(first, (last or count) + 1)})
+    needed = min(first for first, _ in ranges) if allow_fewer else max(last or first for first, last in ranges)
+    if needed > count:
+        raise ValueError(f"has no page {needed}; its last is {count}")
+    return sorted({number for first, last in ranges for number in range(first, min(last or count, count) + 1)})

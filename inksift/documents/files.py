@@ -1,38 +1,82 @@
 """Opening a user's file or URL, with errors that name it."""
 
 import contextlib
-import http.client
 import io
 import os
-import urllib.request
+import ssl
+import threading
+import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import httpx
+
 MAX_DOWNLOAD_BYTES = 100_000_000
 DOWNLOAD_TIMEOUT = 30.0
-_DATA_URL_STARTS = ("data:image/", "data:application/pdf")
+# A download that keeps up this many bytes a second may outlast its timeout.
+STEADY_RATE = 50_000
+# PDFium is not thread-safe, and neither is a caller's file or PIL image, which threads may share.
+DECODING = threading.RLock()
+
+
+def is_url(location: str) -> bool:
+    return location[:8].lower().startswith(("http://", "https://"))
 
 
 def open_file(location: str, timeout: float) -> BinaryIO:
     """A file that can seek. A URL's or a pipe's content is read into memory."""
-    is_url = location.lower().startswith(("http://", "https://", *_DATA_URL_STARTS))
-    if not is_url and os.path.isfile(location):
+    if is_url(location):
+        return _download(location, timeout)
+    if os.path.isfile(location):
         return open(location, "rb")
-    with urllib.request.urlopen(location, timeout=timeout) if is_url else open(location, "rb") as stream:
-        content = stream.read(MAX_DOWNLOAD_BYTES + 1)
-    if len(content) > MAX_DOWNLOAD_BYTES:
+    with open(location, "rb") as stream:
+        return read_stream(stream)
+
+
+def read_stream(stream: BinaryIO) -> io.BytesIO:
+    content = io.BytesIO()
+    while chunk := stream.read(1 << 20):
+        check_download_size(content.tell() + len(chunk))
+        content.write(chunk)
+    return content
+
+
+def check_download_size(size: int) -> None:
+    if size > MAX_DOWNLOAD_BYTES:
         raise ValueError(f"is larger than the download limit of {MAX_DOWNLOAD_BYTES:,} bytes")
-    return io.BytesIO(content)
+
+
+def _download(url: str, timeout: float) -> io.BytesIO:
+    too_slow, content = f"the download is too slow for the timeout of {timeout:g} seconds", io.BytesIO()
+    with httpx.Client(follow_redirects=True, timeout=timeout, verify=ssl.create_default_context()) as client:
+        # The client's timeout is for one read, which a server that drips its headers never exceeds.
+        watchdog, start = threading.Timer(timeout, client.close), time.monotonic()
+        watchdog.start()
+        try:
+            with client.stream("GET", url) as response:
+                watchdog.cancel()
+                if not response.is_success:
+                    raise OSError(f"the server answered {response.status_code} {response.reason_phrase}")
+                for chunk in response.iter_bytes():
+                    check_download_size(content.tell() + len(chunk))
+                    content.write(chunk)
+                    if time.monotonic() - start > timeout + content.tell() / STEADY_RATE:
+                        raise OSError(too_slow)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            is_late = client.is_closed or isinstance(error, httpx.TimeoutException)
+            raise OSError(too_slow if is_late else f"the download failed: {error}") from error
+        finally:
+            watchdog.cancel()
+    return content
 
 
 @contextlib.contextmanager
-def errors_named(location: str | os.PathLike[str]) -> Iterator[None]:
-    name = "the data URL" if os.fspath(location).lower().startswith(_DATA_URL_STARTS) else location
+def errors_named(name: object) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{name}: no such file") from error
-    except (OSError, http.client.HTTPException) as error:
-        raise OSError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
+    except OSError as error:
+        raise OSError(f"{name}: {error.strerror or error}") from error
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error

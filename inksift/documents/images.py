@@ -5,14 +5,30 @@ import importlib.util
 import itertools
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, BinaryIO
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from .pixels import in_8_bits, on_paper, reduction
 
 MAX_PIXELS = 80_000_000
-_THUMBNAIL_FLAG = 1
+# A JPEG is reduced as it is decoded, and PDFium spends three bytes on a pixel where Pillow spends four.
+MAX_PHOTO_PIXELS = 120_000_000
+# Pillow's names. It knows more, but would hand EPS to Ghostscript.
+FORMATS = (
+    *("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "JPEG2000", "BMP", "GIF", "PPM"),
+    *("DIB", "PCX", "DCX", "PSD", "ICO", "QOI", "SGI", "SUN", "XBM", "XPM", "TGA"),
+)
+# In the others, further frames are an animation or a depth map.
+_WITH_PAGES = ("TIFF", "HEIF", "DCX")
+_JPEG = ("JPEG", "MPO")
+_THUMBNAIL_OR_MASK = 0b101
+_Turn = Image.Transpose
+# By EXIF orientation. From 5 on, the width and the height change places.
+_UPRIGHT = {2: _Turn.FLIP_LEFT_RIGHT, 3: _Turn.ROTATE_180, 4: _Turn.FLIP_TOP_BOTTOM, 5: _Turn.TRANSPOSE}
+_UPRIGHT |= {6: _Turn.ROTATE_270, 7: _Turn.TRANSVERSE, 8: _Turn.ROTATE_90}
+_SIDEWAYS = (5, 6, 7, 8)
 
 if importlib.util.find_spec("pillow_heif"):
     import pillow_heif
@@ -21,41 +37,91 @@ if importlib.util.find_spec("pillow_heif"):
 
 
 class ImagePages:
-    """The first `limit` pages of a TIFF, or the one page of any other file or of a PIL image."""
+    """The first `limit` pages of a file or a PIL image. One that its owner has moved to a later frame is that page."""
 
     def __init__(self, source: BinaryIO | Image.Image, limit: int) -> None:
+        self._source = source
         self._frames: list[int | None] = [None]
-        with _pillow_errors():
-            self._image: Any = source if isinstance(source, Image.Image) else Image.open(source)
-            if self._image is not source and self._image.format == "TIFF":
-                self._frames = list(itertools.islice(self._tiff_frames(), limit))
-
-    def _tiff_frames(self) -> Iterator[int]:
-        yield 0
-        with contextlib.suppress(EOFError):
-            for frame in itertools.count(1):
-                self._image.seek(frame)
-                if not self._image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_FLAG:
-                    yield frame
+        with self._open() as image:
+            if image.format == "EPS":
+                raise ValueError("is EPS, which is not read; save it as a PDF")
+            if limit > 1 and image.format in _WITH_PAGES and image.tell() == 0 and getattr(image, "is_animated", 0):
+                self._frames = list(itertools.islice(_page_frames(image), limit)) or [0]
 
     def __len__(self) -> int:
         return len(self._frames)
 
-    def check(self, index: int) -> None:
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Any]:
+        """A file's header is read anew each time, so that no decoded page is kept."""
         with _pillow_errors():
-            if (frame := self._frames[index]) is not None:
-                self._image.seek(frame)
-        check_size(*self._image.size)
+            if not isinstance(self._source, Image.Image):
+                yield _identify(self._source)
+                return
+            frame = self._source.tell()
+            try:
+                yield self._source
+            finally:
+                if self._source.tell() != frame:
+                    self._source.seek(frame)
 
-    def render(self, index: int) -> Image.Image:
-        self.check(index)
-        with _pillow_errors():
-            return _square_pixels(_flatten(_to_8_bits(ImageOps.exif_transpose(self._image))), self._image)
+    def check(self, indices: list[int]) -> Generator[None, None, None]:
+        """Checks one page at each step."""
+        with self._open() as image:
+            for index in indices:
+                self._seek(image, index)
+                yield
+
+    def _seek(self, image: Image.Image, index: int) -> None:
+        if (frame := self._frames[index]) is not None:
+            image.seek(frame)
+        check_size(*image.size, is_photo=image.format in _JPEG)
+
+    def render(self, index: int) -> tuple[Image.Image, tuple[int, int]]:
+        """The page, which may be reduced, and its full size."""
+        with self._open() as image:
+            self._seek(image, index)
+            size, tags = image.size, dict(getattr(image, "tag_v2", {}))
+            if image is not self._source and image.format in _JPEG and (factor := reduction(size)) > 1:
+                # The decoder divides by powers of two only.
+                image.draft(None, tuple(max(side >> (factor - 1).bit_length(), 1) for side in size))
+            page = in_8_bits(image, is_negative=tags.get(ExifTags.Base.PhotometricInterpretation) == 0)
+            # Asked after decoding, by which time Pillow has turned a TIFF itself and dropped the tag.
+            orientation = image.getexif().get(ExifTags.Base.Orientation)
+            dpi = image.info.get("dpi", (1, 1)) if tags else (1, 1)
+        del image
+        page = on_paper(page)
+        if orientation in _UPRIGHT:
+            page, size = page.transpose(_UPRIGHT[orientation]), size[::-1] if orientation in _SIDEWAYS else size
+        return _square_pixels(page, size, dpi[::-1] if tags.get(ExifTags.Base.Orientation) in _SIDEWAYS else dpi)
 
 
-def check_size(width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS:
-        raise ValueError(f"is {width} x {height}; a page must have 1 to {MAX_PIXELS:,} pixels")
+def check_size(width: int, height: int, is_photo: bool = False) -> None:
+    if not 0 < width * height <= (limit := MAX_PHOTO_PIXELS if is_photo else MAX_PIXELS):
+        raise ValueError(f"is {width} x {height}; a page must have 1 to {limit:,} pixels")
+
+
+def _identify(file: BinaryIO) -> Image.Image:
+    Image.init()
+    try:
+        return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+    except UnidentifiedImageError as error:
+        file.seek(0)
+        if not (head := file.read(12)):
+            cause = "it is empty"
+        elif head[4:].startswith((b"ftyphei", b"ftypmif1")) and "HEIF" not in Image.OPEN:
+            cause = "HEIC needs the extra inksift[heif]"
+        else:
+            cause = "it is damaged, or another kind of file"
+        raise ValueError(f"not a readable image or PDF: {cause}") from error
+
+
+def _page_frames(image: Any) -> Iterator[int]:
+    with contextlib.suppress(EOFError):
+        for frame in itertools.count():
+            image.seek(frame)
+            if not getattr(image, "tag_v2", {}).get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
+                yield frame
 
 
 @contextlib.contextmanager
@@ -64,38 +130,17 @@ def _pillow_errors() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     except Image.DecompressionBombError as error:
-        raise ValueError(f"has more than the limit of {MAX_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise ValueError("not a readable image or PDF; HEIC needs the extra inksift[heif]") from error
-    except (SyntaxError, EOFError, TypeError, KeyError, RuntimeError, struct.error) as error:
+        raise ValueError(f"is past the limit of {MAX_PIXELS:,} pixels, or {MAX_PHOTO_PIXELS:,} for a JPEG") from error
+    except (SyntaxError, EOFError, TypeError, LookupError, ArithmeticError, RuntimeError, struct.error) as error:
         raise ValueError(f"is damaged: {error}") from error
 
 
-def _square_pixels(page: Image.Image, original: Image.Image) -> Image.Image:
+def _square_pixels(page: Image.Image, size: tuple[int, int], dpi: Any) -> tuple[Image.Image, tuple[int, int]]:
     """A standard fax has half as many lines to the inch as columns."""
-    across, down = map(float, original.info.get("dpi", (1, 1)))
-    if original.format == "TIFF" and 0 < 1.5 * down < across <= 4.5 * down:
-        size = page.width, round(page.height * across / down)
-        check_size(*size)
-        return page.resize(size)
-    return page
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip deep greys to white. Scanners store 10 or 12 bits in 16, so the values give the scale."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image, dtype=np.float32)
-    full_scale = 2 ** max(int(values.max()).bit_length(), 1) - 1
-    return Image.fromarray((values * (255 / full_scale)).round().clip(0, 255).astype(np.uint8))
-
-
-def _flatten(image: Image.Image) -> Image.Image:
-    """Puts a transparent image on white paper, or on black if its print would not show on white."""
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    image = image.convert("RGBA")
-    page = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if np.asarray(page.convert("L")).min() > 223:
-        page = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
-    return page.convert("RGB")
+    coarse, fine = sorted(map(float, dpi))
+    if not 0 < 1.5 * coarse < fine <= 4.5 * coarse:
+        return page, size
+    width, height = (round(side * fine / float(each)) for side, each in zip(size, dpi, strict=True))
+    check_size(width, height)
+    factor = reduction((width, height))
+    return page.resize((-(-width // factor), -(-height // factor))), (width, height)

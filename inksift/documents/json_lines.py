@@ -12,7 +12,7 @@ Parsed = TypeVar("Parsed")
 
 def read_json_lines(path: Path, parse: Callable[[dict[str, Any]], Parsed], max_bytes: int) -> list[Parsed]:
     """What `parse` makes of each line's object. Numbers stay as they were written: 8.20 must not become 8.2."""
-    _check_size(path, max_bytes)
+    check_file_size(path, max_bytes)
     parsed = []
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
         try:
@@ -31,7 +31,7 @@ def read_json_lines(path: Path, parse: Callable[[dict[str, Any]], Parsed], max_b
 
 def read_json(path: Path, max_bytes: int) -> Any:
     """The one value in a file, with numbers as they were written, or `None` if more follow it."""
-    _check_size(path, max_bytes)
+    check_file_size(path, max_bytes)
     try:
         return json.loads(path.read_bytes(), parse_float=str, parse_int=str)
     except (ValueError, RecursionError) as error:
@@ -48,7 +48,7 @@ def parse_entries(entries: Iterable[Any], parse: Callable[[Any], Parsed], source
     return parsed
 
 
-def _check_size(path: Path, max_bytes: int) -> None:
+def check_file_size(path: Path, max_bytes: int) -> None:
     if path.stat().st_size > max_bytes:
         raise ValueError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
 

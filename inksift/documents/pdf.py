@@ -1,13 +1,17 @@
 """PDFs, as pages."""
 
 import contextlib
-import os
-from collections.abc import Iterator
-from typing import BinaryIO
+import re
+import warnings
+from collections.abc import Generator, Iterator
+from typing import Any, BinaryIO
 
+import pikepdf
 import pypdfium2
 from PIL import Image
+from pypdfium2 import raw
 
+from .files import DECODING, MAX_DOWNLOAD_BYTES
 from .images import check_size
 
 # What SmolVLM reads, and 175 dpi on A4.
@@ -16,56 +20,147 @@ LONGEST_EDGE = 2048
 
 def is_pdf(file: BinaryIO) -> bool:
     # Viewers accept the header anywhere in the first kilobyte.
-    head = file.read(1024)
     file.seek(0)
-    return b"%PDF-" in head
-
-
-def open_pdf(file: BinaryIO | os.PathLike[str], password: str | None) -> pypdfium2.PdfDocument:
-    try:
-        return pypdfium2.PdfDocument(file, password=password)
-    except pypdfium2.PdfiumError as error:
-        if error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD:
-            # One password is given for a whole folder, and a file that needs none refuses it.
-            with contextlib.suppress(pypdfium2.PdfiumError):
-                return pypdfium2.PdfDocument(file)
-            raise ValueError("the password is wrong" if password else "needs a password") from error
-        raise ValueError(f"not a readable PDF: {error}") from error
+    return b"%PDF-" in file.read(1024)
 
 
 class PdfPages:
-    """Pages are drawn upright, with their form fields and annotations."""
+    """Pages are drawn upright, with their form fields and annotations. `name` is for warnings."""
 
-    def __init__(self, file: BinaryIO, password: str | None) -> None:
-        self._file, self._password = file, password
+    def __init__(self, file: BinaryIO, password: str | None, name: str) -> None:
+        self._file, self._name = file, name
+        self._password = _working_password(file, password)
+        if _is_cut_short(file):
+            raise ValueError("not a readable PDF: it is cut short")
         with self._open() as document:
+            if document.get_formtype() == raw.FORMTYPE_XFA_FULL:
+                raise ValueError("is a dynamic XFA form, which only Adobe's viewers draw; print it to a PDF from one")
             self._count = len(document)
-
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[pypdfium2.PdfDocument]:
-        """An open document keeps every stream that it has read, so each page gets its own."""
-        with contextlib.closing(open_pdf(self._file, self._password)) as document:
-            try:
-                document.init_forms()
-                yield document
-            except pypdfium2.PdfiumError as error:
-                raise ValueError(f"is damaged: {error}") from error
 
     def __len__(self) -> int:
         return self._count
 
-    def check(self, index: int) -> None:
-        with self._open() as document:
-            _check_pictures(document[index])
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[pypdfium2.PdfDocument]:
+        with DECODING, contextlib.closing(pypdfium2.PdfDocument(self._file, self._password)) as document:
+            try:
+                yield document
+            except pypdfium2.PdfiumError as error:
+                raise ValueError("is damaged") from error
 
-    def render(self, index: int) -> Image.Image:
+    @contextlib.contextmanager
+    def page(self, index: int) -> Iterator[pypdfium2.PdfPage]:
+        """A checked page. PDFium keeps every stream that a document has read, so each page gets its own."""
         with self._open() as document:
-            _check_pictures(page := document[index])
+            document.init_forms()
+            page = document[index]
+            if not all(page.get_size()):
+                # A viewer ignores a crop box that misses the page.
+                page.set_cropbox(-1e6, -1e6, 1e6, 1e6)
+            # This also finds the pictures that are written inline, which `check` does not.
+            for picture in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE]):
+                _check_picture(*picture.get_px_size())
+            yield page
+
+    def check(self, indices: list[int]) -> Generator[None, None, None]:
+        """Checks one page at each step. PDFium does not tell the size of a soft mask, so qpdf is asked."""
+        seen: set[tuple[int, int]] = set()
+        self._file.seek(0)
+        # What qpdf cannot parse, PDFium may still draw.
+        with (
+            contextlib.suppress(pikepdf.PdfError, pikepdf.PasswordError),
+            warnings.catch_warnings(action="ignore"),
+            pikepdf.open(self._file, password=self._password or "") as document,
+        ):
+            pages = list(document.pages)
+            for index in (index for index in indices if index < len(pages)):
+                _check_pictures_under(pages[index].obj, seen)
+                yield
+
+    def render(self, index: int) -> tuple[Image.Image, tuple[int, int]]:
+        with self.page(index) as page:
+            if fonts := _missing_fonts(page):
+                text = f"the font {min(fonts)} is neither in the file nor on this machine, so its words are missing"
+                warnings.warn(f"{self._name}, page {index + 1}: {text}", stacklevel=1)
             # The size is rounded up, which the last digit of a quotient must not add a pixel to.
-            return page.render(scale=(LONGEST_EDGE - 1e-6) / max(page.get_size())).to_pil().convert("RGB")
+            scale = (LONGEST_EDGE - 1e-6) / max(page.get_size())
+            bitmap = page.render(scale=scale, extra_flags=raw.FPDF_RENDER_LIMITEDIMAGECACHE)
+            with contextlib.closing(bitmap):
+                image = bitmap.to_pil().convert("RGB")
+        return image, image.size
 
 
-def _check_pictures(page: pypdfium2.PdfPage) -> None:
-    for picture in page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]):
-        if all(size := picture.get_px_size()):
-            check_size(*size)
+def _working_password(file: BinaryIO, password: str | None) -> str | None:
+    # One password is given for a whole folder, and a file that needs none refuses it.
+    for attempt in dict.fromkeys([password, None]):
+        try:
+            with DECODING:
+                pypdfium2.PdfDocument(file, attempt).close()
+            return attempt
+        except pypdfium2.PdfiumError as error:
+            if _has_no_pages(file):
+                raise ValueError("not a readable PDF: it has no pages") from error
+            if error.err_code == raw.FPDF_ERR_SECURITY:
+                raise ValueError("is locked by something other than a password") from error
+            if error.err_code != raw.FPDF_ERR_PASSWORD:
+                raise ValueError("not a readable PDF: it is damaged, cut short, or in another format") from error
+    raise ValueError("the password is wrong" if password else "needs a password")
+
+
+def _has_no_pages(file: BinaryIO) -> bool:
+    """PDFium has no error code for this, and reports that of whichever file failed last."""
+    with (
+        contextlib.suppress(pikepdf.PdfError, pikepdf.PasswordError),
+        pikepdf.open(file, attempt_recovery=False) as pdf,
+    ):
+        return len(pdf.pages) == 0
+    return False
+
+
+def _is_cut_short(file: BinaryIO) -> bool:
+    """A PDF grows by appended revisions. One that ends inside a revision would open as the one before."""
+    size = file.seek(0, 2)
+    for length in (4096, MAX_DOWNLOAD_BYTES):
+        file.seek(max(size - length, 0))
+        _, found, rest = file.read().rpartition(b"startxref")
+        if found:
+            return bool(re.search(rb"\d\s+\d+\s+obj\b", rest))
+    return False
+
+
+def _check_picture(width: Any, height: Any) -> None:
+    if isinstance(width, int) and isinstance(height, int) and min(width, height) > 0:
+        check_size(width, height, is_photo=True)
+
+
+def _check_pictures_under(page: pikepdf.Object, seen: set[tuple[int, int]]) -> None:
+    """Those in the page's forms, patterns and annotations too, with their masks."""
+    waiting: list[Any] = [page.get("/Resources"), page.get("/Annots")]
+    while waiting:
+        if not isinstance(found := waiting.pop(), pikepdf.Object) or found.objgen in seen:
+            continue
+        if found.is_indirect:
+            seen.add(found.objgen)
+        if isinstance(found, pikepdf.Array):
+            waiting += list(found)
+        elif isinstance(found, pikepdf.Dictionary | pikepdf.Stream) and found.get("/Type") != "/Page":
+            if isinstance(found, pikepdf.Stream):
+                _check_picture(found.get("/Width"), found.get("/Height"))
+            waiting += [value for key, value in found.items() if key not in ("/Parent", "/Font")]
+
+
+def _missing_fonts(page: pypdfium2.PdfPage) -> set[str]:
+    """PDFium has Latin fonts of its own, and silently leaves out the letters for which it finds none."""
+    text, missing = page.get_textpage(), set()
+    for index in range(text.count_chars()):
+        letter = chr(raw.FPDFText_GetUnicode(text, index))
+        if letter.isascii() or not letter.isalpha() or not (run := text.get_textobj(index)):
+            continue
+        is_shown = raw.FPDFTextObj_GetTextRenderMode(run) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
+        if (
+            is_shown
+            and not (font := run.get_font()).is_embedded
+            and not raw.FPDFFont_GetGlyphPath(font, ord(letter), 1)
+        ):
+            missing.add(font.get_base_name())
+    return missing

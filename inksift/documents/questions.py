@@ -21,6 +21,11 @@ def check_question(question: object) -> None:
         raise ValueError(f"the question {question!a} is not valid Unicode") from error
 
 
+def as_instruction(text: str) -> str:
+    """What is put after a question for a user's instruction."""
+    return f"\n{text.strip()}" if text.strip() else ""
+
+
 def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
     """A row's question and its right answers."""
     if missing := [key for key in ("question", "answers") if key not in row]:

@@ -1,4 +1,4 @@
-"""Labelled questions, and their files: JSON Lines of `{"image", "question", "answers"}`."""
+"""Labelled questions, and their files, whose rows have an `image`, a `question` and `answers`."""
 
 import importlib
 from collections import Counter
@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..documents.document import check_page
-from ..documents.json_lines import read_json_lines
 from ..documents.questions import parse_question
+from ..documents.sources import PageOf
+from ..jobs.labels import read_labels
 from .metrics import Tally, tally
 
 MAX_FILE_BYTES = 200_000_000
@@ -22,7 +23,7 @@ class Question:
     A question that extracts a field has the DUE benchmark's `fields`, its own first.
     """
 
-    image: Path
+    image: Path | PageOf
     text: str
     answers: tuple[str, ...]
     id: str | None = None
@@ -38,7 +39,7 @@ class QuestionSet:
     questions: list[Question]
     metric: str = "anls"
     protocol: str | None = None
-    words: Mapping[Path, int] = field(default_factory=dict)
+    words: Mapping[Any, int] = field(default_factory=dict)
 
     @property
     def is_labelled(self) -> bool:
@@ -60,7 +61,7 @@ class QuestionSet:
 def read_questions(path: Path, max_pages: int | None = None, images: Path | None = None) -> list[Question]:
     """The questions in a file, or in a folder's `questions.jsonl`. Paths start from `images`, or else beside it."""
     path = path / "questions.jsonl" if path.is_dir() else path
-    questions = read_json_lines(path, lambda row: _parse(row, images or path.parent), MAX_FILE_BYTES)
+    questions = read_labels(path, lambda row: Question(row["image"], *parse_question(row)), MAX_FILE_BYTES, images)
     return checked_pages(choose_pages(questions, max_pages, path))
 
 
@@ -80,19 +81,11 @@ def checked_pages(questions: list[Question]) -> list[Question]:
     return questions
 
 
-def by_page(questions: list[Question]) -> dict[Path, list[Question]]:
-    pages: dict[Path, list[Question]] = {}
+def by_page(questions: list[Question]) -> dict[Path | PageOf, list[Question]]:
+    pages: dict[Path | PageOf, list[Question]] = {}
     for question in questions:
         pages.setdefault(question.image, []).append(question)
     return pages
-
-
-def _parse(row: dict[str, Any], folder: Path) -> Question:
-    if "image" not in row:
-        raise ValueError('"image" is missing')
-    if not isinstance(row["image"], str) or not row["image"]:
-        raise ValueError('"image" must be a path')
-    return Question(folder / row["image"], *parse_question(row))
 
 
 def import_extra(module: str) -> Any:

@@ -4,11 +4,13 @@ import contextlib
 import hashlib
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from ..jobs.result_files import PredictionFile, Row
+from ..documents.sources import PageOf
+from ..jobs.prediction_file import PredictionFile, Row
 from ..modeling.compression.crop_cache import CropMemory
 from ..pipeline.document_qa import InksiftPipeline
 from .data import Question, by_page
@@ -35,23 +37,35 @@ def predict(
     results: Results = {variant.name: {} for variant in variants}
     with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
         for image, on_page in by_page(questions).items():
-            page = {"image": str(image), "image_sha256": hashlib.sha256(image.read_bytes()).hexdigest()}
+            page = {"image": str(image), "image_sha256": hashlib.sha256(Path(str(image)).read_bytes()).hexdigest()}
             with _sharing_the_encoder(variants) as memory:
                 for variant in variants:
-                    asked = {"settings": shared | _settings(variant) | limit} | page
+                    asked = {"settings": shared | _settings(variant) | limit | _place(image)} | page
                     requests = {question.text: asked | {"question": question.text} for question in on_page}
                     missing = [request for request in requests.values() if request not in saved]
                     if missing:
-                        rows = _answer(qa, missing, memory, batch_size=batch_size, **variant.call_arguments, **limit)
+                        rows = _answer(
+                            qa, image, missing, memory, batch_size=batch_size, **variant.call_arguments, **limit
+                        )
                         saved.add([{"model": qa.model.name_or_path, "variant": variant.name} | row for row in rows])
                     results[variant.name] |= {question: saved[requests[question.text]] for question in on_page}
                     progress.update(len(on_page))
     return results
 
 
-def _answer(qa: InksiftPipeline, requests: list[Row], memory: CropMemory, **kwargs: Any) -> list[Row]:
+def _place(image: Path | PageOf) -> dict[str, int]:
+    """What tells a page from the others in its file."""
+    if not isinstance(image, PageOf):
+        return {}
+    return {name: value for name, value in {"page": image.number, "rotate": image.rotate}.items() if value}
+
+
+def _answer(
+    qa: InksiftPipeline, image: Path | PageOf, requests: list[Row], memory: CropMemory, **kwargs: Any
+) -> list[Row]:
     """`requests`, which share a page, with their answers. A reused vision encoder pass is charged as if it ran."""
-    query, start = qa.preprocess(requests, **kwargs), time.perf_counter() + memory.seconds_saved
+    query = qa.preprocess([request | {"image": image} for request in requests], **kwargs)
+    start = time.perf_counter() + memory.seconds_saved
     answers = qa.forward(query)
     seconds = round((time.perf_counter() + memory.seconds_saved - start) / len(requests), 4)
     return [

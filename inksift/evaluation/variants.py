@@ -9,7 +9,8 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedC
 
 from ..configuration.compression import CompressionConfig
 from ..modeling.hardware import choose_device, choose_dtype
-from ..modeling.loading import adapter_base, check_downscale, load_config, read_weights
+from ..modeling.loading import check_downscale, load_config, read_weights
+from ..modeling.pretrained import adapter_base
 from ..pipeline import pipeline
 from ..pipeline.document_qa import InksiftPipeline
 

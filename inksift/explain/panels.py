@@ -7,8 +7,9 @@ import torch
 from PIL import Image
 
 from ..answering.answer import Answer
-from ..documents.document import PageSource, open_document
+from ..documents.document import open_document
 from ..documents.questions import check_question
+from ..documents.sources import PageSource, reopenable
 from ..modeling.compression.selection import upper_outliers
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.chat import ChatReader
@@ -24,6 +25,7 @@ def explain(
 ) -> tuple[Answer, Image.Image | None]:
     """The best answer, and its picture if it comes from a page. `methods` adds the papers' panels."""
     check_question(question)
+    source = reopenable(source)
     query, reader = qa.preprocess([{"image": source, "question": question}], **settings), qa.reader
     ((best, *_),) = qa.forward(query)
     if best.page is None:
@@ -33,8 +35,9 @@ def explain(
     best = replace(best, box=located.box)
     with open_document(source, query.document) as document:
         page = document.page(located.page).image
+    box = best.box and tuple(edge * page.width // located.page_size[0] for edge in best.box)
     caption = f"{' '.join(question.split())[:150]}\n{best.text}  (score {best.score:.2f}, page {best.page})"
-    panels = [Panel(page, caption).tint(torch.from_numpy(located.attention), ORANGE).outline(best.box)]
+    panels = [Panel(page, caption).tint(torch.from_numpy(located.attention), ORANGE).outline(box)]
     if methods and isinstance(reader, ChatReader):
         panels += _crop_panels(reader, reader.sheet(page, options), options)
     if methods and isinstance(reader, VisFocusReader):

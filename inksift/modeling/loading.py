@@ -1,13 +1,11 @@
 """The model families, and loading any of them from a checkpoint or an adapter."""
 
-import json
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError
 from transformers import AutoConfig, Idefics3Config, PreTrainedConfig
-from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, find_adapter_config_file
+from transformers.utils import CONFIG_NAME, PROCESSOR_NAME
 
 from ..configuration.compression import CompressionConfig
 from ..configuration.docowl import TokenCorrDocOwlConfig
@@ -19,6 +17,7 @@ from ..processing.visfocus import VisFocusProcessor
 from ..transformers_internals import has_file
 from .docowl.model import TokenCorrDocOwlForConditionalGeneration
 from .idefics3 import TokenCorrIdefics3ForConditionalGeneration
+from .pretrained import USUAL_HUB, Checkpoint, HubOptions, adapter_base
 from .visfocus.model import VisFocusForConditionalGeneration
 
 # SmolVLM names its crops up to the sixth row and column.
@@ -46,9 +45,17 @@ def check_downscale(model: str, config: PreTrainedConfig, longest_edge: int) -> 
         raise ValueError(f"{model}: only Idefics3 models can be downscaled, since the others choose their own size")
 
 
-def load_model(model: str, config: Any, compression: CompressionConfig | None, dtype: str | torch.dtype) -> Any:
+def load_model(
+    model: str,
+    config: Any,
+    compression: CompressionConfig | None,
+    dtype: str | torch.dtype,
+    hub: HubOptions = USUAL_HUB,
+    **kwargs: Any,
+) -> Any:
     """The checkpoint `model`, in the class for `config`."""
-    return read_weights(FAMILIES[type(config)].model, model, config=config, compression=compression, dtype=dtype)
+    kwargs |= {"config": config, "compression": compression, "dtype": dtype}
+    return read_weights(FAMILIES[type(config)].model, model, **hub._asdict(), **kwargs)
 
 
 def read_weights(model_class: Any, model: str, **kwargs: Any) -> Any:
@@ -62,37 +69,25 @@ def read_weights(model_class: Any, model: str, **kwargs: Any) -> Any:
     return loaded
 
 
-def load_processor(model: str, config: PreTrainedConfig) -> Any:
-    return FAMILIES[type(config)].processor.from_pretrained(_holder_of(PROCESSOR_NAME, model))
+def load_processor(model: str, config: PreTrainedConfig, hub: HubOptions = USUAL_HUB) -> Any:
+    model, hub = _holder_of(PROCESSOR_NAME, model, hub)
+    return FAMILIES[type(config)].processor.from_pretrained(model, **hub._asdict())
 
 
-def adapter_base(model: str) -> str | None:
-    """The checkpoint that `model` adapts, or `None` if it is no adapter."""
-    if (path := find_adapter_config_file(model)) is None:
-        return None
-    try:
-        base = json.loads(Path(path).read_bytes())["base_model_name_or_path"]
-    except (ValueError, KeyError) as error:
-        raise ValueError(f"{path}: is damaged") from error
-    if not base or (Path(base).is_absolute() and not Path(base).exists()):
-        raise FileNotFoundError(f"{path}: its base_model_name_or_path, {base}, does not exist")
-    return base
-
-
-def _holder_of(filename: str, model: str) -> str:
+def _holder_of(filename: str, model: str, hub: HubOptions) -> Checkpoint:
     """An adapter that was saved without its config or processor uses those of its base."""
-    base = adapter_base(model)
-    return base if base and not has_file(model, filename) else model
+    base = adapter_base(model, hub)
+    return base if base and not has_file(model, filename, **hub._asdict()) else Checkpoint(model, hub)
 
 
-def load_config(model: str) -> PreTrainedConfig:
+def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
     """The config of one of our models for the checkpoint `model`, which may be a stock one or an adapter."""
-    model = _holder_of(CONFIG_NAME, model)
-    if kind := _CONVERTERS.get(PreTrainedConfig.get_config_dict(model)[0].get("model_type")):
+    model, hub = _holder_of(CONFIG_NAME, model, hub)
+    if kind := _CONVERTERS.get(PreTrainedConfig.get_config_dict(model, **hub._asdict())[0].get("model_type")):
         raise ValueError(f"{model}: not an inksift checkpoint; run `inksift convert {kind}` on it first")
-    config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+    config = AutoConfig.from_pretrained(model, trust_remote_code=False, **hub._asdict())
     if type(config) is Idefics3Config:
-        return TokenCorrIdefics3Config.from_pretrained(model)
+        return TokenCorrIdefics3Config.from_pretrained(model, **hub._asdict())
     if type(config) not in FAMILIES:
         raise ValueError(f"{model}: a {config.model_type} model, where an inksift or Idefics3 one is needed")
     return config

@@ -3,29 +3,75 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import GenerationConfig
-from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
+from transformers.utils import CONFIG_NAME, cached_file, find_adapter_config_file
 
-from ..transformers_internals import adapter_kwargs, has_adapter
+from ..transformers_internals import adapter_kwargs, has_adapter, has_file
+
+# Transformers does not find DoRA's magnitudes under the name that PEFT saves them by.
+_DORA_KEYS = {r"lora_magnitude_vector\.default$": "lora_magnitude_vector.default.weight"}
+
+
+class HubOptions(NamedTuple):
+    """Where and how a checkpoint's files are fetched, by the names that `from_pretrained` has for it."""
+
+    revision: str | None = None
+    subfolder: str = ""
+    token: str | bool | None = None
+    cache_dir: Any = None
+    local_files_only: bool = False
+    force_download: bool = False
+    proxies: Any = None
+
+
+USUAL_HUB = HubOptions()
+
+
+class Checkpoint(NamedTuple):
+    name: str
+    hub: HubOptions
+
+
+def adapter_base(model: str, hub: HubOptions = USUAL_HUB) -> Checkpoint | None:
+    """The checkpoint that `model` adapts, at the revision that it names, or `None` if it is no adapter."""
+    place = Path(model, hub.subfolder)
+    name, options = (str(place), hub._replace(subfolder="")) if place.is_dir() else (model, hub)
+    if (path := find_adapter_config_file(name, **options._asdict())) is None:
+        return None
+    try:
+        base = (config := json.loads(Path(path).read_bytes()))["base_model_name_or_path"]
+    except (ValueError, KeyError) as error:
+        raise ValueError(f"{path}: is damaged") from error
+    if not base or (Path(base).is_absolute() and not Path(base).exists()):
+        raise FileNotFoundError(f"{path}: its base_model_name_or_path, {base}, does not exist")
+    return Checkpoint(base, hub._replace(revision=config.get("revision"), subfolder=""))
 
 
 class AdapterFolderMixin:
-    """Transformers takes a folder with `config.json` for a whole model. Ours may have only an adapter's weights."""
+    """
+    Transformers takes a folder with `config.json` for a whole model, where ours may have only an adapter's weights.
+    It also looks for an adapter's base at the adapter's own revision.
+    """
 
     config: Any
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         name = pretrained_model_name_or_path
-        folder = Path(name or "", kwargs.get("subfolder") or "")
-        files = {path.name for path in folder.iterdir()} if name and folder.is_dir() else set()
-        if {ADAPTER_CONFIG_NAME, CONFIG_NAME} <= files and not any(file.startswith("model") for file in files):
-            kwargs.pop("subfolder", None)
-            kwargs["config"] = kwargs.get("config") or str(folder)
-            kwargs["adapter_kwargs"] = (kwargs.get("adapter_kwargs") or {}) | adapter_kwargs(str(folder))
-            name = json.loads((folder / ADAPTER_CONFIG_NAME).read_bytes())["base_model_name_or_path"]
+        hub = HubOptions(**{key: kwargs[key] for key in HubOptions._fields if kwargs.get(key) is not None})
+        folder = Path(name or "", hub.subfolder)
+        is_whole = name is None or (folder.is_dir() and any(folder.glob("model*")))
+        if not is_whole and (base := adapter_base(str(name), hub)):
+            own = Checkpoint(str(folder), hub._replace(subfolder="")) if folder.is_dir() else Checkpoint(name, hub)
+            if not kwargs.get("config") and has_file(own.name, CONFIG_NAME, **own.hub._asdict()):
+                kwargs["config"] = str(Path(str(cached_file(own.name, CONFIG_NAME, **own.hub._asdict()))).parent)
+            place = {"revision": own.hub.revision, "subfolder": own.hub.subfolder}
+            kwargs["adapter_kwargs"] = (kwargs.get("adapter_kwargs") or {}) | place | adapter_kwargs(own.name)
+            name, kwargs = base.name, kwargs | base.hub._asdict()
+        if (kwargs.get("adapter_kwargs") or {}).keys() & adapter_kwargs("").keys():
+            kwargs["key_mapping"] = _DORA_KEYS | (kwargs.get("key_mapping") or {})
         return super().from_pretrained(name, *args, **kwargs)  # type: ignore[misc]
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from ..readers.reader import Reader
     from .document_qa import InksiftPipeline
 
+_DTYPES = ("dtype", "torch_dtype")
+_FOR_THE_MODEL = ("device_map", "attn_implementation", "quantization_config", "torch_dtype", "trust_remote_code")
+
 
 def pipeline(
     model: str | os.PathLike[str] | Reader = DEFAULT_MODEL,
@@ -32,21 +35,33 @@ def pipeline(
         compression: A name or a [`CompressionConfig`], in place of the checkpoint's setting.
         device: By default the accelerator if there is one.
         dtype: By default the fastest on that device.
-        kwargs: `cached_pages`, and defaults for every call, such as `max_new_tokens`.
+        kwargs: The arguments of `transformers.pipeline` for loading, such as `revision`, `device_map` and
+            `model_kwargs`; `cached_pages`; and defaults for every call, such as `max_new_tokens`.
     """
     # These import torch, and this module is imported with the package.
     from ..modeling.hardware import choose_device, choose_dtype
     from ..modeling.loading import load_config, load_model, load_processor
+    from ..modeling.pretrained import HubOptions
     from .document_qa import InksiftPipeline
 
+    loading = dict(kwargs.pop("model_kwargs", None) or {})
+    loading |= {name: kwargs.pop(name) for name in (*HubOptions._fields, *_FOR_THE_MODEL) if name in kwargs}
+    loading = {name: value for name, value in loading.items() if value is not None}
     if not isinstance(model, str | os.PathLike):
-        if device is not None or dtype is not None:
-            raise ValueError("a Reader chooses its own device and dtype")
+        if device is not None or dtype is not None or loading:
+            raise ValueError("a Reader loads its own model, and chooses its own device and dtype")
         return InksiftPipeline(model, compression=compression, device=model.device, **kwargs)
-    name, device = os.fspath(model), choose_device(device)
-    dtype = choose_dtype(device, dtype)
+    if device is not None and "device_map" in loading:
+        raise ValueError("give device or device_map, not both")
+    hub = HubOptions(**{name: loading.pop(name) for name in HubOptions._fields if name in loading})
+    # These families need no code from the Hub.
+    loading.pop("trust_remote_code", None)
+    name, placement = os.fspath(model), loading.get("device_map")
+    device = choose_device("cpu" if placement in ("cpu", {"": "cpu"}) else device)
+    dtype = choose_dtype(device, next(filter(None, [dtype, *(loading.pop(key, None) for key in _DTYPES)]), None))
     compression = None if compression is None else CompressionConfig.parse(compression)
-    config = load_config(name)
+    config = load_config(name, hub)
     config.resolve_compression(compression)
-    processor = load_processor(name, config)
-    return InksiftPipeline(load_model(name, config, compression, dtype), processor=processor, device=device, **kwargs)
+    processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
+    device = device if placement is None else None if getattr(loaded, "hf_device_map", None) else loaded.device
+    return InksiftPipeline(loaded, processor=processor, device=device, **kwargs)

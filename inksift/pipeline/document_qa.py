@@ -7,14 +7,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from PIL import Image
 from transformers import GenerationConfig, Pipeline
 
 from ..answering.answer import Answer, Query, answer
 from ..configuration.defaults import CACHED_PAGES, TASK
 from ..documents.document import DocumentOptions
 from ..documents.questions import check_question
+from ..documents.sources import PageOf, is_single_source
 from ..modeling.decoder_attention import allow_matrix_products
+from ..modeling.pretrained import generation_setting
 from ..readers import reader_for
 from ..readers.page_cache import PageCache
 from ..readers.reader import Reader, ReadingOptions
@@ -23,10 +24,19 @@ Request = Mapping[str, Any]
 
 _IMPOSSIBLE_BELOW = 0.5
 _PER_REQUEST = ("pages", "password", "rotate")
-_OURS = (*_PER_REQUEST, "timeout", "compression", "top_k", "return_box", "batch_size", "processor_kwargs", "min_score")
+_OURS: tuple[str, ...] = (
+    *_PER_REQUEST,
+    "timeout",
+    "compression",
+    "top_k",
+    "return_box",
+    "batch_size",
+    "processor_kwargs",
+)
+_OURS += ("min_score", "instruction", "generate_kwargs")
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model, and one
 # that `transformers.pipeline` passes on after loading.
-_IGNORED = "doc_stride lang max_answer_len max_question_len max_seq_len padding tesseract_config local_files_only"
+_IGNORED = "doc_stride lang max_question_len max_seq_len padding tesseract_config local_files_only"
 _OF_THE_BASE_CLASS = {*inspect.signature(Pipeline).parameters, "args_parser", "dtype", "torch_dtype"}
 _OF_THE_BASE_CLASS |= {"batch_size", "num_workers"}
 
@@ -63,13 +73,15 @@ class InksiftPipeline(Pipeline):
         have its own `pages`, `password` and `rotate`.
 
         Args:
-            image: The path or the `http(s)` or `data:` URL of an image or a PDF, or a PIL image.
-            question: The question, as plain text.
+            image: An image or a PDF, as a path, a URL, base64, bytes or an open file. Or a PIL image, an array or a
+                tensor, or a list of pages in any of these forms.
+            question: The question, as plain text, or a list of them.
             word_boxes: Ignored, since the model reads pixels.
             pages: Those to read, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
             password: That of a PDF.
             rotate: The degrees, a multiple of 90, by which to turn every page clockwise.
             compression: A name or a [`CompressionConfig`], in place of the model's setting.
+            instruction: What follows each question, in place of the model's own. An empty one turns that off.
             top_k: The most answers to return. A page gives several only with `num_beams`.
             min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
             handle_impossible_answer: The same, at a `min_score` of 0.5 unless that is given.
@@ -77,15 +89,19 @@ class InksiftPipeline(Pipeline):
             batch_size: How many of a list's questions about one page a decoder-only model answers at once.
             timeout: The seconds to wait for a URL.
             processor_kwargs: Passed to the processor.
-            kwargs: Passed to `generate`.
+            kwargs: Passed to `generate`, as are `generate_kwargs`. The `top_k` of sampling goes in the latter.
 
         Returns:
             For each question a list of answers, best first. Each has the `answer`, its probability as `score`, the
             `page`, and under `compression` how many patches and image tokens the page has and how many were kept.
+            One that `max_new_tokens` cut short also has `truncated`.
         """
-        if question is not None or isinstance(image, Mapping | str | os.PathLike | Image.Image | None):
+        if question is not None or isinstance(image, Mapping | None) or is_single_source(image):
             request = image if isinstance(image, Mapping) else {"image": image, "question": question}
-            return super().__call__([_checked(request)], **kwargs)[0]
+            if not isinstance(questions := request.get("question"), list | tuple):
+                return super().__call__([_checked(request)], **kwargs)[0]
+            first = _checked({**request, "question": questions[0]}) if questions else {}
+            image = [{**first, "question": each} for each in questions]
         if isinstance(image, list | tuple):
             return super().__call__([_checked(request) for request in image], **kwargs) if image else []
         if not isinstance(image, Iterable) and not hasattr(image, "__getitem__"):
@@ -93,7 +109,10 @@ class InksiftPipeline(Pipeline):
         return super().__call__((_checked(request) for request in image), **kwargs)
 
     def _sanitize_parameters(self, generate_kwargs: Any = None, **kwargs: Any) -> tuple[dict[str, Any], ...]:
-        given = _given(kwargs | (generate_kwargs or {}))
+        flat = dict(generate_kwargs or {})
+        # Both the pipeline and sampling have an argument of this name.
+        kept_apart = {"top_k": flat.pop("top_k")} if "top_k" in flat else None
+        given = _given(kwargs | flat | {"generate_kwargs": kept_apart})
         # This raises for a bad setting before a stream is read, and spells out pages that were given as an iterator.
         pages = self.preprocess([], **given).document.pages
         return given | ({"pages": pages} if "pages" in given else {}), {}, {}
@@ -109,18 +128,23 @@ class InksiftPipeline(Pipeline):
     def preprocess(self, requests: Sequence[Request], **settings: Any) -> Query:
         """The query for `requests`, which share a document, under a call's `settings` and the pipeline's own."""
         # As in the stock pipelines, a call's `generation_config` takes the place of all defaults for generation.
-        replaced = vars(GenerationConfig()).keys() - {"top_k"} if "generation_config" in settings else ()
+        replaced = (
+            {*vars(GenerationConfig()), "generate_kwargs"} - {"top_k"} if "generation_config" in settings else ()
+        )
         first = requests[0] if requests else {}
         given = {name: value for name, value in self._defaults.items() if name not in replaced}
         given |= _given(settings) | _own_settings(first)
         least = _IMPOSSIBLE_BELOW if given.pop("handle_impossible_answer", False) else 0
+        generation = {name: value for name, value in given.items() if name not in _OURS}
+        sequences = generation_setting("num_return_sequences", given, given.get("generation_config"))
         reading = ReadingOptions(
             self.reader.resolve_compression(given.get("compression")),
-            top_k=given.get("top_k", 1),
+            top_k=given.get("top_k", sequences or 1),
             locate=given.get("return_box", False),
             batch_size=given.get("batch_size", 1),
             processor_kwargs=given.get("processor_kwargs", {}),
-            generate_kwargs={name: value for name, value in given.items() if name not in _OURS},
+            generate_kwargs=generation | given.get("generate_kwargs", {}),
+            instruction=given.get("instruction"),
         )
         document = DocumentOptions(**{name: given[name] for name in (*_PER_REQUEST, "timeout") if name in given})
         questions = tuple(request["question"].strip() for request in requests)
@@ -143,7 +167,10 @@ class InksiftPipeline(Pipeline):
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
     """One of our own settings that is `None` takes its default."""
     unset = [name for name in (*_OURS, "handle_impossible_answer") if settings.get(name) is None]
-    return {name: value for name, value in settings.items() if name not in (*unset, *_IGNORED.split())}
+    # The stock pipeline's name for the same limit.
+    limit = {} if settings.get("max_answer_len") is None else {"max_new_tokens": settings["max_answer_len"]}
+    dropped = (*unset, *_IGNORED.split(), "max_answer_len")
+    return limit | {name: value for name, value in settings.items() if name not in dropped}
 
 
 def _checked(request: Any) -> Request:
@@ -167,7 +194,8 @@ def _by_document(requests: list[Request]) -> Iterator[list[Request]]:
     def identity(request: Request) -> object:
         image = request["image"]
         # Comparing PIL images would decode them before their size has been checked.
-        return os.fspath(image) if isinstance(image, str | os.PathLike) else id(image), _own_settings(request)
+        image = os.fspath(image) if isinstance(image, os.PathLike) else image
+        return image if isinstance(image, str | PageOf) else id(image), _own_settings(request)
 
     return (list(group) for _, group in itertools.groupby(requests, identity))
 
@@ -177,4 +205,4 @@ def _as_dict(found: Answer, with_box: bool) -> dict[str, Any]:
     if with_box:
         result |= {"box": found.box and list(found.box), "page_size": found.page_size and list(found.page_size)}
     counts = {name: count for name, count in dataclasses.asdict(found.cost).items() if name != "crop_shares"}
-    return result | {"compression": counts}
+    return result | {"compression": counts} | ({"truncated": True} if found.truncated else {})

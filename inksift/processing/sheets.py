@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from PIL import Image
-from transformers.image_transforms import to_pil_image
 
 from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import PRINT_SIZE
@@ -45,8 +44,7 @@ def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[st
     def sheets(given: Any) -> Any:
         if isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 4:
             return [sheets(each) for each in given]
-        page = load_page(to_pil_image(given) if hasattr(given, "ndim") else given)
-        return sift_page(page, print_size, crops).image
+        return sift_page(load_page(given), print_size, crops).image
 
     return None if images is None else sheets(images), _unscaled(processor.image_processor, kwargs)
 

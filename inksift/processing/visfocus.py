@@ -10,6 +10,7 @@ from transformers.image_utils import make_flat_list_of_images
 
 from ..configuration.auto_import import AutoImportMixin
 from ..configuration.defaults import PRINT_SIZE
+from ..documents.document import load_page
 from ..transformers_internals import kwargs_by_modality
 from .prompts import encode_literally, warn_of_unknown_characters
 from .sheets import sift_images
@@ -76,6 +77,7 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
         data: dict[str, Any] = {}
         if images is not None:
             pages = make_flat_list_of_images(self.image_processor.fetch_images(images))
+            pages = [page if _is_rgb(page) else load_page(page) for page in pages]
             if questions is not None and len(pages) not in (1, len(questions)):
                 raise ValueError(f"There are {len(pages)} images for {len(questions)} questions")
             if questions is not None and (self.render_question if render_question is None else render_question):
@@ -142,6 +144,11 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
             text = text.partition(self.answer_end)[0] if self.answer_end else text
             answers.append(text.replace(str(tokenizer.unk_token), "\N{REPLACEMENT CHARACTER}").strip())
         return answers
+
+
+def _is_rgb(page: Any) -> bool:
+    """Donut's image processor converts nothing, and the others would lay transparent paper on black."""
+    return page.mode == "RGB" if isinstance(page, Image.Image) else page.ndim == 3 and 3 in page.shape[::2]
 
 
 def _encode(tokenizer: Any, text: str, literal: bool, before: str = "", after: str = "") -> list[int]:

@@ -15,13 +15,15 @@ from ..modeling.host import CompressionReport
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
 from ..sifting.sheet import Sheet
-from .generative import PROCESSOR_LOCK, GenerativeReader, attention_map
+from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, attention_map
 from .page_cache import PrefilledPage, ProbedPage, model_state
 from .reader import Cost, Reading, ReadingOptions
 
 
 class ChatReader(GenerativeReader):
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        unfit = (*OWN_FEEDING, "cache_implementation", "token_healing")
+        self._refuse(options, unfit, "whose questions go on from the page's cache; call the model's generate()")
         distinct = list(dict.fromkeys(questions))
         # Other generation arguments may count the padding in a batch, or follow a single sequence.
         is_plain = options.generate_kwargs.keys() <= {"max_new_tokens"} and self._beams(options) == 1
@@ -57,18 +59,18 @@ class ChatReader(GenerativeReader):
         self, ready: PrefilledPage | ProbedPage, questions: list[str], options: ReadingOptions, is_needed_again: bool
     ) -> Iterator[list[Reading]]:
         with PROCESSOR_LOCK:
-            texts = [question + self.model.config.answer_instruction for question in questions]
+            texts = options.prompts(questions, self.model.config.answer_instruction)
             endings = [ready.ids.new_tensor([ids]) for ids in encode_endings(self.processor, texts)]
         page = ready.prefill(endings[0]) if isinstance(ready, ProbedPage) else ready
         fits = [self._fit(page, question) if options.score_questions else 0.0 for question in questions]
         # Generating extends the cache, so the original serves only when nothing needs it afterwards.
         cache = copy.deepcopy(page.cache) if options.locate or (page is ready and is_needed_again) else page.cache
-        cache.batch_repeat_interleave(self._beams(options) * len(questions))
+        cache.batch_repeat_interleave(max(self._beams(options), self._sequences(options)) * len(questions))
         generated = self._generate(options, len(questions), **_prompts(page, endings), cache=cache)
         for answers, ending, fit in zip(generated, endings, fits, strict=True):
             yield [
-                Reading(text, score, self._attention(page, ending, tokens) if options.locate else None, fit, page.cost)
-                for text, score, tokens in answers
+                Reading(text, p, self._attention(page, ending, ids) if options.locate else None, fit, page.cost, cut)
+                for text, p, ids, cut in answers
             ]
 
     def _beams(self, options: ReadingOptions) -> int:

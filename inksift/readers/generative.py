@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +21,17 @@ from .reader import Reader, ReadingOptions
 
 # A tokenizer stores a call's settings in itself while it runs, and several pipelines may share one.
 PROCESSOR_LOCK = threading.Lock()
+# These feed a prompt to the decoder in their own way, which changes the answer where ours has a start of its own.
+OWN_FEEDING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "prefill_chunk_size")
+
+
+class Generated(NamedTuple):
+    """An answer, and its `tokens`, (new,)."""
+
+    text: str
+    probability: float
+    tokens: Tensor
+    truncated: bool
 
 
 class GenerativeReader(Reader):
@@ -53,31 +64,47 @@ class GenerativeReader(Reader):
         kwargs = options.generate_kwargs
         return generation_setting(name, kwargs, kwargs.get("generation_config"), self.model.generation_config)
 
-    def _generate(
-        self, options: ReadingOptions, prompts: int = 1, **inputs: Any
-    ) -> list[list[tuple[str, float, Tensor]]]:
-        """For each of the `prompts` in `inputs`, its different answers: the text, its probability and its tokens."""
+    def _sequences(self, options: ReadingOptions) -> int:
+        """How many answers are generated for a prompt."""
+        kwargs = options.generate_kwargs
+        asked = generation_setting("num_return_sequences", kwargs, kwargs.get("generation_config")) or 1
+        return max(asked, min(options.top_k, self._setting("num_beams", options) or 1))
+
+    def _refuse(self, options: ReadingOptions, names: tuple[str, ...], reason: str) -> None:
+        for name in names:
+            # The dynamic cache is the one that is used anyway.
+            if self._setting(name, options) not in (None, False, "dynamic"):
+                raise ValueError(f"{name} is not supported by the pipeline, {reason}")
+
+    def _generate(self, options: ReadingOptions, prompts: int = 1, **inputs: Any) -> list[list[Generated]]:
+        """For each of the `prompts` in `inputs`, its different answers."""
         needed: dict[str, Any] = {"output_logits": True, "return_dict_in_generate": True, "use_cache": True}
-        needed["num_return_sequences"] = count = min(options.top_k, self._setting("num_beams", options) or 1)
-        if self._setting("max_new_tokens", options) is None and self._setting("max_length", options) is None:
-            needed["max_new_tokens"] = MAX_NEW_TOKENS
+        needed["num_return_sequences"] = count = self._sequences(options)
+        most_new, most = self._setting("max_new_tokens", options), self._setting("max_length", options)
+        if most_new is None and most is None:
+            needed["max_new_tokens"] = most_new = MAX_NEW_TOKENS
         if (config := copy.deepcopy(options.generate_kwargs.get("generation_config"))) is not None:
             config.update(**needed)
             needed = {"generation_config": config}
+        if self._setting("stop_strings", options):
+            needed["tokenizer"] = options.generate_kwargs.get("tokenizer") or self.processor.tokenizer
         output = self.model.generate(**inputs, **{**options.generate_kwargs, **needed})
         log_probabilities = self.model.compute_transition_scores(
             output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
         )
         tokens = output.sequences[:, -log_probabilities.shape[1] :]
-        is_end = torch.isin(tokens, tokens.new_tensor(self.model.generation_config.eos_token_id or []))
+        is_end = torch.isin(tokens, tokens.new_tensor(self._setting("eos_token_id", options) or []))
+        is_at_limit = tokens.shape[1] >= most_new if most_new else output.sequences.shape[1] >= most
         # A row that ends early is padded, at whatever probability.
         probabilities = log_probabilities.where(is_end.cumsum(-1) == is_end, 0).sum(-1).exp().tolist()
         lengths = (is_end.cumsum(-1) == 0).sum(-1).clamp(min=1).tolist()
         with PROCESSOR_LOCK:
             texts = self._decode(tokens)
-        answers: list[dict[str, tuple[str, float, Tensor]]] = [{} for _ in range(prompts)]
+        answers: list[dict[str, Generated]] = [{} for _ in range(prompts)]
         for row in sorted(range(len(texts)), key=lambda row: -probabilities[row]):
-            answers[row // count].setdefault(texts[row], (texts[row], probabilities[row], tokens[row, : lengths[row]]))
+            truncated = is_at_limit and not is_end[row].any()
+            found = Generated(texts[row], probabilities[row], tokens[row, : lengths[row]], truncated)
+            answers[row // count].setdefault(found.text, found)
         return [list(each.values()) for each in answers]
 
 

@@ -23,9 +23,12 @@ class PeerReader(GenerativeReader):
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
         with PROCESSOR_LOCK:
-            encoded = self._encode(sheet.image, questions)
+            encoded = self._encode(sheet.image, options.prompts(questions))
         generated = (self._generate(options, **self._on_device(inputs))[0] for inputs in encoded)
-        return [[Reading(text, probability) for text, probability, _ in answers] for answers in generated]
+        return [
+            [Reading(text, probability, truncated=cut) for text, probability, _, cut in answers]
+            for answers in generated
+        ]
 
     @abstractmethod
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:

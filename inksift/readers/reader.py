@@ -11,6 +11,7 @@ from PIL import Image
 
 from ..configuration.compression import CompressionConfig, CompressionLike
 from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
+from ..documents.questions import as_instruction
 from ..sifting.layout import Crops
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
@@ -27,6 +28,7 @@ class ReadingOptions:
         batch_size: How many questions may be answered at once.
         processor_kwargs: The call's arguments for a processor.
         generate_kwargs: All its further arguments, such as `max_new_tokens`.
+        instruction: What follows each question in place of the model's own instruction, if the call gives any.
     """
 
     compression: CompressionConfig
@@ -36,10 +38,18 @@ class ReadingOptions:
     batch_size: int = 1
     processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
     generate_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    instruction: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.top_k, int) or self.top_k < 1:
             raise ValueError(f"top_k must be a whole number, 1 or more, got {self.top_k!r}")
+        if not isinstance(self.instruction, str | None):
+            raise ValueError(f"instruction must be text, got {type(self.instruction).__name__}")
+
+    def prompts(self, questions: Sequence[str], own_instruction: str = "") -> list[str]:
+        """Each question with the call's instruction, or else with the model's own."""
+        ending = own_instruction if self.instruction is None else as_instruction(self.instruction)
+        return [question + ending for question in questions]
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,7 @@ class Reading:
         attention: How much the model looked at each part of the sheet, as a grid that covers it: (rows, columns).
         question_fit: The log-probability of the question itself after this sheet.
         cost: What was computed.
+        truncated: Whether the limit on its length ended the answer.
     """
 
     text: str
@@ -71,6 +82,7 @@ class Reading:
     attention: np.ndarray | None = field(default=None, compare=False, repr=False)
     question_fit: float = 0.0
     cost: Cost = Cost()
+    truncated: bool = False
 
 
 class Reader(ABC):

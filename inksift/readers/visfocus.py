@@ -1,6 +1,7 @@
 """The reader of VisFocus, whose questions share the blocks before the first ViLMA layer."""
 
 import copy
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +14,15 @@ from torch import Tensor
 from ..processing.prompts import warn_of_unknown_characters
 from ..processing.sheets import processor_arguments
 from ..sifting.sheet import Sheet
-from .generative import PROCESSOR_LOCK, GenerativeReader, attention_map
+from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, attention_map
 from .reader import Cost, Reading, ReadingOptions
 
 
 class VisFocusReader(GenerativeReader):
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        if self.processor.decoder_prompt is not None:
+            self._refuse(options, OWN_FEEDING, "for a model that was made from Donut")
+        questions = options.prompts(questions)
         with PROCESSOR_LOCK:
             warn_of_unknown_characters(self.processor.tokenizer, questions, "the model sees <unk> in the question")
         kwargs = processor_arguments(self.processor, sheet, options.processor_kwargs)
@@ -31,12 +35,11 @@ class VisFocusReader(GenerativeReader):
             prefix = {name: value for name, value in inputs.items() if name.startswith("decoder_")}
             (answers,) = self._generate(options, encoder_outputs=memory, **prefix)
             places = self.token_map(sheet.image.size, question, grids[-1], **kwargs) if options.locate else None
+            look = functools.partial(self._attention, memory, prefix)
             readings.append(
                 [
-                    Reading(
-                        text, score, None if places is None else self._attention(memory, prefix, ids, places), 0, cost
-                    )
-                    for text, score, ids in answers
+                    Reading(text, p, None if places is None else look(ids, places), 0, cost, cut)
+                    for text, p, ids, cut in answers
                 ]
             )
         return readings

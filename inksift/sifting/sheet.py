@@ -47,6 +47,13 @@ class Sheet:
         xs, ys = (_middles(box[at], box[at + 2], image.size[at]) for at in (0, 1))
         return cls(image, page_size, (Panel(0, xs, ys),))
 
+    def for_page_size(self, size: tuple[int, int]) -> "Sheet":
+        """The same sheet, for the page of which the sifted picture was a reduced copy."""
+        across, down = size[0] / self.page_size[0], size[1] / self.page_size[1]
+        panels = tuple(Panel(each.left, across * each.xs, down * each.ys) for each in self._panels)
+        levelling = np.column_stack([self._levelling[:, :2], self._levelling[:, 2] * (across, down)])
+        return replace(self, page_size=size, _panels=panels, _levelling=levelling)
+
     @property
     def is_whole_page(self) -> bool:
         """Whether nothing was cut, scaled or turned."""

@@ -11,7 +11,8 @@ from PIL import Image
 
 from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
-from ..documents.document import Document, Page, PageSource, load_page
+from ..documents.document import Document, Page, only_page
+from ..documents.sources import PageSource
 from .bands import kept_lines
 from .ink import Ink, find_ink, is_blank, survey_factor
 from .layout import EDGE_PLAY, Crops, Layout, choose_layout, quiet_places, spans
@@ -58,11 +59,12 @@ def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
     ```
 
     Args:
-        picture: A PIL image, or the path or URL of an image or a PDF of one page.
+        picture: One page, in any form that the pipeline takes.
         print_size: The least height of the page's smaller print on the sheet, in pixels.
     """
     CompressionConfig("sift", print_size=print_size)
-    return sift_page(load_page(picture), print_size, Crops.squares(*DEFAULT_CROPS))
+    page = only_page(picture)
+    return sift_page(page.image, print_size, Crops.squares(*DEFAULT_CROPS)).for_page_size(page.size)
 
 
 def inked_pages(document: Document) -> Iterator[Page]:

@@ -8,6 +8,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from ..documents.document import load_page
+from ..documents.sources import source_name
 from ..modeling.compression.sequence import IGNORED_LABEL
 from ..processing.docowl import TokenCorrDocOwlProcessor
 from ..processing.prompts import PLACEHOLDER
@@ -53,8 +54,8 @@ class ChatCollator(Collator):
             labels.append(torch.tensor([IGNORED_LABEL] * len(page_ids) + text_labels)[: self.max_length])
             if (labels[-1] == IGNORED_LABEL).all():
                 raise ValueError(
-                    f"{example.image}: max_length is {self.max_length}, which leaves no room for the answer after "
-                    f"the question and the page's {len(page_ids)} tokens"
+                    f"{source_name(example.image)}: max_length is {self.max_length}, which leaves no room for the "
+                    f"answer after the question and the page's {len(page_ids)} tokens"
                 )
         batch.pop("mm_token_type_ids", None)
         return batch | {

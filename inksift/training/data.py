@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..configuration.defaults import STAGES
-from ..documents.document import PageSource, check_page
-from ..documents.json_lines import read_json_lines
+from ..documents.document import load_page
 from ..documents.questions import parse_question
+from ..documents.sources import PageSource, source_name
+from ..jobs.labels import read_labels
 from ..processing.docowl import IMAGE_TOKEN
 
 Box = tuple[float, float, float, float]
@@ -45,7 +46,7 @@ class Example:
 
 def read_examples(path: str | os.PathLike[str], stage: str = "qa") -> list[Example]:
     """
-    Reads a JSON Lines file and checks every row and image, so that training cannot stop halfway on a bad one.
+    Reads a CSV or JSON Lines file. Every page is decoded, so that training cannot stop halfway on a bad one.
 
     Args:
         path: The file, or a folder with `questions.jsonl` for the stage `qa` and `ocr.jsonl` for the others.
@@ -54,14 +55,17 @@ def read_examples(path: str | os.PathLike[str], stage: str = "qa") -> list[Examp
     check_stage(stage)
     file = Path(path)
     file = file / ("questions.jsonl" if stage == "qa" else "ocr.jsonl") if file.is_dir() else file
-    check_once = functools.cache(check_page)
+
+    @functools.cache
+    def check_once(image: PageSource) -> None:
+        load_page(image)
 
     def parse(row: dict[str, Any]) -> Example:
-        example = as_example(row, stage, file.parent)
-        check_once(str(example.image))
+        example = as_example(row, stage)
+        check_once(row["image"])
         return example
 
-    if not (examples := read_json_lines(file, parse, MAX_FILE_BYTES)):
+    if not (examples := read_labels(file, parse, MAX_FILE_BYTES)):
         raise ValueError(f"{file}: has no rows")
     return examples
 
@@ -71,26 +75,21 @@ def check_stage(stage: str) -> None:
         raise ValueError(f"stage must be one of {', '.join(STAGES)}, got {stage!r}")
 
 
-def as_example(row: Example | Mapping[str, Any], stage: str = "qa", folder: Path | None = None) -> Example:
-    """A row of a file in `folder`, or else of a dataset, whose `image` may also be a PIL image."""
+def as_example(row: Example | Mapping[str, Any], stage: str = "qa") -> Example:
+    """A row of a file or of a dataset. An empty answer teaches that the page does not say."""
     if isinstance(row, Example):
         if bool(row.turns) != (stage == "qa"):
-            raise ValueError(f"{row.image}: was read for another stage than {stage}")
+            raise ValueError(f"{source_name(row.image)}: was read for another stage than {stage}")
         return row
-    if not (image := row.get("image")):
-        raise ValueError('"image" is missing' + ("" if folder else "; set remove_unused_columns=False"))
+    if (image := row.get("image")) is None or (isinstance(image, str | list) and not image):
+        raise ValueError('"image" is missing; set remove_unused_columns=False')
     image = image[0] if isinstance(image, list) else image
-    if folder is not None:
-        if not isinstance(image, str):
-            raise ValueError('"image" must be a path')
-        image = folder / image
     if stage != "qa":
         return Example(image, text=_page_text(row.get("words"), row.get("boxes")))
     if row.get("messages") is not None:
         return Example(image, _conversation(row["messages"]), is_conversation=True)
-    question, answers = parse_question(row)
-    if not (answers := tuple(answer.strip() for answer in answers if answer.strip())):
-        raise ValueError("the answer is empty")
+    question, answers = parse_question({**row, "answers": ""} if row.get("answers") == [] else row)
+    answers = tuple(answer.strip() for answer in answers if answer.strip()) or ("",)
     return Example(image, (Turn(question.strip(), answers),))
 
 
@@ -110,7 +109,7 @@ def _conversation(messages: Any) -> tuple[Turn, ...]:
     roles, texts = ([message.get(key) for message in messages] for key in ("role", "content"))
     if not roles or roles != ["user", "assistant"] * (len(roles) // 2):
         raise ValueError('"messages" must alternate between user and assistant, and end with an answer')
-    if not all(isinstance(text, str) and text.strip() for text in texts):
+    if not all(isinstance(text, str) for text in texts) or not all(text.strip() for text in texts[::2]):
         raise ValueError('every message needs a text as its "content"')
     # Wherever the marker stands, the page goes first, as it does when the model is asked.
     texts[0] = texts[0].replace(IMAGE_TOKEN, "", 1)

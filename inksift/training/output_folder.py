@@ -15,8 +15,9 @@ from ..modeling.compression.crop_cache import CropStore
 
 # `Trainer` does not upload names that start with an underscore.
 CACHE_FOLDER = "_tower_cache"
+RUN_FILE = "inksift_run.json"
 # What a run may write before its first checkpoint is whole.
-_EARLY_FILES = ("checkpoint-*", "runs", CACHE_FOLDER)
+_EARLY_FILES = ("checkpoint-*", "runs", CACHE_FOLDER, RUN_FILE)
 
 
 @contextlib.contextmanager

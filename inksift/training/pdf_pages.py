@@ -1,6 +1,5 @@
 """Pages and their words from a PDF's text layer."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pypdfium2
 
 from ..documents.files import errors_named
-from ..documents.pdf import open_pdf
+from ..documents.pdf import PdfPages
 from .data import Box
 from .page_set import LabelledPage
 
@@ -19,17 +18,16 @@ _LINE_END_HYPHENS = "\x02\ufffe"
 def read_pdf_pages(path: Path, longest_edge: int, password: str | None = None) -> Iterator[LabelledPage]:
     """Renders one page at a time. Those without text, such as scans, are left out."""
     found = False
-    try:
-        with errors_named(path), contextlib.closing(open_pdf(path, password)) as document:
-            for page in document:
-                with contextlib.closing(page):
-                    if words := list(_words(page.get_textpage())):
-                        labelled = _render(page, words, longest_edge)
-                        if labelled.words:
-                            found = True
-                            yield labelled
-    except pypdfium2.PdfiumError as error:
-        raise ValueError(f"{path}: {error}") from error
+    with errors_named(path), path.open("rb") as file:
+        pages = PdfPages(file, password, str(path))
+        list(pages.check(indices := list(range(len(pages)))))
+        for index in indices:
+            with pages.page(index) as page:
+                words = list(_words(page.get_textpage()))
+                labelled = _render(page, words, longest_edge) if words else None
+            if labelled and labelled.words:
+                found = True
+                yield labelled
     if not found:
         raise ValueError(f"{path}: has no text layer")
 
@@ -40,10 +38,12 @@ def _words(text: pypdfium2.PdfTextPage) -> Iterator[tuple[str, list[Box]]]:
     word: list[int] = []
     for index, character in enumerate(itertools.chain(characters, " ")):
         is_hyphen = character in _LINE_END_HYPHENS
-        if is_hyphen or (character.isprintable() and not character.isspace()):
+        if is_hyphen or "\ud800" <= character <= "\udfff" or (character.isprintable() and not character.isspace()):
             word.append(index)
         if word and (is_hyphen or character.isspace()):
             spelt = "".join("-" if characters[at] in _LINE_END_HYPHENS else characters[at] for at in word)
+            # PDFium gives a character beyond U+FFFF as two halves.
+            spelt = spelt.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
             yield spelt, [text.get_charbox(at, loose=True) for at in word]
             word = []
 

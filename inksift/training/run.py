@@ -1,21 +1,28 @@
 """`inksift train`: putting the parts together for the stock `Trainer`."""
 
 import contextlib
+import functools
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PreTrainedConfig, Trainer, TrainingArguments, set_seed
+from transformers import PreTrainedConfig, TrainingArguments, set_seed
 
 from ..configuration.compression import CompressionConfig
-from ..modeling.loading import adapter_base, load_config, load_model, load_processor
+from ..documents.questions import as_instruction
+from ..modeling.loading import load_config, load_model, load_processor
+from ..modeling.pretrained import USUAL_HUB, Checkpoint, adapter_base
+from ..transformers_internals import use_one_gpu
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
 from .data import Example, read_examples
 from .lora import AdapterModel, add_lora
 from .output_folder import cache_tower
+from .resuming import RunRecord
 from .stages import start_stage
+from .trainer import ExampleTrainer, collate_measured, with_lengths
 from .visfocus_collator import VisFocusCollator
 
 _STAGE_OPTIONS = ("vilma_stages", "prompt_dropout", "prompt_encoder")
@@ -29,6 +36,14 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     config.resolve_compression(options.compression)
     examples = _read(options.data, options.stage)
     held_out = _read(options.eval_data, options.stage)
+    if arguments.n_gpu > 1:
+        warnings.warn(f"training on one GPU of {arguments.n_gpu}; start it with torchrun to use all", stacklevel=1)
+        use_one_gpu(arguments)
+    record = RunRecord(options, arguments, examples)
+    if arguments.resume_from_checkpoint:
+        record.check()
+    if is_chat:
+        config.answer_instruction = _instruction(options.instruction, config.answer_instruction, examples)
 
     set_seed(arguments.seed)
     model, processor = _prepare_model(options, arguments, config), load_processor(options.model, config)
@@ -38,14 +53,18 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         else VisFocusCollator(processor, options.stage, options.max_length)
     )
     scored = bool(held_out) and options.stage == "qa"
-    trainer = Trainer(
+    rows: list[list[Any]] = [examples, held_out]
+    if by_length := arguments.train_sampling_strategy in ("group_by_length", "batch_rebalance"):
+        rows = [with_lengths(each, collator, processor.model_input_names[0]) for each in rows]
+        arguments.remove_unused_columns = False
+    trainer = ExampleTrainer(
         model,
         arguments,
-        data_collator=collator,
-        train_dataset=examples,
-        eval_dataset=held_out or None,
+        data_collator=functools.partial(collate_measured, collator) if by_length else collator,
+        train_dataset=rows[0],
+        eval_dataset=rows[1] or None,
         processing_class=processor,
-        callbacks=[collator],
+        callbacks=[collator, record],
         compute_metrics=AnswerMetrics(model, processor, held_out) if scored else None,
         preprocess_logits_for_metrics=AnswerMetrics.drop_logits if scored else None,
     )
@@ -62,6 +81,14 @@ def _read(paths: list[Path], stage: str) -> list[Example]:
     return [example for path in paths for example in read_examples(path, stage)]
 
 
+def _instruction(given: str | None, own: str, examples: list[Example]) -> str:
+    """What the tuned model is asked with. Messages are whole prompts, so if they lack it, it learns to go without."""
+    if given is not None:
+        return as_instruction(given)
+    is_seen = any(not each.is_conversation or each.turns[0].question.endswith(own.strip()) for each in examples)
+    return own if is_seen else ""
+
+
 def _check_options(options: Namespace, arguments: TrainingArguments, is_chat: bool) -> None:
     if arguments.eval_strategy != "no" and not options.eval_data:
         raise ValueError("--eval-strategy needs --eval-data")
@@ -69,6 +96,8 @@ def _check_options(options: Namespace, arguments: TrainingArguments, is_chat: bo
         raise ValueError("--label-smoothing-factor is not supported, since the models compute their own loss")
     if is_chat and (options.stage != "qa" or any(getattr(options, name) is not None for name in _STAGE_OPTIONS)):
         raise ValueError(f"{options.model}: stages, ViLMA layers and prompt dropout are for VisFocus only")
+    if options.instruction and not is_chat:
+        raise ValueError(f"{options.model}: VisFocus learns from the bare question, so --instruction does not apply")
 
 
 def _prepare_model(options: Namespace, arguments: TrainingArguments, config: PreTrainedConfig) -> Any:
@@ -81,7 +110,8 @@ def _prepare_model(options: Namespace, arguments: TrainingArguments, config: Pre
     half = torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
     dtype = half if half and uses_lora and is_chat else torch.float32
     compression = None if options.compression is None else CompressionConfig.parse(options.compression)
-    model = load_model(base or options.model, config, compression, dtype)
+    name, hub = base or Checkpoint(options.model, USUAL_HUB)
+    model = load_model(name, config, compression, dtype, hub)
 
     if not is_chat:
         loaded, model = model, start_stage(model, options.stage, **{n: getattr(options, n) for n in _STAGE_OPTIONS})

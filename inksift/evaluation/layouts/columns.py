@@ -1,6 +1,7 @@
 """A data set that the `datasets` library loads, with its columns named."""
 
 import hashlib
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 from ...documents.files import errors_named
 from ...documents.json_lines import parse_entries
 from ...documents.questions import check_question
-from ..data import Question, QuestionSet, checked_pages, choose_pages, import_extra
+from ...documents.sources import PageOf
+from ...jobs.labels import is_table, read_labels
+from ..data import MAX_FILE_BYTES, Question, QuestionSet, checked_pages, choose_pages, import_extra
 
 USUAL_COLUMNS = {"image": "image", "question": "question", "answers": "answers"}
 ROLES = (*USUAL_COLUMNS, "choices", "id")
@@ -20,6 +23,14 @@ def read_columns(
     """Pages that are stored in the data set are written to `folder`, undecoded, and only once each."""
     if unknown := columns.keys() - set(ROLES):
         raise ValueError(f"a column cannot be the {min(unknown)!r}; the roles are {', '.join(ROLES)}")
+    if tables := _tables(name, split, subset):
+        rows = [
+            row
+            for table in tables
+            for row in read_labels(table, lambda row: _parse_cells(row, columns), MAX_FILE_BYTES, columns=columns)
+        ]
+        questions = checked_pages(choose_pages([question for row in rows for question in row], max_pages, name))
+        return QuestionSet(name, questions, "exact_match" if "choices" in columns else "anls")
     labels, pictures = _load(name, USUAL_COLUMNS | dict(columns), split, subset)
     pages = parse_entries(pictures, lambda row: _page_path(row["image"], folder), name)
     by_row = parse_entries(zip(labels, pages, strict=True), lambda pair: _parse(*pair), name)
@@ -33,6 +44,27 @@ def read_columns(
     is_exact = "choices" in columns or isinstance(labels[0]["question"], list)
     with errors_named(name):
         return QuestionSet(name, checked_pages(questions), "exact_match" if is_exact else "anls")
+
+
+def _tables(name: str, split: str, subset: str | None) -> list[Path]:
+    """The split's labels, if they are in local CSV files. `datasets` would turn 86.20 into 86.2."""
+    if is_table(Path(name)) and Path(name).is_file():
+        return [Path(name)]
+    datasets = import_extra("datasets")
+    with errors_named(name):
+        files = (datasets.load_dataset_builder(name, subset).config.data_files or {}).get(split, [])
+    tables = [Path(file) for file in files if is_table(Path(file))]
+    if all(Path(file).exists() and not file.endswith((".zip", ".tar")) for file in files):
+        return tables
+    if tables:
+        advice = "download and unpack it to keep them as they were typed"
+        warnings.warn(f"{name}: labels in CSV that look like numbers are read as numbers; {advice}", stacklevel=1)
+    return []
+
+
+def _parse_cells(row: Mapping[str, Any], columns: Mapping[str, str]) -> list[Question]:
+    named = {role: row[role] for role in ("choices", "id") if role in columns and role in row}
+    return _parse({"question": row.get("question"), "answers": row.get("answers") or None} | named, row["image"])
 
 
 def _load(name: str, columns: Mapping[str, str], split: str, subset: str | None) -> tuple[Any, Any]:
@@ -56,7 +88,7 @@ def _page_path(image: Mapping[str, Any] | None, folder: Path) -> Path:
     return folder / hashlib.sha256(image["bytes"]).hexdigest() if image["bytes"] else Path(image["path"])
 
 
-def _parse(row: Mapping[str, Any], page: Path) -> list[Question]:
+def _parse(row: Mapping[str, Any], page: Path | PageOf) -> list[Question]:
     text, answers = row["question"], row["answers"]
     if isinstance(text, list):
         if not isinstance(answers, list) or len(answers) != len(text):

@@ -82,8 +82,9 @@ def choose_stand_ins(ink: Tensor, blank_attention: Tensor, shape: tuple[int, int
 
     rows, columns = index // shape[1], index % shape[1]
     block = (rows // BLOCK_SIDE * shape[1] + columns // BLOCK_SIDE).expand_as(ink)
-    candidates = rank.where(~itself, patches - 1)
-    lowest = torch.full_like(candidates, patches - 1).scatter_reduce(1, block, candidates, "amin")
+    # In floats, since MPS cannot take the minimum of 64-bit integers before macOS 15.
+    candidates = rank.where(~itself, patches - 1).float()
+    lowest = torch.full_like(candidates, patches - 1).scatter_reduce(1, block, candidates, "amin").long()
     stand_ins = index.where(itself, by_attention[lowest.gather(1, block)])
 
     skipped = (stand_ins != index)[:, by_attention]

@@ -35,10 +35,9 @@ class WindowAttention(nn.Module):
 
     def forward(self, windows: Tensor, bias: Tensor) -> Tensor:
         """Cosine attention within each of (windows, tokens, width), in that shape."""
-        queries, keys = (
-            nn.functional.normalize(project(windows).unflatten(-1, (self.heads, -1)), dim=-1)
-            for project in (self.query, self.key)
-        )
+        heads = (project(windows).unflatten(-1, (self.heads, -1)) for project in (self.query, self.key))
+        # Padding has keys of zero, and in float16 so is the epsilon that guards the division.
+        queries, keys = (nn.functional.normalize(each.float(), dim=-1).to(each.dtype) for each in heads)
         queries = queries * self.logit_scale.clamp(max=_MAX_LOGIT_SCALE).exp()[:, 0]
         return attend(queries.flatten(2), keys.flatten(2), self.value(windows), self.heads, bias, scale=1.0)
 

@@ -1,0 +1,153 @@
+"""The forms in which a caller may give a document, and the way from each to a file or a picture."""
+
+import base64
+import contextlib
+import io
+import os
+import re
+import urllib.request
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image
+
+from .files import (
+    DECODING,
+    DOWNLOAD_TIMEOUT,
+    check_download_size,
+    errors_named,
+    is_url,
+    open_file,
+    read_stream,
+)
+from .images import check_size
+
+# A longer text is quoted only in part, and only if it is a path or a URL.
+_LONGEST_NAME = 255
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
+_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class PageOf:
+    """The page of a file that a label is for, turned clockwise by `rotate`. A file of one page needs no `number`."""
+
+    path: Path
+    number: int | None
+    rotate: int = 0
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+# A tensor counts as an array, and a sequence holds the pages of one document.
+PageSource = str | os.PathLike[str] | PageOf | bytes | BinaryIO | Image.Image | np.ndarray | Sequence[Any]
+
+
+def is_single_source(value: object) -> bool:
+    """Whether `value` is one document, and so no collection of requests, even if it can be iterated."""
+    kinds = str | os.PathLike | PageOf | bytes | bytearray | memoryview | Image.Image
+    return isinstance(value, kinds) or hasattr(value, "read") or getattr(value, "ndim", 0) > 1
+
+
+def source_name(source: Any) -> str:
+    """What an error calls `source`. It never holds the document itself."""
+    if isinstance(source, os.PathLike | PageOf):
+        return str(source) if isinstance(source, PageOf) else os.fsdecode(source)
+    if not isinstance(source, str):
+        name = getattr(source, "filename", None) or getattr(source, "name", None)
+        return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "image"
+    if is_url(source):
+        return source if len(source) <= _LONGEST_NAME else f"{source[:_LONGEST_NAME]}..."
+    if os.path.lexists(source):
+        return source
+    if _is_data_url(source):
+        return "the data URL"
+    return "the text given as image" if len(source) > _LONGEST_NAME or _is_base64(source) else source
+
+
+@contextlib.contextmanager
+def open_source(source: Any, timeout: float) -> Iterator[BinaryIO | Image.Image]:
+    """A picture, or a file that can seek. A caller's own file is left open, and where it was."""
+    if isinstance(source, Image.Image):
+        yield source
+    elif isinstance(source, bytes | bytearray | memoryview):
+        yield io.BytesIO(source)
+    elif hasattr(source, "read"):
+        yield _own_view(source)
+    elif hasattr(source, "ndim"):
+        yield array_to_picture(source)
+    elif isinstance(source, str) and not is_url(source) and not os.path.lexists(source):
+        yield _decode_text(source)
+    else:
+        with open_file(os.fsdecode(source), timeout) as file:
+            yield file
+
+
+def reopenable(source: Any, timeout: float = DOWNLOAD_TIMEOUT) -> PageSource:
+    """`source`, for a caller that opens it twice. A URL or a pipe is read now, and keeps its name."""
+    if not (isinstance(source, str | os.PathLike) or hasattr(source, "read")):
+        return source
+    with errors_named(name := source_name(source)), open_source(source, timeout) as file:
+        if not isinstance(file, io.BytesIO):
+            return source
+        content = io.BytesIO(file.getvalue())
+        content.name = name
+        return content
+
+
+def _is_data_url(text: str) -> bool:
+    return text[:5].lower() == "data:"
+
+
+def _is_base64(text: str) -> bool:
+    # A short one could as well be a mistyped path. Only a PNG, known by its start, is ever that short.
+    return (len(text) > _LONGEST_NAME or text.startswith("iVBOR")) and bool(_BASE64.fullmatch(text))
+
+
+def _decode_text(text: str) -> io.BytesIO:
+    check_download_size(len(text) * 3 // 4)
+    if _is_data_url(text):
+        with urllib.request.urlopen(text) as stream:
+            return io.BytesIO(stream.read())
+    if _is_base64(text):
+        return io.BytesIO(base64.b64decode(text + "=="))
+    if len(text) > _LONGEST_NAME:
+        raise ValueError("is not a path, a URL or base64")
+    raise FileNotFoundError
+
+
+def _own_view(file: Any) -> io.BytesIO:
+    """All of a caller's file, wherever it stands, or what is left of a stream."""
+    if isinstance(file, io.BytesIO):
+        return io.BytesIO(file.getvalue())
+    if isinstance(file.read(0), str):
+        raise ValueError('is open as text; open it with "rb"')
+    if not (hasattr(file, "seekable") and file.seekable()):
+        return read_stream(file)
+    with DECODING, contextlib.ExitStack() as stack:
+        stack.callback(file.seek, file.tell())
+        file.seek(0)
+        return read_stream(file)
+
+
+def array_to_picture(array: Any) -> Image.Image:
+    """An array or a tensor, (height, width) or with its channels first or last. Floats run to 1 or to 255."""
+    shape = tuple(array.shape)
+    is_first = len(shape) == 3 and shape[0] in _CHANNELS and shape[2] not in _CHANNELS
+    if len(shape) != 2 and not is_first and not (len(shape) == 3 and shape[2] in _CHANNELS):
+        raise ValueError(f"has the shape {shape}, where a picture has a height, a width, and 1, 3 or 4 channels")
+    check_size(*(shape[:0:-1] if is_first else shape[1::-1]))
+    if hasattr(array, "detach"):
+        array = (array.float() if array.is_floating_point() else array).detach().cpu()
+    values = np.moveaxis(np.asarray(array), 0, -1) if is_first else np.asarray(array)
+    if values.dtype != np.uint8:
+        least, most = float(values.min()), float(values.max())
+        if not 0 <= least <= most <= (65535 if values.dtype.kind in "iu" else 255):
+            raise ValueError(f"has values from {least:g} to {most:g}, where a picture's run from 0 to 1 or to 255")
+        full_scale = 1 if most <= 1 else 2 ** max(int(most).bit_length(), 8) - 1
+        values = (values * np.float32(255 / full_scale)).round().astype(np.uint8)
+    return Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)

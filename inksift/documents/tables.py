@@ -1,0 +1,70 @@
+"""CSV files as spreadsheets save them, and cells that a spreadsheet takes for text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bs4 import UnicodeDammit
+
+_DELIMITERS = ",;\t|"
+# A title and notes may stand above the header.
+_HEADER_LINES = 30
+_FORMULA_START = r"\s*[-=+@'\uff0d\uff1d\uff0b\uff20]"
+_NEGATIVE_AMOUNT = r"-[$€£¥]? ?\.?\d[\d.,' \xa0]*[%€]?\Z"
+
+
+@dataclass(frozen=True)
+class Record:
+    """The `cells` of a row that starts on `line`, and its `text` as it stands in the file."""
+
+    line: int
+    text: str
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`head` is the text down to the end of the header. `columns` are in lower case."""
+
+    encoding: str
+    delimiter: str
+    head: str
+    columns: list[str]
+    records: list[Record]
+
+
+def parse_table(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """`None` if no line is the header under any delimiter."""
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    lines = io.StringIO(decoded.unicode_markup if content else "", newline="").readlines()
+    for number, line in enumerate(lines[:_HEADER_LINES], start=1):
+        for delimiter in _DELIMITERS:
+            names = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+            if is_header(columns := [name.strip().lower() for name in names]):
+                encoding = "ascii" if content.isascii() else str(decoded.original_encoding)
+                return Table(encoding, delimiter, "".join(lines[:number]), columns, _records(lines, number, delimiter))
+    return None
+
+
+def _records(lines: list[str], skipped: int, delimiter: str) -> list[Record]:
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    records, start = [], skipped
+    try:
+        for cells in reader:
+            end = skipped + reader.line_num
+            records.append(Record(start + 1, "".join(lines[start:end]), cells))
+            start = end
+    except csv.Error as error:
+        raise ValueError(f"line {start + 1}: a quotation mark is misplaced or not closed") from error
+    return records
+
+
+def as_text_cell(text: str) -> str:
+    """Puts a `'` before what a spreadsheet would take for a formula."""
+    return f"'{text}" if re.match(_FORMULA_START, text) and not re.match(_NEGATIVE_AMOUNT, text) else text
+
+
+def from_text_cell(cell: str) -> str:
+    return cell[1:] if re.match(f"'{_FORMULA_START}", cell) else cell

@@ -1,0 +1,100 @@
+"""Labelled rows for training and evaluation, from JSON Lines, from CSV, or from a corrected output of `batch`."""
+
+import ast
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from ..documents.files import errors_named
+from ..documents.json_lines import Parsed, check_file_size, read_json_lines
+from ..documents.sources import PageOf
+from ..documents.tables import from_text_cell, parse_table
+from .progress import labelled_files
+from .result_table import Row, plain
+
+_OTHER_NAMES = {"file": "image", "file_name": "image", "answer": "answers"}
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv")
+
+
+def read_labels(
+    path: Path,
+    parse: Callable[[Row], Parsed],
+    max_bytes: int,
+    images: Path | None = None,
+    columns: Mapping[str, str] = {},
+) -> list[Parsed]:
+    """
+    What `parse` makes of each row, whose `image` has been found and whose labels are text, as they were typed.
+
+    Paths start from `images`, or else beside the file. `columns` has a table's own name for any of a row's keys.
+    """
+    known = {} if images else labelled_files(path)
+    parsed: dict[object, Parsed] = {}
+
+    def take(row: Row) -> None:
+        is_result = {"file", "answer", "error"} <= row.keys()
+        if is_result and row["error"] and not row["answer"]:
+            return
+        # Of a batch's rows for one question, the last is the current one.
+        key = (plain(row["file"]), plain(row.get("question"))) if is_result else len(parsed)
+        row = {_OTHER_NAMES[name]: row[name] for name in _OTHER_NAMES if name in row} | row
+        row |= {"answers": ""} if is_result and row["answers"] is None else {}
+        parsed[key] = parse(row | {"image": _page(row, images or path.parent, known)})
+
+    if is_table(path):
+        check_file_size(path, max_bytes)
+        for line, row in _table_rows(path, columns):
+            with errors_named(f"{path}, line {line}"):
+                take(row)
+    else:
+        read_json_lines(path, take, max_bytes)
+    return list(parsed.values())
+
+
+def _table_rows(path: Path, columns: Mapping[str, str]) -> Iterator[tuple[int, Row]]:
+    roles = {name.strip().lower(): role for role, name in columns.items()}
+
+    def is_header(names: list[str]) -> bool:
+        found = {roles.get(name) or _OTHER_NAMES.get(name, name) for name in names}
+        return {"image", "question", "answers"} <= found and roles.keys() <= set(names)
+
+    with errors_named(path):
+        if (table := parse_table(path.read_bytes(), is_header)) is None:
+            needed = ({"image": "image", "question": "question", "answers": "answers"} | dict(columns)).values()
+            raise ValueError(f"has no header with the columns {', '.join(needed)}")
+    for record in (each for each in table.records if "".join(each.cells).strip()):
+        if "".join(record.cells[len(table.columns) :]).strip() and "settings" not in table.columns:
+            cause = f"has more cells than the header; put quotation marks round any with a {table.delimiter!r}"
+            raise ValueError(f"{path}, line {record.line}: {cause}")
+        row: Row = dict(zip(table.columns, (from_text_cell(cell.strip()) for cell in record.cells), strict=False))
+        row |= {role: row[name] for name, role in roles.items() if name in row}
+        yield record.line, row | {name: _texts(row[name]) for name in ("answers", "choices") if name in row}
+
+
+def _texts(cell: str) -> str | list[str]:
+    """A cell may hold a list, as in `["8", "eight"]`."""
+    with contextlib.suppress(ValueError, SyntaxError):
+        if re.fullmatch(r"""\[['"].*['"]\]""", cell):
+            return ast.literal_eval(cell)
+    return cell
+
+
+def _page(row: Row, folder: Path, known: Mapping[str, Path]) -> Path | PageOf:
+    if not (image := row.get("image")):
+        raise ValueError('"image" is missing')
+    if not isinstance(image := image[0] if isinstance(image, list) else image, str):
+        raise ValueError('"image" must be a path')
+    # A batch names its files from the folder that it was started in.
+    places = [*([known[plain(image)]] if plain(image) in known else []), folder / image, Path(image)]
+    path = next((place for place in places if place.exists()), folder / image)
+    number = re.fullmatch(r"(\d+)([.,]0*)?", plain(row.get("page")))
+    turn = re.search(r" rotate=(\d+)", plain(row.get("settings")))
+    # What a document does not say, its first page does not say.
+    is_absent = row.get("answers") in ("", [], [""])
+    if not (number or turn or is_absent):
+        return path
+    return PageOf(path, int(number[1]) if number else 1 if is_absent else None, int(turn[1]) if turn else 0)

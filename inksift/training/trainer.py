@@ -1,0 +1,26 @@
+"""The stock `Trainer`, for examples that become tensors only in the collator."""
+
+from collections.abc import Callable
+from typing import Any
+
+from transformers import Trainer
+
+from .data import Example
+
+
+class ExampleTrainer(Trainer):
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
+        # The stock loop looks at the step limit only after a step, and so would take one more in a finished run.
+        if self.state.global_step >= self.state.max_steps:
+            self.control.should_training_stop = True
+            return [], None
+        return super().get_batch_samples(*args, **kwargs)
+
+
+def with_lengths(examples: list[Example], collator: Callable[..., Any], key: str) -> list[dict[str, Any]]:
+    """Rows for the samplers that group by length, which measure a row's `key`."""
+    return [{"example": each, key: range(collator([each])["labels"].shape[1])} for each in examples]
+
+
+def collate_measured(collator: Callable[..., Any], rows: list[dict[str, Any]]) -> Any:
+    return collator([row["example"] for row in rows])
