@@ -15,7 +15,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from inksift.cli.main import main
 
-from . import tiny_models
+from . import tiny_families, tiny_models
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -23,12 +23,12 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
-    """The folder of a tiny checkpoint, by its name in `tiny_models`."""
+    """The folder of a tiny checkpoint, by its name in `tiny_models` or `tiny_families`."""
 
     @functools.cache
     def folder(name):
         path = tmp_path_factory.mktemp(name) / "model"
-        getattr(tiny_models, f"save_{name}")(path)
+        getattr(tiny_models, f"save_{name}", functools.partial(tiny_families.save_family, name))(path)
         return path
 
     return folder

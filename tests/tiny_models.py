@@ -58,6 +58,13 @@ def save_stock_idefics3(folder):
     processor.save_pretrained(folder)
 
 
+def save_stock_smolvlm(folder):
+    """SmolVLM2's files differ from those of Idefics3 only in their names for the classes."""
+    save_stock_idefics3(folder)
+    for path in folder.glob("*config.json"):
+        path.write_text(path.read_text().replace("Idefics3", "SmolVLM").replace("idefics3", "smolvlm"))
+
+
 def save_idefics3(folder):
     save_stock_idefics3(folder.with_name("stock"))
     assert main(["convert", "idefics3", str(folder.with_name("stock")), str(folder)]) == 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..documents.document import DocumentOptions, Page, open_document
 from ..documents.sources import PageSource
-from ..readers.reader import Cost, Reader, Reading, ReadingOptions
+from ..readers.reader import Cost, Reader, Reading, ReadingOptions, in_order
 from ..sifting.sheet import Sheet
 from ..sifting.sift import inked_pages
 from .evidence import strongest_box
@@ -33,7 +33,7 @@ class Answer:
     """A reading in its place. `box` is in pixels of the page, and `attention`, (rows, columns), covers the page."""
 
     text: str
-    score: float
+    score: float | None
     page: int | None
     cost: Cost
     page_size: tuple[int, int] | None = None
@@ -47,9 +47,12 @@ def answer(reader: Reader, query: Query) -> list[list[Answer]]:
     found: list[list[tuple[Answer, float]]] = [[] for _ in query.questions]
     with open_document(query.source, query.document) as document:
         options = replace(query.reading, score_questions=len(document.numbers) > 1)
-        for page in inked_pages(document):
-            sheet = reader.sheet(page.image, options)
-            for candidates, readings in zip(found, reader.read(sheet, query.questions, options), strict=True):
+
+        def read(page: Page) -> tuple[Page, Sheet, list[list[Reading]]]:
+            return page, (sheet := reader.sheet(page.image, options)), reader.read(sheet, query.questions, options)
+
+        for page, sheet, by_question in in_order(read, inked_pages(document), reader.concurrency):
+            for candidates, readings in zip(found, by_question, strict=True):
                 candidates += [(_on_page(each, sheet, page), each.question_fit) for each in readings]
     return [best_answers(_weighed(candidates), options.top_k, query.min_score) for candidates in found]
 
@@ -70,14 +73,16 @@ def _weighed(candidates: list[tuple[Answer, float]]) -> list[Answer]:
     score is scaled by the question's probability on its page, relative to the page where that is highest.
     """
     best_fit = max((fit for _, fit in candidates), default=0.0)
-    return [replace(each, score=each.score * math.exp(fit - best_fit)) for each, fit in candidates]
+    return [replace(each, score=each.score and each.score * math.exp(fit - best_fit)) for each, fit in candidates]
 
 
 def best_answers(answers: list[Answer], top_k: int, min_score: float = 0) -> list[Answer]:
     """The best first, and of equals the earlier. If none is good enough, one empty answer from no page."""
     # A model may be sure that a page has nothing to say, which must not beat another page's answer.
-    ranked = sorted(answers, key=lambda each: (not each.text, -each.score))
-    if kept := [each for each in ranked if each.score >= min_score]:
+    ranked = sorted(answers, key=lambda each: (not each.text, -(each.score or 0)))
+    if min_score and any(each.text and each.score is None for each in ranked):
+        raise ValueError("min_score needs scores, which this model does not give")
+    if kept := [each for each in ranked if (each.score or 0) >= min_score]:
         return kept[:top_k]
     withheld = ranked[0] if ranked else Answer("", 0.0, None, Cost())
     return [Answer("", withheld.score, None, withheld.cost, truncated=withheld.truncated)]

@@ -27,9 +27,11 @@ Timer = Callable[[Question, int], Timing]
 
 
 @contextlib.contextmanager
-def model_process(model: str, variant: Variant | None, device: torch.device, dtype: torch.dtype) -> Iterator[Timer]:
+def model_process(
+    model: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, base_url: str | None = None
+) -> Iterator[Timer]:
     with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
-        worker.submit(timed_model.load, model, variant, device, dtype).result()
+        worker.submit(timed_model.load, model, variant, device, dtype, base_url).result()
         process = psutil.Process(worker.submit(os.getpid).result())
         yield lambda asked, limit: _watch(
             worker.submit(timed_model.time_answer, asked.image, asked.text, limit), process

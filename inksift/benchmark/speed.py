@@ -11,12 +11,15 @@ import transformers
 from tabulate import tabulate
 from tqdm import tqdm
 
+from ..configuration.compression import CompressionConfig
 from ..evaluation.data import Question, by_page
 from ..evaluation.metrics import tally
 from ..evaluation.uncertainty import estimate
 from ..evaluation.variants import Variant
 from ..modeling.hardware import choose_device, choose_dtype, hardware, versions
-from ..modeling.loading import adapter_base, load_config
+from ..modeling.loading import is_stock_family, load_config
+from ..modeling.pretrained import adapter_base
+from ..processing.families import Family, instruction_of
 from .processes import model_process, runtime_process
 from .sample_page import SAMPLE_ANSWERS, draw_invoice
 from .timed_model import PHASES, Timing
@@ -41,6 +44,7 @@ def benchmark(
     dtype_name: str | None = None,
     warm_up: bool = True,
     runtimes: Sequence[tuple[str, str]] = (),
+    base_url: str | None = None,
 ) -> Benchmark:
     """
     Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page.
@@ -49,14 +53,15 @@ def benchmark(
     """
     device = choose_device(device_name)
     dtype = choose_dtype(device, dtype_name)
-    entries = _baseline(model) | {variant.name: variant for variant in variants}
+    config = None if base_url else load_config(model)
+    entries = _baseline(model, config) | {variant.name: variant for variant in variants}
     names = [*entries, *(name for name, _ in runtimes)]
     if len(set(names)) < len(names):
         raise ValueError("each runtime needs a name of its own")
-    instruction = load_config(model).answer_instruction
+    instruction = instruction_of(config) if config else Family().instruction
     # The runtimes start first, so that a wrong command shows at once.
     starts = {name: runtime_process(name, command, instruction) for name, command in runtimes}
-    starts |= {name: model_process(model, variant, device, dtype) for name, variant in entries.items()}
+    starts |= {name: model_process(model, variant, device, dtype, base_url) for name, variant in entries.items()}
     timings: dict[str, list[Timing]] = {name: [] for name in names}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -78,16 +83,18 @@ def benchmark(
                 progress.update()
 
     machine, software = hardware(device), versions()
+    precision = "served" if base_url else str(dtype).removeprefix("torch.")
     conditions = (
-        f"{model}, {str(dtype).removeprefix('torch.')}, {machine['device']}, {machine['threads']} threads, "
+        f"{model}, {precision}, {machine['device']}, {machine['threads']} threads, "
         f"torch {software['torch']}, transformers {software['transformers']}; pages: {len(pages)}, repeats: {repeats}"
     )
     return Benchmark(timings, pages * repeats, conditions)
 
 
-def _baseline(model: str) -> dict[str, Variant | None]:
+def _baseline(model: str, config: transformers.PreTrainedConfig | None) -> dict[str, Variant | None]:
     """The stock classes, where Transformers has them, or else ours with no compression."""
-    config = load_config(model)
+    if config is None or is_stock_family(config):
+        return {"none": Variant("none", CompressionConfig("none"))}
     if config.is_encoder_decoder:
         raise ValueError(f"{model}: bench compares compressions, and VisFocus has none")
     if isinstance(config, transformers.Idefics3Config) and adapter_base(model) is None:

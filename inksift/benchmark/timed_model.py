@@ -13,7 +13,7 @@ from transformers import Idefics3Config, Idefics3ForConditionalGeneration, Idefi
 from ..documents.document import load_page
 from ..documents.sources import PageSource
 from ..evaluation.variants import Variant
-from ..modeling.loading import load_config
+from ..modeling.loading import is_stock_family, load_config
 from ..pipeline import pipeline
 from ..readers.page_cache import cache_bytes
 
@@ -45,6 +45,12 @@ class TimedModel:
             # Every turn has to be the page's first question.
             qa = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
             model, self._answer = qa.model, lambda *args, **kwargs: qa(*args, **kwargs)[0]["answer"]
+        if is_stock_family(model.config):
+            # Such a model compresses nothing, and its connector counts as vision.
+            model.get_encoder("image").register_forward_pre_hook(lambda *_: self._start("vision"))
+            model.get_decoder().register_forward_pre_hook(lambda *_: self._start("compress"))
+            model.get_decoder().register_forward_pre_hook(lambda *_: self._start("prefill"))
+            return
         # Ours embeds the text before it looks at the crops, and the stock model after.
         for module in (model.get_input_embeddings(), model.model.vision_model):
             module.register_forward_pre_hook(lambda *_: self._start("vision"))
@@ -96,13 +102,22 @@ def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Ca
     return model, answer
 
 
-_in_this_process: list[TimedModel] = []
+_in_this_process: list[Callable[[PageSource, str, int], Timing]] = []
 
 
-def load(name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype) -> None:
+def load(name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, base_url: str | None) -> None:
     transformers.logging.disable_progress_bar()
-    _in_this_process.append(TimedModel(name, variant, device, dtype))
+    if base_url is None or variant is None:
+        _in_this_process.append(TimedModel(name, variant, device, dtype).time)
+        return
+    qa = pipeline(name, base_url=base_url, **variant.call_arguments)
+
+    def time_server(image: PageSource, question: str, max_new_tokens: int) -> Timing:
+        start = time.perf_counter()
+        return Timing(qa(image, question, max_new_tokens=max_new_tokens)[0]["answer"], time.perf_counter() - start)
+
+    _in_this_process.append(time_server)
 
 
 def time_answer(image: PageSource, question: str, max_new_tokens: int) -> Timing:
-    return _in_this_process[-1].time(image, question, max_new_tokens)
+    return _in_this_process[-1](image, question, max_new_tokens)

@@ -24,6 +24,7 @@ from ..modeling.hardware import choose_device
 from ..modeling.loading import check_downscale, load_config
 from ..pipeline import pipeline
 from ..pipeline.document_qa import InksiftPipeline
+from ..readers.server import public_address
 
 # What a resumed run must repeat, so that its rows can be compared. The password is never written down.
 _RECORDED = ("model", "compression", "pages", "rotate", "min_score", "downscale", "max_new_tokens", "instruction")
@@ -68,17 +69,21 @@ def batch(options: Namespace) -> None:
     rank, local_rank = (get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0) for name in ("RANK", "LOCAL_RANK"))
     files = list_files(options.files)[rank :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)]
     recorded = " ".join(f"{name}={value}" for name in _RECORDED if (value := getattr(options, name)) is not None)
+    recorded += f" server={public_address(options.base_url)}" if options.base_url else ""
     progress = Progress(options.output, recorded)
 
     @functools.cache
     def load() -> InksiftPipeline:
+        if options.base_url:
+            return _load(options, options.device)
         device = choose_device(options.device)
         if device.type != "cpu" and device.index is None:
             device = torch.device(device.type, local_rank % torch.accelerator.device_count())
         return _load(options, device, cached_pages=0)
 
-    # Files that were done before fly by, so the estimate follows only the latest ones.
-    counts = answer_files(load, tqdm(files, unit="file", position=local_rank, miniters=1), questions, progress)
+    # Files that were done before fly by, which must not make the bar wait for as many again.
+    shown = tqdm(files, unit="file", position=local_rank, miniters=1)
+    counts = answer_files(load, shown, questions, progress, options.concurrency if options.base_url else 1)
     summary = f"{counts['answered']} answered, {counts['failed']} unreadable, {counts['done']} done before"
     print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
     if counts["truncated"]:
@@ -109,9 +114,11 @@ def _source(options: Namespace) -> PageSource:
 def _load(options: Namespace, device: str | torch.device | None, **kwargs: Any) -> InksiftPipeline:
     kwargs |= {name: getattr(options, name) for name in _PASSED_ON}
     kwargs |= {"max_new_tokens": options.max_new_tokens} if options.max_new_tokens else {}
+    if base_url := getattr(options, "base_url", None):
+        kwargs |= {"base_url": base_url, "concurrency": options.concurrency}
     if (edge := getattr(options, "downscale", None)) is not None:
-        check_downscale(options.model, load_config(options.model), edge)
-        kwargs |= {"compression": options.compression or "none", "processor_kwargs": {"size": {"longest_edge": edge}}}
+        check_downscale(options.model, None if base_url else load_config(options.model), edge)
+        kwargs |= {"downscale": edge}
     return pipeline(options.model, device=device, dtype=options.dtype, **kwargs)
 
 

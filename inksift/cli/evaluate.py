@@ -27,9 +27,11 @@ def evaluate(options: Namespace) -> None:
 def bench(options: Namespace) -> None:
     sets = [each for path in options.data for each in read_sets(path, options.max_pages, options.images)]
     questions = [question for each in sets for question in each.questions]
-    variants = list_variants(options.model, options.compression, options.downscale, options.sweep)
+    variants = list_variants(
+        options.model, options.compression, options.downscale, options.sweep, bool(options.base_url)
+    )
     settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
-    print(speed_table(benchmark(options.model, questions, variants, *settings, options.runtime)))
+    print(speed_table(benchmark(options.model, questions, variants, *settings, options.runtime, options.base_url)))
 
 
 def _read(options: Namespace, folder: Path) -> list[QuestionSet]:
@@ -47,7 +49,7 @@ def _read(options: Namespace, folder: Path) -> list[QuestionSet]:
 
 
 def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
-    own = list_variants(options.model, options.compression, options.downscale, options.sweep)
+    own = list_variants(options.model, options.compression, options.downscale, options.sweep, bool(options.base_url))
     others = {model: [replace(list_variants(model, [], [])[0], name=model)] for model in options.compare}
     questions = [question for each in sets for question in each.questions]
     if options.submission:
@@ -60,8 +62,10 @@ def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
 
     results: Results = {}
     for model, variants in [(options.model, own), *others.items()]:
-        qa = load_pipeline(model, options.device, options.dtype)
-        results |= predict(qa, questions, variants, saved, options.max_new_tokens, options.batch_size)
+        qa = load_pipeline(model, options.device, options.dtype, options.base_url if variants is own else None)
+        results |= predict(
+            qa, questions, variants, saved, options.max_new_tokens, options.batch_size, options.instruction
+        )
         del qa
     comparisons = compare(sets, results, others)
     print("\n\n".join([*(f"{each.heading}\n\n{accuracy_table(each)}" for each in comparisons), LEGEND]))

@@ -11,6 +11,7 @@ import yaml
 
 from ..configuration.compression import ALL_METHODS, CompressionConfig
 from ..configuration.defaults import (
+    CONCURRENCY,
     DEFAULT_MODEL,
     MAX_NEW_TOKENS,
     METRICS,
@@ -84,6 +85,11 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--model", default=DEFAULT_MODEL, help="a folder or Hub id (default: %(default)s)")
         command.add_argument("--device", help="such as cpu or cuda:1 (default: the accelerator, if there is one)")
         command.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="(default: the fastest)")
+        if name in ("ask", "batch", "eval", "bench"):
+            command.add_argument("--base-url", metavar="URL", help="an OpenAI-compatible server that has the model")
+        if name in ("ask", "batch"):
+            text = f"the requests in flight to that server (default: {CONCURRENCY})"
+            command.add_argument("--concurrency", metavar="N", type=_positive, default=CONCURRENCY, help=text)
         return command
 
     ask = add_command("ask", "answer questions about a document")
@@ -163,6 +169,7 @@ def _add_evaluation(command: argparse.ArgumentParser) -> None:
     add("--metric", choices=METRICS, help="(default: the benchmark's, or else anls)")
     add("--protocol", choices=("benchmark", "docowl"), help="whose rules (default: docowl for DocDownstream alone)")
     add("--max-new-tokens", metavar="N", type=_positive, help="the longest answer (default: 64)")
+    add("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
     add("--batch-size", metavar="N", type=_positive, default=1, help="questions on a page at once (default: 1)")
     text = "where answers are saved as they come, and reused from (default: %(default)s)"
     add("--predictions", metavar="FILE", type=Path, default=Path("predictions.jsonl"), help=text)
@@ -259,7 +266,7 @@ def _add_converters(command: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether the model also sees the whole page (default: yes, unless SOURCE is named stage1)",
     )
-    add_converter("idefics3", "a stock SmolVLM or Idefics3 checkpoint")
+    add_converter("idefics3", "a stock SmolVLM, SmolVLM2 or Idefics3 checkpoint")
     add_converter("lora", "an adapter to a whole model, by merging it into its base")
     add_converter("visfocus", "a checkpoint trained with the official VisFocus code")
 

@@ -166,6 +166,22 @@ class CompressionConfig:
 CompressionLike = CompressionConfig | str | Mapping[str, Any]
 
 
+def resolve_compression(config: Any, setting: CompressionLike | None = None) -> CompressionConfig:
+    """`setting`, or else the one that a model's `config` has saved, with that model's defaults filled in."""
+    if hasattr(config, "resolve_compression"):
+        return config.resolve_compression(setting)
+    return sift_or_none(setting or getattr(config, "compression", None), f"a {config.model_type} model")
+
+
+def sift_or_none(setting: CompressionLike | None, model: str) -> CompressionConfig:
+    """For a `model` whose inside is out of reach, so that only its picture can change."""
+    config = CompressionConfig.parse("sift" if setting is None else setting)
+    if config.is_active or config.method not in ("none", "sift"):
+        unmet = config.method if config.method not in ("none", "sift") else "int8" if config.int8 else "skip_blank"
+        raise ValueError(f"compression: {model} supports only sift and none, not {unmet}")
+    return dataclasses.replace(config, print_size=PRINT_SIZE) if config.print_size is None and config.sift else config
+
+
 def register_method(name: str, method: type) -> None:
     if name in _WITHOUT_SELECTION or (name in ALL_METHODS and name in _REGISTRY):
         raise ValueError(f"compression: {name} is the name of a built-in method")

@@ -6,6 +6,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 DEFAULT_CROPS = (512, 4)
 # The height of a page's smaller print on its sheet, in pixels.
 PRINT_SIZE = 9
+BRIEF_ANSWER = "\nGive a very brief answer."
+# The requests that are in flight to a server.
+CONCURRENCY = 4
 CACHED_PAGES = 5
 MAX_NEW_TOKENS = 64
 SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"

@@ -1,4 +1,4 @@
-"""Configuration of SmolVLM and other Idefics3 models with compression."""
+"""Configuration of SmolVLM, SmolVLM2 and other Idefics3 models with compression."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -8,6 +8,10 @@ from transformers import Idefics3Config
 
 from .auto_import import AutoImportMixin
 from .compression import CompressionHostConfigMixin
+from .defaults import BRIEF_ANSWER
+
+# SmolVLM2 has a type of its own, but the same layers under the same names.
+STOCK_TYPES = ("idefics3", "smolvlm")
 
 
 @strict
@@ -40,14 +44,15 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
     fitted_print_size = 14
 
     compression: Any = "sift"
-    answer_instruction: str = "\nGive a very brief answer."
+    answer_instruction: str = BRIEF_ANSWER
 
     @classmethod
     def get_config_dict(cls, *args: Any, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         config_dict, kwargs = super().get_config_dict(*args, **kwargs)
         # A stock checkpoint is ours as it stands, so it loads without the warning about another model type.
-        if config_dict.get("model_type") == Idefics3Config.model_type:
+        if config_dict.get("model_type") in STOCK_TYPES:
             config_dict["model_type"] = cls.model_type
+            config_dict.get("vision_config", {}).pop("model_type", None)
         return config_dict, kwargs
 
     @classmethod

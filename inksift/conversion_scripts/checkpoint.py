@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoProcessor, PreTrainedModel, ProcessorMixin
 
+from ..modeling.loading import is_stock_family, load_processor
 from .hub import write_model_card
 from .source import Source
 
@@ -72,7 +73,12 @@ def _check_reload(folder: Path, model: PreTrainedModel, processor: ProcessorMixi
     problems += [
         key for key, value in reloaded.state_dict().items() if not torch.equal(value, expected[key].to(value))
     ]
-    if type(AutoProcessor.from_pretrained(folder)) is not type(processor):
+    again = (
+        load_processor(str(folder), model.config)
+        if is_stock_family(model.config)
+        else AutoProcessor.from_pretrained(folder)
+    )
+    if type(again).__name__ != type(processor).__name__:
         problems.append("the processor")
     if problems:
         raise OSError(f"{output}: not written, because {problems[0]} did not survive saving and loading")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from transformers.utils import ADAPTER_CONFIG_NAME
 
-from ..configuration.idefics3 import TokenCorrIdefics3Config
+from ..configuration.idefics3 import STOCK_TYPES, TokenCorrIdefics3Config
 from ..modeling.idefics3 import TokenCorrIdefics3ForConditionalGeneration
 from ..modeling.loading import load_config, load_model, load_processor
 from ..modeling.pretrained import HubOptions
@@ -15,7 +15,7 @@ from .weights import load_stock
 
 
 def convert_idefics3(source: Source) -> Converted:
-    source.read_config("idefics3", TokenCorrIdefics3Config.model_type)
+    source.read_config(*STOCK_TYPES, TokenCorrIdefics3Config.model_type)
     processor = TokenCorrIdefics3Processor.from_pretrained(source.location)
     summary = 'An Idefics3 model that reads sifted pages in 8 bits. `compression="none"` turns that off.'
     return Converted(load_stock(TokenCorrIdefics3ForConditionalGeneration, source), processor, summary)

@@ -25,7 +25,7 @@ _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:([-\N{EN DASH}])\s*(\d{1,9})?\s*)?")
 class DocumentOptions:
     """
     Which `pages` to read, a PDF's `password`, the degrees to `rotate` by clockwise, and the `timeout` for a URL.
-    With `allow_fewer_pages`, a document needs only one of the chosen pages.
+    With `allow_fewer_pages`, a document needs only one of the chosen pages. Pages are scaled down to `longest_edge`.
     """
 
     pages: PageNumbers | None = None
@@ -33,6 +33,7 @@ class DocumentOptions:
     rotate: int = 0
     timeout: float = DOWNLOAD_TIMEOUT
     allow_fewer_pages: bool = False
+    longest_edge: int | None = None
 
     def __post_init__(self) -> None:
         if self.pages is not None:
@@ -74,6 +75,7 @@ class Document:
     numbers: list[int]
     rotate: int
     _parts: list[_Part] = field(repr=False)
+    longest_edge: int | None = None
 
     def check(self) -> None:
         """Raises for a page past the size limit, without decoding any."""
@@ -90,6 +92,8 @@ class Document:
         with DECODING, part.errors_named(index := part.numbers.index(number)):
             image, size = part.decoder.render(index)
         image = image.rotate(-self.rotate, expand=True) if self.rotate else image
+        if self.longest_edge:
+            image.thumbnail((self.longest_edge, self.longest_edge), Image.Resampling.LANCZOS)
         return Page(number, image, size[::-1] if self.rotate % 180 else size)
 
 
@@ -125,7 +129,8 @@ def open_document(
                 raise ValueError("has no pages")
             pages = source.number if isinstance(source, PageOf) and count > 1 else options.pages
             numbers = choose_pages(pages, count, options.allow_fewer_pages)
-        yield Document(name, numbers, source.rotate if isinstance(source, PageOf) else options.rotate, parts)
+        rotate = source.rotate if isinstance(source, PageOf) else options.rotate
+        yield Document(name, numbers, rotate, parts, options.longest_edge)
 
 
 def _decoder(file: BinaryIO | Image.Image, password: str | None, name: str, frames: int) -> ImagePages | PdfPages:

@@ -31,9 +31,8 @@ class Inksift(lmms):
         if settings and compression is None:
             raise ValueError(f"{min(settings)} is no argument of this model, or needs compression= to name a method")
         config = None if compression is None else CompressionConfig.parse({"method": compression} | settings)
-        self.qa = pipeline(pretrained, compression=config, device=device, dtype=dtype)
         # A task's prompt says how to answer.
-        self.qa.model.config.answer_instruction = ""
+        self.qa = pipeline(pretrained, compression=config, device=device, dtype=dtype, instruction="")
 
     def generate_until(self, requests: list[Any]) -> list[str]:
         answers = []

@@ -13,6 +13,7 @@ from ..documents.sources import PageOf
 from ..jobs.prediction_file import PredictionFile, Row
 from ..modeling.compression.crop_cache import CropMemory
 from ..pipeline.document_qa import InksiftPipeline
+from ..readers.reader import Reader
 from .data import Question, by_page
 from .variants import Variant
 
@@ -30,10 +31,16 @@ def predict(
     saved: PredictionFile,
     max_new_tokens: int | None = None,
     batch_size: int = 1,
+    instruction: str | None = None,
 ) -> Results:
     """Each variant's prediction for each question. Only those that are not yet `saved` are computed."""
-    limit = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
-    shared = {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
+    limit: dict[str, Any] = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+    if isinstance(qa.model, Reader):
+        model, shared = repr(qa.model), {"server": repr(qa.model)}
+    else:
+        model = qa.model.name_or_path
+        shared = {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
+    limit |= {} if instruction is None else {"instruction": instruction}
     results: Results = {variant.name: {} for variant in variants}
     with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
         for image, on_page in by_page(questions).items():
@@ -47,7 +54,7 @@ def predict(
                         rows = _answer(
                             qa, image, missing, memory, batch_size=batch_size, **variant.call_arguments, **limit
                         )
-                        saved.add([{"model": qa.model.name_or_path, "variant": variant.name} | row for row in rows])
+                        saved.add([{"model": model, "variant": variant.name} | row for row in rows])
                     results[variant.name] |= {question: saved[requests[question.text]] for question in on_page}
                     progress.update(len(on_page))
     return results
@@ -99,6 +106,8 @@ def _model_digest(qa: InksiftPipeline) -> str:
     generation = qa.model.generation_config.to_diff_dict()
     generation.pop("transformers_version", None)
     size = getattr(qa.image_processor, "max_patches", None) or qa.image_processor.size
+    # Some families have both.
+    size = (size, qa.image_processor.size) if hasattr(qa.image_processor, "min_patches") else size
     prompt = getattr(qa.model.config, "answer_instruction", ""), qa.processor.chat_template, size
     digest = hashlib.sha256(repr((prompt, sorted(generation.items()))).encode())
     for weights in qa.model.parameters():

@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
 
-from ..configuration.compression import CompressionConfig
+from ..configuration.compression import CompressionConfig, resolve_compression, sift_or_none
 from ..modeling.hardware import choose_device, choose_dtype
 from ..modeling.loading import check_downscale, load_config, read_weights
 from ..modeling.pretrained import adapter_base
@@ -23,12 +23,15 @@ class Variant:
 
     @property
     def call_arguments(self) -> dict[str, Any]:
-        size = {"size": {"longest_edge": self.longest_edge}} if self.longest_edge else {}
-        return {"compression": self.compression, "processor_kwargs": size}
+        return {"compression": self.compression, "downscale": self.longest_edge}
 
 
 def list_variants(
-    model: str, compressions: list[str], longest_edges: list[int], sweeps: Sequence[tuple[str, str]] = ()
+    model: str,
+    compressions: list[str],
+    longest_edges: list[int],
+    sweeps: Sequence[tuple[str, str]] = (),
+    is_served: bool = False,
 ) -> list[Variant]:
     """
     The `compressions`, or else the model's own, then plain downscaling to each of `longest_edges`.
@@ -37,11 +40,15 @@ def list_variants(
     """
     if sweeps and set(compressions) <= {"none"}:
         raise ValueError("a sweep needs --compression to name a method")
-    if _is_peer(model):
+    if not is_served and _is_peer(model):
         if longest_edges or set(compressions) - {"none"}:
             raise ValueError(f"{model}: a stock Donut or Pix2Struct has no compression, and chooses its own size")
         return [Variant("none", CompressionConfig("none"))]
-    config = load_config(model)
+    config = None if is_served else load_config(model)
+
+    def resolve(name: str | None) -> CompressionConfig:
+        return sift_or_none(name, "a server") if config is None else resolve_compression(config, name)
+
     for edge in longest_edges:
         check_downscale(model, config, edge)
     assignments = [[f"{setting}={value}" for value in values.split(",")] for setting, values in sweeps]
@@ -50,16 +57,18 @@ def list_variants(
         for name in compressions
         for combination in itertools.product(*assignments)
     ]
-    variants = [Variant(name, config.resolve_compression(name)) for name in names]
-    variants = variants or [Variant(config.resolve_compression().method, config.resolve_compression())]
-    variants += [Variant(f"downscale to {edge}", config.resolve_compression("none"), edge) for edge in longest_edges]
+    variants = [Variant(name, resolve(name)) for name in names]
+    variants = variants or [Variant(resolve(None).method, resolve(None))]
+    variants += [Variant(f"downscale to {edge}", resolve("none"), edge) for edge in longest_edges]
     return list(dict.fromkeys(variants))
 
 
-def load_pipeline(model: str, device_name: str | None, dtype_name: str | None) -> InksiftPipeline:
+def load_pipeline(
+    model: str, device_name: str | None, dtype_name: str | None, base_url: str | None = None
+) -> InksiftPipeline:
     """A peer, or any model that `inksift.pipeline` takes. No page is kept, since none is asked about twice."""
-    if not _is_peer(model):
-        return pipeline(model, device=device_name, dtype=dtype_name, cached_pages=0)
+    if base_url or not _is_peer(model):
+        return pipeline(model, device=device_name, dtype=dtype_name, base_url=base_url, cached_pages=0)
     device, processor = choose_device(device_name), AutoProcessor.from_pretrained(model)
     if not getattr(processor.image_processor, "is_vqa", True):
         raise ValueError(f"{model}: this Pix2Struct does not read questions; use one that was tuned to")

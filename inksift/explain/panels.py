@@ -27,6 +27,8 @@ def explain(
     check_question(question)
     source = reopenable(source)
     query, reader = qa.preprocess([{"image": source, "question": question}], **settings), qa.reader
+    if not isinstance(reader, ChatReader | VisFocusReader):
+        raise ValueError("explain needs a model that tells where it looked: SmolVLM, DocOwl or VisFocus")
     ((best, *_),) = qa.forward(query)
     if best.page is None:
         return best, None

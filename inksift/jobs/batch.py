@@ -7,13 +7,24 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..documents.files import errors_named
 from ..pipeline.document_qa import InksiftPipeline
+from ..readers.reader import in_order
 from .progress import Progress
 from .result_table import Row
 
 SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}
+
+
+class _Job(NamedTuple):
+    """A `file`, the digest of its `content`, its open `questions`, and the pipeline or else why it cannot be read."""
+
+    file: Path
+    content: str
+    questions: list[str]
+    qa: InksiftPipeline | str
 
 
 def list_files(paths: list[Path]) -> list[Path]:
@@ -49,20 +60,33 @@ def _documents_in(folder: Path, visited: set[str]) -> Iterator[Path]:
 
 
 def answer_files(
-    load: Callable[[], InksiftPipeline], files: Iterable[Path], questions: list[str], progress: Progress
+    load: Callable[[], InksiftPipeline],
+    files: Iterable[Path],
+    questions: list[str],
+    progress: Progress,
+    concurrency: int = 1,
 ) -> Counter[str]:
     """Gives each file its rows, and counts those that were `answered`, `failed`, `done` before and `truncated`."""
     counts: Counter[str] = Counter()
-    for file in files:
-        try:
-            content, failure = _digest(file), None
-        except (OSError, ValueError) as error:
-            content, failure = "", str(error)
-        if not (missing := progress.unanswered(file, content, questions)):
-            counts["done"] += 1
-            continue
-        rows = _failed(missing, failure) if failure else _answer(load(), file, missing)
-        progress.record(file, content, rows)
+
+    def jobs() -> Iterator[_Job]:
+        for file in files:
+            try:
+                content, failure = _digest(file), None
+            except (OSError, ValueError) as error:
+                content, failure = "", str(error)
+            if missing := progress.unanswered(file, content, questions):
+                yield _Job(file, content, missing, failure or load())
+            else:
+                counts["done"] += 1
+
+    def work(job: _Job) -> tuple[_Job, list[Row]]:
+        return job, _failed(job.questions, job.qa) if isinstance(job.qa, str) else _answer(
+            job.qa, job.file, job.questions
+        )
+
+    for job, rows in in_order(work, jobs(), concurrency):
+        progress.record(job.file, job.content, rows)
         counts["failed" if "error" in rows[0] else "answered"] += 1
         counts["truncated"] += any("truncated" in row for row in rows)
     return counts

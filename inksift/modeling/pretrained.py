@@ -49,29 +49,35 @@ def adapter_base(model: str, hub: HubOptions = USUAL_HUB) -> Checkpoint | None:
     return Checkpoint(base, hub._replace(revision=config.get("revision"), subfolder=""))
 
 
+def with_adapter(name: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """
+    What `from_pretrained` has to be given if `name` is an adapter. Transformers would take a folder with `config.json`
+    for a whole model, and look for the base at the adapter's own revision.
+    """
+    kwargs = dict(kwargs)
+    hub = HubOptions(**{key: kwargs[key] for key in HubOptions._fields if kwargs.get(key) is not None})
+    folder = Path(name or "", hub.subfolder)
+    is_whole = name is None or (folder.is_dir() and any(folder.glob("model*")))
+    if not is_whole and (base := adapter_base(str(name), hub)):
+        own = Checkpoint(str(folder), hub._replace(subfolder="")) if folder.is_dir() else Checkpoint(name, hub)
+        if not kwargs.get("config") and has_file(own.name, CONFIG_NAME, **own.hub._asdict()):
+            kwargs["config"] = str(Path(str(cached_file(own.name, CONFIG_NAME, **own.hub._asdict()))).parent)
+        place = {"revision": own.hub.revision, "subfolder": own.hub.subfolder}
+        kwargs["adapter_kwargs"] = (kwargs.get("adapter_kwargs") or {}) | place | adapter_kwargs(own.name)
+        name, kwargs = base.name, kwargs | base.hub._asdict()
+    if (kwargs.get("adapter_kwargs") or {}).keys() & adapter_kwargs("").keys():
+        kwargs["key_mapping"] = _DORA_KEYS | (kwargs.get("key_mapping") or {})
+    return name, kwargs
+
+
 class AdapterFolderMixin:
-    """
-    Transformers takes a folder with `config.json` for a whole model, where ours may have only an adapter's weights.
-    It also looks for an adapter's base at the adapter's own revision.
-    """
+    """Loads and saves an adapter together with its config."""
 
     config: Any
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        name = pretrained_model_name_or_path
-        hub = HubOptions(**{key: kwargs[key] for key in HubOptions._fields if kwargs.get(key) is not None})
-        folder = Path(name or "", hub.subfolder)
-        is_whole = name is None or (folder.is_dir() and any(folder.glob("model*")))
-        if not is_whole and (base := adapter_base(str(name), hub)):
-            own = Checkpoint(str(folder), hub._replace(subfolder="")) if folder.is_dir() else Checkpoint(name, hub)
-            if not kwargs.get("config") and has_file(own.name, CONFIG_NAME, **own.hub._asdict()):
-                kwargs["config"] = str(Path(str(cached_file(own.name, CONFIG_NAME, **own.hub._asdict()))).parent)
-            place = {"revision": own.hub.revision, "subfolder": own.hub.subfolder}
-            kwargs["adapter_kwargs"] = (kwargs.get("adapter_kwargs") or {}) | place | adapter_kwargs(own.name)
-            name, kwargs = base.name, kwargs | base.hub._asdict()
-        if (kwargs.get("adapter_kwargs") or {}).keys() & adapter_kwargs("").keys():
-            kwargs["key_mapping"] = _DORA_KEYS | (kwargs.get("key_mapping") or {})
+        name, kwargs = with_adapter(pretrained_model_name_or_path, kwargs)
         return super().from_pretrained(name, *args, **kwargs)  # type: ignore[misc]
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:

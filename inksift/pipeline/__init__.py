@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from ..configuration.compression import CompressionConfig, CompressionLike
+from ..configuration.compression import CompressionConfig, CompressionLike, resolve_compression
 from ..configuration.defaults import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..readers.reader import Reader
     from .document_qa import InksiftPipeline
 
+_FOR_THE_CLIENT = ("api_key", "timeout", "max_retries", "concurrency")
 _DTYPES = ("dtype", "torch_dtype")
 _FOR_THE_MODEL = ("device_map", "attn_implementation", "quantization_config", "torch_dtype", "trust_remote_code")
 
@@ -24,17 +25,20 @@ def pipeline(
     compression: CompressionLike | None = None,
     device: str | int | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    base_url: str | None = None,
     **kwargs: Any,
 ) -> InksiftPipeline:
     """
     Builds a `document-question-answering` pipeline.
 
     Args:
-        model: The folder or Hub id of an inksift checkpoint, of a stock Idefics3 one such as SmolVLM, or of an
-            adapter. It may also be a [`Reader`] of your own.
+        model: The folder or Hub id of any image-text-to-text model or of an adapter, the name of a served model,
+            or a [`Reader`] of your own.
         compression: A name or a [`CompressionConfig`], in place of the checkpoint's setting.
         device: By default the accelerator if there is one.
         dtype: By default the fastest on that device.
+        base_url: The address of an OpenAI-compatible server that has `model`. With it, `kwargs` may have `api_key`,
+            `timeout`, `max_retries` and `concurrency`.
         kwargs: The arguments of `transformers.pipeline` for loading, such as `revision`, `device_map` and
             `model_kwargs`; `cached_pages`; and defaults for every call, such as `max_new_tokens`.
     """
@@ -42,26 +46,31 @@ def pipeline(
     from ..modeling.hardware import choose_device, choose_dtype
     from ..modeling.loading import load_config, load_model, load_processor
     from ..modeling.pretrained import HubOptions
+    from ..readers.server import ServerReader
     from .document_qa import InksiftPipeline
 
+    if base_url is not None:
+        options = {name: value for name in _FOR_THE_CLIENT if (value := kwargs.pop(name, None)) is not None}
+        kwargs |= {"timeout": options.get("timeout")}
+        model = ServerReader(str(model), base_url, **options)
     loading = dict(kwargs.pop("model_kwargs", None) or {})
     loading |= {name: kwargs.pop(name) for name in (*HubOptions._fields, *_FOR_THE_MODEL) if name in kwargs}
     loading = {name: value for name, value in loading.items() if value is not None}
     if not isinstance(model, str | os.PathLike):
         if device is not None or dtype is not None or loading:
-            raise ValueError("a Reader loads its own model, and chooses its own device and dtype")
+            raise ValueError("a server or a Reader loads its own model, and chooses its own device and dtype")
         return InksiftPipeline(model, compression=compression, device=model.device, **kwargs)
     if device is not None and "device_map" in loading:
         raise ValueError("give device or device_map, not both")
     hub = HubOptions(**{name: loading.pop(name) for name in HubOptions._fields if name in loading})
-    # These families need no code from the Hub.
+    # Only the families that Transformers or inksift has are loaded, and they need no code from the Hub.
     loading.pop("trust_remote_code", None)
     name, placement = os.fspath(model), loading.get("device_map")
     device = choose_device("cpu" if placement in ("cpu", {"": "cpu"}) else device)
     dtype = choose_dtype(device, next(filter(None, [dtype, *(loading.pop(key, None) for key in _DTYPES)]), None))
     compression = None if compression is None else CompressionConfig.parse(compression)
     config = load_config(name, hub)
-    config.resolve_compression(compression)
+    resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
     device = device if placement is None else None if getattr(loaded, "hf_device_map", None) else loaded.device
     return InksiftPipeline(loaded, processor=processor, device=device, **kwargs)

@@ -15,10 +15,13 @@ from ..documents.document import DocumentOptions
 from ..documents.questions import check_question
 from ..documents.sources import PageOf, is_single_source
 from ..modeling.decoder_attention import allow_matrix_products
+from ..modeling.loading import check_downscale, save_adapter_config
 from ..modeling.pretrained import generation_setting
+from ..processing.sheets import enlarges_pages
 from ..readers import reader_for
 from ..readers.page_cache import PageCache
-from ..readers.reader import Reader, ReadingOptions
+from ..readers.reader import Reader, ReadingOptions, in_order
+from ..transformers_internals import has_adapter
 
 Request = Mapping[str, Any]
 
@@ -33,7 +36,7 @@ _OURS: tuple[str, ...] = (
     "batch_size",
     "processor_kwargs",
 )
-_OURS += ("min_score", "instruction", "generate_kwargs")
+_OURS += ("min_score", "instruction", "downscale", "generate_kwargs")
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model, and one
 # that `transformers.pipeline` passes on after loading.
 _IGNORED = "doc_stride lang max_question_len max_seq_len padding tesseract_config local_files_only"
@@ -58,7 +61,7 @@ class InksiftPipeline(Pipeline):
         super().__init__(model, task=task, **{name: kwargs.pop(name) for name in _OF_THE_BASE_CLASS & kwargs.keys()})
         kwargs.pop("assistant_model", None)  # Only a call's own is used.
         self._defaults = self._sanitize_parameters(**kwargs)[0]
-        if not isinstance(model, Reader):
+        if not isinstance(model, Reader) and hasattr(model.config, "resolve_compression"):
             allow_matrix_products(model)
 
     @property
@@ -82,6 +85,7 @@ class InksiftPipeline(Pipeline):
             rotate: The degrees, a multiple of 90, by which to turn every page clockwise.
             compression: A name or a [`CompressionConfig`], in place of the model's setting.
             instruction: What follows each question, in place of the model's own. An empty one turns that off.
+            downscale: Scales each page's longest edge to this many pixels, with no compression unless one is named.
             top_k: The most answers to return. A page gives several only with `num_beams`.
             min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
             handle_impossible_answer: The same, at a `min_score` of 0.5 unless that is given.
@@ -120,10 +124,14 @@ class InksiftPipeline(Pipeline):
     def get_iterator(
         self, inputs: Iterable[Request], num_workers: int, batch_size: int, settings: dict[str, Any], *_: Any
     ) -> Iterator[list[dict[str, Any]]]:
-        # A stream is not read ahead, since it may put its next page in the same file or PIL image.
-        for requests in _by_document(inputs) if isinstance(inputs, list) else ([request] for request in inputs):
+        def results(requests: list[Request]) -> list[list[dict[str, Any]]]:
             query = self.preprocess(requests, batch_size=batch_size, **settings)
-            yield from self.postprocess(self.forward(query), query.reading.locate)
+            return self.postprocess(self.forward(query), query.reading.locate)
+
+        if isinstance(inputs, list):
+            return itertools.chain.from_iterable(in_order(results, _by_document(inputs), self.reader.concurrency))
+        # A stream is not read ahead, since it may put its next page in the same file or PIL image.
+        return (results([request])[0] for request in inputs)
 
     def preprocess(self, requests: Sequence[Request], **settings: Any) -> Query:
         """The query for `requests`, which share a document, under a call's `settings` and the pipeline's own."""
@@ -135,6 +143,14 @@ class InksiftPipeline(Pipeline):
         given = {name: value for name, value in self._defaults.items() if name not in replaced}
         given |= _given(settings) | _own_settings(first)
         least = _IMPOSSIBLE_BELOW if given.pop("handle_impossible_answer", False) else 0
+        if (edge := given.get("downscale")) is not None:
+            check_downscale("the model", None if isinstance(self.model, Reader) else self.model.config, edge)
+            given.setdefault("compression", "none")
+            if self.processor is not None and enlarges_pages(self.processor):
+                given["processor_kwargs"], edge = (
+                    {**given.get("processor_kwargs", {}), "size": {"longest_edge": edge}},
+                    None,
+                )
         generation = {name: value for name, value in given.items() if name not in _OURS}
         sequences = generation_setting("num_return_sequences", given, given.get("generation_config"))
         reading = ReadingOptions(
@@ -146,7 +162,9 @@ class InksiftPipeline(Pipeline):
             generate_kwargs=generation | given.get("generate_kwargs", {}),
             instruction=given.get("instruction"),
         )
-        document = DocumentOptions(**{name: given[name] for name in (*_PER_REQUEST, "timeout") if name in given})
+        document = DocumentOptions(
+            **{name: given[name] for name in (*_PER_REQUEST, "timeout") if name in given}, longest_edge=edge
+        )
         questions = tuple(request["question"].strip() for request in requests)
         return Query(first.get("image", ""), questions, document, reading, given.get("min_score", least))
 
@@ -157,8 +175,12 @@ class InksiftPipeline(Pipeline):
         return [[_as_dict(each, with_box) for each in ranked] for ranked in answers]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        if isinstance(self.model, Reader):
+            raise ValueError(f"{self.model!r} has no weights here to save")
         super().save_pretrained(save_directory, **kwargs)
         self.processor.save_pretrained(save_directory)
+        if has_adapter(self.model):
+            save_adapter_config(self.model.config, os.fspath(save_directory))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}: {self.model!r}" if isinstance(self.model, Reader) else super().__repr__()

@@ -13,21 +13,24 @@ from transformers import (
 
 from ..configuration.defaults import TASK
 from ..configuration.docowl import TokenCorrDocOwlConfig
-from ..modeling.loading import FAMILIES
+from ..modeling.loading import FAMILIES, is_stock_family, load_processor
 from ..processing.docowl_images import TokenCorrDocOwlImageProcessor
 from ..transformers_internals import replace_pipeline_class
 from .document_qa import InksiftPipeline
 
 
 class PipelineRouter(DocumentQuestionAnsweringPipeline):
-    """A task has one pipeline class. This one builds ours for our models, and the stock one for all others."""
+    """A task has one pipeline class. This one builds ours, or the stock one for Donut and LayoutLM."""
 
     def __new__(cls, model: Any, processor: Any = None, **kwargs: Any) -> Any:
         name = model.name_or_path or "the model"
-        if not isinstance(model.config, tuple(FAMILIES)):
+        if not (isinstance(model.config, tuple(FAMILIES)) or is_stock_family(model.config)):
             if kwargs.get("tokenizer") is None:
                 raise ValueError(f"No tokenizer could be loaded for {name}: pass tokenizer=")
             return DocumentQuestionAnsweringPipeline(model=model, **kwargs)
+        if processor is None and is_stock_family(model.config) and model.name_or_path:
+            # The factory has failed at it, most likely for want of torchvision.
+            processor = load_processor(model.name_or_path, model.config)
         if processor is None:
             raise ValueError(f"No processor could be loaded for {name}: pass processor=")
         for part in ("tokenizer", "image_processor", "feature_extractor", "video_processor"):

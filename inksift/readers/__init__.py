@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from ..configuration.compression import CompressionHostConfigMixin
 from .chat import ChatReader, Idefics3Reader
 from .generative import GenerativeReader
 from .page_cache import PageCache
 from .peers import DonutReader, Pix2StructReader
+from .stock import StockReader
 from .visfocus import VisFocusReader
 
-# By `model_type`. Any other model is a host of compression with a chat template.
+# By `model_type`. Any other host of compression has a `ChatReader`, and any other model is read as it is.
 _READERS: dict[str, type[GenerativeReader]] = {
     "tokencorr_idefics3": Idefics3Reader,
     "visfocus": VisFocusReader,
@@ -18,4 +20,6 @@ _READERS: dict[str, type[GenerativeReader]] = {
 
 
 def reader_for(model: Any, processor: Any, cache: PageCache) -> GenerativeReader:
-    return _READERS.get(model.config.model_type, ChatReader)(model, processor, cache)
+    return _READERS.get(
+        model.config.model_type, ChatReader if isinstance(model.config, CompressionHostConfigMixin) else StockReader
+    )(model, processor, cache)

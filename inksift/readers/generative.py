@@ -10,10 +10,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..configuration.compression import CompressionConfig, CompressionLike
+from ..configuration.compression import CompressionConfig, CompressionLike, resolve_compression
 from ..configuration.defaults import MAX_NEW_TOKENS
 from ..modeling.compression.relevance import pointed_attention
 from ..modeling.pretrained import generation_setting
+from ..processing.families import family_of
 from ..processing.sheets import sheet_for
 from ..sifting.sheet import Sheet
 from .page_cache import PageCache
@@ -44,11 +45,13 @@ class GenerativeReader(Reader):
         return torch.device("cpu") if self.model.device.type == "meta" else self.model.device
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
-        return self.model.config.resolve_compression(setting)
+        return resolve_compression(self.model.config, setting)
 
     def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:
+        sizing = family_of(self.model.config).sizing
+
         def draw() -> Sheet:
-            return sheet_for(self.processor, page, options.compression, options.processor_kwargs)
+            return sheet_for(self.processor, page, options.compression, options.processor_kwargs, sizing)
 
         settings = options.compression, options.processor_kwargs, self.processor.image_processor
         return self.cache.sheets.get(page, settings, draw) if options.compression.sift else draw()

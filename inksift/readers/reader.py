@@ -1,20 +1,25 @@
 """What a reader is given, and what it gives back."""
 
+import collections
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 
-from ..configuration.compression import CompressionConfig, CompressionLike
-from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
+from ..configuration.compression import CompressionConfig, CompressionLike, sift_or_none
+from ..configuration.defaults import DEFAULT_CROPS
 from ..documents.questions import as_instruction
 from ..sifting.layout import Crops
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class ReadingOptions:
         if not isinstance(self.instruction, str | None):
             raise ValueError(f"instruction must be text, got {type(self.instruction).__name__}")
 
+    def with_defaults(self, **generate_kwargs: Any) -> "ReadingOptions":
+        return replace(self, generate_kwargs=generate_kwargs | dict(self.generate_kwargs))
+
     def prompts(self, questions: Sequence[str], own_instruction: str = "") -> list[str]:
         """Each question with the call's instruction, or else with the model's own."""
         ending = own_instruction if self.instruction is None else as_instruction(self.instruction)
@@ -70,7 +78,7 @@ class Reading:
 
     Args:
         text: The answer.
-        probability: That of the whole answer, from 0 to 1.
+        probability: That of the whole answer, from 0 to 1, or `None` if it is not known.
         attention: How much the model looked at each part of the sheet, as a grid that covers it: (rows, columns).
         question_fit: The log-probability of the question itself after this sheet.
         cost: What was computed.
@@ -78,7 +86,7 @@ class Reading:
     """
 
     text: str
-    probability: float = 1.0
+    probability: float | None = 1.0
     attention: np.ndarray | None = field(default=None, compare=False, repr=False)
     question_fit: float = 0.0
     cost: Cost = Cost()
@@ -87,6 +95,9 @@ class Reading:
 
 class Reader(ABC):
     """Anything that answers questions about a picture. Write `read`, and give an instance to `inksift.pipeline`."""
+
+    # How many pages or documents it may be given at once, each in a thread of its own.
+    concurrency = 1
 
     @abstractmethod
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
@@ -100,11 +111,25 @@ class Reader(ABC):
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
         """`setting` with this reader's defaults filled in. Raises for one that it cannot honour."""
-        config = CompressionConfig.parse("sift" if setting is None else setting)
-        if config.is_active or config.method not in ("none", "sift"):
-            raise ValueError(f"compression: {type(self).__name__} supports only sift and none")
-        return replace(config, print_size=PRINT_SIZE) if config.print_size is None else config
+        return sift_or_none(setting, type(self).__name__)
 
     @property
     def device(self) -> torch.device:
         return torch.device("cpu")
+
+
+def in_order(work: Callable[[Item], Result], items: Iterable[Item], concurrency: int) -> Iterator[Result]:
+    """`map`, on up to `concurrency` items at once. The items are drawn in this thread, and no further ahead."""
+    if concurrency == 1:
+        yield from map(work, items)
+        return
+    pool, started = ThreadPoolExecutor(concurrency), collections.deque[Future[Result]]()
+    try:
+        for item in items:
+            started.append(pool.submit(work, item))
+            if len(started) == concurrency:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -8,6 +8,8 @@ from ..documents.files import MAX_DOWNLOAD_BYTES
 from ..explain.panels import explain
 from ..pipeline import pipeline
 from ..pipeline.document_qa import InksiftPipeline
+from ..readers.chat import ChatReader
+from ..readers.visfocus import VisFocusReader
 
 
 def run(options: Namespace) -> None:
@@ -23,17 +25,24 @@ def run(options: Namespace) -> None:
     _build_page(gradio, qa).launch(**address, theme=theme, max_file_size=MAX_DOWNLOAD_BYTES, footer_links=[])
 
 
+def _where(score: float | None, page: int | None) -> str:
+    return f"Score {score:.2f}, page {page}" if page else "Every page is blank."
+
+
 def _build_page(gradio: Any, qa: InksiftPipeline) -> Any:
     # Results and errors go in text boxes, since Gradio's other components would render them as HTML.
     def answer(file: str | None, question: str, pages: str, password: str, methods: bool) -> tuple[str, str, Any]:
         if file is None:
             return "", "Choose a PDF or an image first.", None
         try:
-            best, picture = explain(qa, file, question or "", methods, pages=pages or None, password=password or None)
+            chosen = {"pages": pages or None, "password": password or None}
+            if not isinstance(qa.reader, ChatReader | VisFocusReader):
+                result, *_ = qa(file, question or "", **chosen)
+                return result["answer"], _where(result["score"], result["page"]), None
+            best, picture = explain(qa, file, question or "", methods, **chosen)
         except (OSError, ValueError) as error:
             return "", str(error).replace(file, os.path.basename(file)), None
-        found = f"Score {best.score:.2f}, page {best.page}" if best.page else "Every page is blank."
-        return best.text, found, picture
+        return best.text, _where(best.score, best.page), picture
 
     hourly = (3600, 3600)
     with gradio.Blocks(title="inksift", analytics_enabled=False, delete_cache=hourly) as page, gradio.Row():

@@ -73,8 +73,7 @@ class ChatCollator(Collator):
 
     def _encode_text(self, example: Example) -> tuple[list[int], list[int]]:
         """The ids and labels after the page. The texts pass through no template, so special tokens stay text."""
-        draws, instruction = self._draws(example), "" if example.is_conversation else self.answer_instruction
-        texts = [text for turn in example.turns for text in (turn.question + instruction, draws.choice(turn.answers))]
+        texts = self._texts(example, self.answer_instruction)
         template, tokenizer = self._template(len(texts)), self.processor.tokenizer
         answer_starts = [len(self._template(count)) for count in range(1, len(texts), 2)]
         remaining = iter(texts)

@@ -22,6 +22,11 @@ class Collator(TrainerCallback):
     ) -> None:
         self._epoch_seed = args.seed, int(state.epoch or 0)
 
+    def _texts(self, example: Example, instruction: str) -> list[str]:
+        """Each question, with the `instruction` unless it is a message, and then one of its answers."""
+        draws, ending = self._draws(example), "" if example.is_conversation else instruction
+        return [text for turn in example.turns for text in (turn.question + ending, draws.choice(turn.answers))]
+
     def _draws(self, example: Example) -> random.Random:
         if self._epoch_seed is None:
             return random.Random(random.random())

@@ -1,11 +1,14 @@
-"""LoRA for inksift's models."""
+"""LoRA on a model's language part."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig, PeftModel
+from torch import nn
 
+from ..modeling.loading import is_stock_family, save_adapter_config
 from ..modeling.visfocus.model import VisFocusForConditionalGeneration
 
 
@@ -15,7 +18,7 @@ class AdapterModel(PeftModel):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         super().save_pretrained(os.fspath(save_directory), *args, **kwargs)
         if kwargs.get("is_main_process", True):
-            self.get_base_model().config.save_pretrained(save_directory)
+            save_adapter_config(self.get_base_model().config, os.fspath(save_directory))
 
 
 def add_lora(model: Any, rank: int = 16, alpha: float | None = None, dropout: float = 0.05) -> PeftModel:
@@ -28,6 +31,14 @@ def add_lora(model: Any, rank: int = 16, alpha: float | None = None, dropout: fl
     if not model.name_or_path:
         raise ValueError("an adapter needs a saved base model: save this one and load it again, or train it whole")
     targets, whole = r"model\.text_model\..*_proj", None
+    if is_stock_family(model.config):
+        decoder = next(name for name, module in model.named_modules() if module is model.get_decoder())
+        layers = {
+            name.rpartition(".")[2]
+            for name, each in model.get_decoder().named_modules()
+            if isinstance(each, nn.Linear)
+        }
+        targets = rf"{re.escape(decoder)}\..*\.({'|'.join(sorted(layers))})"
     if isinstance(model, VisFocusForConditionalGeneration):
         targets = r"language_model\..*\.(q|k|v|o|wi|wi_\d|wo|\w+_proj|fc\d)"
         whole = [f"vision_model.vilma.{stage}" for stage in model.config.vilma_stages or ()]

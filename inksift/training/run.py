@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig, TrainingArguments, set_seed
 
-from ..configuration.compression import CompressionConfig
+from ..configuration.compression import CompressionConfig, resolve_compression
 from ..documents.questions import as_instruction
-from ..modeling.loading import load_config, load_model, load_processor
+from ..modeling.loading import is_stock_family, load_config, load_model, load_processor
 from ..modeling.pretrained import USUAL_HUB, Checkpoint, adapter_base
+from ..processing.families import instruction_of
 from ..transformers_internals import use_one_gpu
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
@@ -22,6 +23,7 @@ from .lora import AdapterModel, add_lora
 from .output_folder import cache_tower
 from .resuming import RunRecord
 from .stages import start_stage
+from .stock_collator import StockCollator
 from .trainer import ExampleTrainer, collate_measured, with_lengths
 from .visfocus_collator import VisFocusCollator
 
@@ -33,9 +35,11 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     config = load_config(options.model)
     is_chat = not config.is_encoder_decoder
     _check_options(options, arguments, is_chat)
-    config.resolve_compression(options.compression)
+    resolve_compression(config, options.compression)
     examples = _read(options.data, options.stage)
     held_out = _read(options.eval_data, options.stage)
+    if not is_chat and is_stock_family(config):
+        raise ValueError(f"{options.model}: of stock models, only those with a decoder alone can be trained here")
     if arguments.n_gpu > 1:
         warnings.warn(f"training on one GPU of {arguments.n_gpu}; start it with torchrun to use all", stacklevel=1)
         use_one_gpu(arguments)
@@ -43,12 +47,12 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     if arguments.resume_from_checkpoint:
         record.check()
     if is_chat:
-        config.answer_instruction = _instruction(options.instruction, config.answer_instruction, examples)
+        config.answer_instruction = _instruction(options.instruction, instruction_of(config), examples)
 
     set_seed(arguments.seed)
     model, processor = _prepare_model(options, arguments, config), load_processor(options.model, config)
     collator = (
-        ChatCollator(model.config, processor, options.max_length)
+        (StockCollator if is_stock_family(config) else ChatCollator)(model.config, processor, options.max_length)
         if is_chat
         else VisFocusCollator(processor, options.stage, options.max_length)
     )
@@ -66,9 +70,8 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         processing_class=processor,
         callbacks=[collator, record],
         compute_metrics=AnswerMetrics(model, processor, held_out) if scored else None,
-        preprocess_logits_for_metrics=AnswerMetrics.drop_logits if scored else None,
     )
-    is_cached = is_chat and options.tower_cache
+    is_cached = is_chat and options.tower_cache and not is_stock_family(config)
     with cache_tower(model, arguments.output_dir) if is_cached else contextlib.nullcontext():
         trainer.train(arguments.resume_from_checkpoint)
     trainer.save_model()
@@ -122,5 +125,5 @@ def _prepare_model(options: Namespace, arguments: TrainingArguments, config: Pre
     if uses_lora:
         return add_lora(model, options.lora_rank, options.lora_alpha, options.lora_dropout)
     if is_chat:
-        model.model.vision_model.requires_grad_(False)
+        (model.get_encoder("image") if is_stock_family(config) else model.model.vision_model).requires_grad_(False)
     return model

@@ -16,6 +16,12 @@ class ExampleTrainer(Trainer):
             return [], None
         return super().get_batch_samples(*args, **kwargs)
 
+    def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None) -> Any:
+        # The metrics ask the model themselves, so of its outputs, which differ by family, only the loss is gathered.
+        loss, *_ = super().prediction_step(model, inputs, True, ignore_keys)
+        rows = None if prediction_loss_only else loss.new_zeros(len(inputs["labels"]))
+        return loss, rows, rows
+
 
 def with_lengths(examples: list[Example], collator: Callable[..., Any], key: str) -> list[dict[str, Any]]:
     """Rows for the samplers that group by length, which measure a row's `key`."""
