@@ -64,7 +64,11 @@ def _on_page(reading: Reading, sheet: Sheet, page: Page) -> Answer:
     if reading.attention is None:
         return found
     attention = reading.attention if sheet.is_whole_page else sheet.map_to_page(reading.attention, fill=0)
-    return replace(found, box=strongest_box(attention, page.size) if found.text else None, attention=attention)
+    return replace(
+        found,
+        box=strongest_box(attention, page.size, not sheet.is_whole_page) if found.text else None,
+        attention=attention,
+    )
 
 
 def _weighed(candidates: list[tuple[Answer, float]]) -> list[Answer]:

@@ -1,5 +1,6 @@
 """The box around the place where an answer was read."""
 
+import cv2
 import numpy as np
 
 BOX_THRESHOLD = 0.15
@@ -9,10 +10,15 @@ BOX_GAP = 1 / 24
 BOX_MARGIN = 1 / 64
 
 
-def strongest_box(attention: np.ndarray, size: tuple[int, int]) -> tuple[int, ...]:
+def strongest_box(attention: np.ndarray, size: tuple[int, int], is_cut: bool = False) -> tuple[int, ...]:
     """The x0, y0, x1 and y1 of the region around the peak of `attention`, (rows, columns), on a page of `size`."""
     rows, columns = attention.shape
-    top, left = divmod(int(attention.argmax()), columns)
+    peak = attention == attention.max()
+    if is_cut:
+        # A token lies in pieces on the page where blank was cut from under it. The largest piece counts.
+        _, pieces = cv2.connectedComponents(peak.astype(np.uint8))
+        peak = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
+    top, left = divmod(int(peak.argmax()), columns)
     box, hot = None, attention >= BOX_THRESHOLD * attention.max()
     grown, reach = (left, top, left + 1, top + 1), 1 + int(BOX_GAP * columns)
     while grown != box:
