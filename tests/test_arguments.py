@@ -1,6 +1,7 @@
 """An argument of Transformers means the same in the pipeline, or is refused by name."""
 
 import io
+import json
 import sys
 
 import peft
@@ -109,3 +110,11 @@ def test_padded_windows_stay_finite_in_float16():
     config = transformers.Swinv2Config(window_size=4)
     block = Swinv2Block(Swinv2Layer(config, 8, (6, 6), 2), window=4, shifted=False).half().eval()
     assert block(torch.randn(1, 36, 8).half(), (6, 6))[0].isfinite().all()
+
+
+def test_downscale_turns_compression_off_unless_one_is_named(run, page_file):
+    named, plain = (
+        json.loads(run("ask", page_file, "Total?", "--downscale", 128, "--json", "--max-new-tokens", 1, *flags)[1])
+        for flags in (["--compression", "skip-blank"], [])
+    )
+    assert named["compression"]["patches_kept"] < plain["compression"]["patches_kept"] == 5 * 256

@@ -69,6 +69,7 @@ def pipeline(
     device = choose_device("cpu" if placement in ("cpu", {"": "cpu"}) else device)
     dtype = choose_dtype(device, next(filter(None, [dtype, *(loading.pop(key, None) for key in _DTYPES)]), None))
     compression = None if compression is None else CompressionConfig.parse(compression)
+    kwargs |= {"compression": compression} if kwargs.get("downscale") else {}
     config = load_config(name, hub)
     resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
