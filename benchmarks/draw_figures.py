@@ -44,7 +44,8 @@ def score_against_time(pooled, bench):
         score, is_plain = outcome["score"]["value"], name.startswith(("stock", "downscale"))
         color = GREY if is_plain else ORANGE if name == "sift" else BLUE
         plot.errorbar(time, score, (outcome["difference"] or {}).get("error"), fmt="o", color=color, elinewidth=0.8)
-        plot.annotate(name, (time, score), (5, 5), textcoords="offset points", color=color)
+        offset, side = ((-6, 0), "right") if name == "fast" else ((6, -12 if is_plain else 5), "left")
+        plot.annotate(name, (time, score), offset, textcoords="offset points", color=color, ha=side)
         plain += [(time, score)] * is_plain
     plot.plot(*zip(*sorted(plain), strict=True), color=GREY, linestyle=":")
     plot.set(xlabel="Mean seconds for a page's first question", ylabel="ANLS", xlim=(0, 1.1 * max(seconds.values())))

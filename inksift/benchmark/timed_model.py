@@ -45,7 +45,7 @@ class TimedModel:
             # Every turn has to be the page's first question.
             qa = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
             model, self._answer = qa.model, lambda *args, **kwargs: qa(*args, **kwargs)[0]["answer"]
-        if is_stock_family(model.config):
+        if variant is not None and is_stock_family(model.config):
             # Such a model compresses nothing, and its connector counts as vision.
             model.get_encoder("image").register_forward_pre_hook(lambda *_: self._start("vision"))
             model.get_decoder().register_forward_pre_hook(lambda *_: self._start("compress"))
