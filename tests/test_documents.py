@@ -220,3 +220,10 @@ def test_check_opens_a_long_pdf_a_fixed_number_of_times(tmp_path, monkeypatch):
         monkeypatch.setattr(pypdfium2, "PdfDocument", None)
         document.check()
     assert len(opened) == 1
+
+
+def test_pil_image_whose_file_is_closed_gives_its_loaded_page_with_a_warning(tmp_path):
+    with Image.open(save(tmp_path / "scan.tiff")) as image:
+        image.load()
+    with pytest.warns(UserWarning, match="only its first page"):
+        assert [nearest(page) for page in read(image).values()] == [0]

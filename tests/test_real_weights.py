@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image, ImageDraw
 from transformers import AutoModel
 
 import inksift
 from inksift.benchmark.sample_page import SAMPLE_ANSWERS, draw_invoice
+from inksift.configuration.defaults import TASK
 from inksift.modeling.compression.encoder import encode_crops
 from inksift.modeling.compression.grid import PageLayout
 from inksift.modeling.compression.page import encode_pages
@@ -61,6 +63,12 @@ def test_smolvlm_reads_an_invoice(smolvlm, compression):
         assert x0 <= x <= x1 and y0 <= y <= y1 and (x1 - x0) * (y1 - y0) < page.width * page.height / 20
         assert expected.removeprefix("$") in best["answer"]
         assert best["compression"]["patches_kept"] < 13 * 1024 / 2  # Stock computes 13 crops.
+
+
+def test_transformers_own_pipeline_sifts_for_a_stock_model(smolvlm):
+    qa, page = transformers.pipeline(TASK, model=smolvlm.model.name_or_path, dtype="float32"), draw_invoice()
+    ((best,), (own,)) = qa(page, "What is the invoice number?"), smolvlm(page, "What is the invoice number?")
+    assert "20417" in best["answer"] and best["compression"]["tokens"] == own["compression"]["tokens"]
 
 
 def test_smolvlm_reads_the_foot_of_a_till_roll(smolvlm):

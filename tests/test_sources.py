@@ -126,3 +126,8 @@ def test_commands_read_a_url_or_a_pipe_once(run, server, tmp_path, command):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[server.body], daemon=True).start()
     assert run(command, pipe, "Total?", *flags)[:2] == (0, answer)
+
+
+def test_empty_array_is_refused():
+    with pytest.raises(ValueError, match="image: is 5 x 0"):
+        load_page(np.zeros((0, 5), np.uint8))

@@ -42,11 +42,19 @@ class ImagePages:
     def __init__(self, source: BinaryIO | Image.Image, limit: int) -> None:
         self._source = source
         self._frames: list[int | None] = [None]
+        is_closed = False
         with self._open() as image:
             if image.format == "EPS":
                 raise ValueError("is EPS, which is not read; save it as a PDF")
             if limit > 1 and image.format in _WITH_PAGES and image.tell() == 0 and getattr(image, "is_animated", 0):
-                self._frames = list(itertools.islice(_page_frames(image), limit)) or [0]
+                try:
+                    self._frames = list(itertools.islice(_page_frames(image), limit)) or [0]
+                except ValueError:
+                    if image is not source or image.tell():
+                        raise
+                    is_closed = True
+        if is_closed:
+            warnings.warn("the image's file is closed, so only its first page is read", stacklevel=1)
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -97,7 +105,8 @@ class ImagePages:
 
 
 def check_size(width: int, height: int, is_photo: bool = False) -> None:
-    if not 0 < width * height <= (limit := MAX_PHOTO_PIXELS if is_photo else MAX_PIXELS):
+    limit = MAX_PHOTO_PIXELS if is_photo else MAX_PIXELS
+    if not 0 < width * height <= limit:
         raise ValueError(f"is {width} x {height}; a page must have 1 to {limit:,} pixels")
 
 
