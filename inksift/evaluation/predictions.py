@@ -106,7 +106,7 @@ def _model_digest(qa: InksiftPipeline) -> str:
     generation = qa.model.generation_config.to_diff_dict()
     generation.pop("transformers_version", None)
     size = getattr(qa.image_processor, "max_patches", None) or qa.image_processor.size
-    # Some families have both.
+    # InternVL's `max_patches` counts crops, whose size matters too.
     size = (size, qa.image_processor.size) if hasattr(qa.image_processor, "min_patches") else size
     prompt = getattr(qa.model.config, "answer_instruction", ""), qa.processor.chat_template, size
     digest = hashlib.sha256(repr((prompt, sorted(generation.items()))).encode())

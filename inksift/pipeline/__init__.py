@@ -73,5 +73,7 @@ def pipeline(
     config = load_config(name, hub)
     resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
-    device = device if placement is None else None if getattr(loaded, "hf_device_map", None) else loaded.device
+    if placement is not None:
+        # The pipeline must leave the weights where they were put.
+        device = None if getattr(loaded, "hf_device_map", None) else loaded.device
     return InksiftPipeline(loaded, processor=processor, device=device, **kwargs)

@@ -27,16 +27,8 @@ Request = Mapping[str, Any]
 
 _IMPOSSIBLE_BELOW = 0.5
 _PER_REQUEST = ("pages", "password", "rotate")
-_OURS: tuple[str, ...] = (
-    *_PER_REQUEST,
-    "timeout",
-    "compression",
-    "top_k",
-    "return_box",
-    "batch_size",
-    "processor_kwargs",
-)
-_OURS += ("min_score", "instruction", "downscale", "generate_kwargs")
+_FOR_READING = ("compression", "top_k", "return_box", "batch_size", "instruction", "processor_kwargs")
+_OURS = (*_PER_REQUEST, *_FOR_READING, "timeout", "min_score", "downscale", "generate_kwargs")
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model, and one
 # that `transformers.pipeline` passes on after loading.
 _IGNORED = "doc_stride lang max_question_len max_seq_len padding tesseract_config local_files_only"
@@ -147,10 +139,8 @@ class InksiftPipeline(Pipeline):
             check_downscale("the model", None if isinstance(self.model, Reader) else self.model.config, edge)
             given.setdefault("compression", "none")
             if self.processor is not None and enlarges_pages(self.processor):
-                given["processor_kwargs"], edge = (
-                    {**given.get("processor_kwargs", {}), "size": {"longest_edge": edge}},
-                    None,
-                )
+                given["processor_kwargs"] = {**given.get("processor_kwargs", {}), "size": {"longest_edge": edge}}
+                edge = None
         generation = {name: value for name, value in given.items() if name not in _OURS}
         sequences = generation_setting("num_return_sequences", given, given.get("generation_config"))
         reading = ReadingOptions(
