@@ -1,10 +1,12 @@
+from unittest.mock import ANY
+
 import peft
 import pytest
 import torch
 from PIL import Image
 
 import inksift
-from inksift.answering.answer import Answer, best_answers
+from inksift.answering.weighing import Answer, best_answers
 from inksift.processing.prompts import encode_page_prompt
 from inksift.readers import page_cache
 from inksift.readers.chat import ChatReader
@@ -55,11 +57,13 @@ def test_document_ranks_the_answers_of_its_printed_pages(qa, scan):
         each | {"score": each["score"] * w} for each, w in zip(alone, (fits - fits.max()).exp().tolist(), strict=True)
     ]
     ranked = sorted(weighed, key=lambda answer: (not answer["answer"], -answer["score"]))
-    ranked = [answer | {"score": pytest.approx(answer["score"], rel=1e-3)} for answer in ranked]
-    assert qa(scan, "Total?", top_k=9) == ranked
-    assert qa(scan, "Total?") == ranked[:1]
+    likeliest = [(1, 3, 4)[at] for at in fits.argsort(descending=True, stable=True)]
+    shared = {"confidence": ANY, "pages_read": likeliest}
+    ranked = [answer | shared | {"score": pytest.approx(answer["score"], rel=1e-3)} for answer in ranked]
+    assert qa(scan, "Total?", top_k=9, max_pages="all") == ranked
+    assert qa(scan, "Total?", max_pages="all") == ranked[:1]
     requests = [{"image": scan, "question": "Total?", "pages": pages} for pages in (3, "4-", None)]
-    assert qa(requests, pages="1-2") == [[alone[1]], [alone[2]], [alone[0]]]
+    assert qa(requests, pages="1-2") == [[alone[at] | {"pages_read": [alone[at]["page"]]}] for at in (1, 2, 0)]
 
 
 @pytest.mark.parametrize("name", ["idefics3"])

@@ -13,7 +13,9 @@ from accelerate.utils import get_int_from_env
 from PIL import Image
 from tqdm import tqdm
 
-from ..answering.answer import check_min_score
+from ..answering.answer import check_probability
+from ..answering.ranking import SearchOptions
+from ..configuration.defaults import MAX_PAGES_READ, UNSURE_BELOW
 from ..documents.document import DocumentOptions, open_document
 from ..documents.questions import check_question, read_question_list
 from ..documents.sources import PageSource, reopenable
@@ -25,21 +27,37 @@ from ..modeling.loading import check_downscale, load_config
 from ..pipeline import pipeline
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.server import public_address
+from .bar import page_bar
 
 # What a resumed run must repeat, so that its rows can be compared. The password is never written down.
-_RECORDED = ("model", "compression", "pages", "rotate", "min_score", "downscale", "max_new_tokens", "instruction")
-_PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction")
+_RECORDED: tuple[str, ...] = (
+    "model",
+    "compression",
+    "pages",
+    "rotate",
+    "min_score",
+    "downscale",
+    "max_new_tokens",
+    "instruction",
+)
+_RECORDED += (_SEARCH := ("min_confidence", "max_pages", "together", "reranker"))
+_PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction", *_SEARCH)
 _CUT = "cut short by the limit; raise --max-new-tokens"
 
 
 def ask(options: Namespace) -> None:
     _check(options, options.questions)
     source = _source(options)
-    results = _load(options, options.device)(source, options.questions, return_box=options.box)
+    qa = _load(options, options.device)
+    with page_bar() as show:
+        results = qa(source, options.questions, return_box=options.box, progress=show)
     for question, (best, *_) in zip(options.questions, results, strict=True):
         print(json.dumps({"question": question} | best) if options.json or options.box else _one_line(best["answer"]))
         if best.get("truncated"):
             print(f"inksift: warning: the answer to {question!r} was {_CUT}", file=sys.stderr)
+        if best["answer"] and best["confidence"] is not None and best["confidence"] < UNSURE_BELOW:
+            doubt = f"its confidence is {best['confidence']:.2f}, so the document may not say"
+            print(f"inksift: unsure of the answer to {question!r}: {doubt}", file=sys.stderr)
 
 
 def draw(options: Namespace) -> None:
@@ -96,7 +114,9 @@ def _check(options: Namespace, questions: list[str]) -> None:
     """Refuses bad input before the model is loaded."""
     for question in questions:
         check_question(question)
-    check_min_score(options.min_score or 0)
+    check_probability("min_score", options.min_score or 0)
+    check_probability("min_confidence", options.min_confidence or 0)
+    SearchOptions(options.max_pages or MAX_PAGES_READ, bool(options.together))
     DocumentOptions(options.pages)
 
 

@@ -7,13 +7,15 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
+from ..answering.ranking import SearchOptions
 from ..benchmark.speed import benchmark, speed_table
-from ..evaluation.accuracy import LEGEND, accuracy_table, compare
+from ..evaluation.accuracy import LEGEND, accuracy_table, compare, with_total
 from ..evaluation.data import QuestionSet
 from ..evaluation.layouts import docvqa, read_sets
 from ..evaluation.layouts.columns import read_columns
 from ..evaluation.predictions import Results, predict
 from ..evaluation.report import check_report_folder, write_report
+from ..evaluation.trust import figure_table, orientation_figures, trust_figures
 from ..evaluation.variants import list_variants, load_pipeline
 from ..jobs.prediction_file import PredictionFile
 from ..modeling.hardware import choose_device, hardware, versions
@@ -21,7 +23,11 @@ from ..modeling.hardware import choose_device, hardware, versions
 
 def evaluate(options: Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        _evaluate(options, _read(options, Path(folder)))
+        sets = _read(options, Path(folder))
+        if options.orientation:
+            print(figure_table({each.name: orientation_figures(each) for each in sets}))
+        else:
+            _evaluate(options, sets)
 
 
 def bench(options: Namespace) -> None:
@@ -58,17 +64,23 @@ def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
         docvqa.check_submission_file(options.submission)
     if options.report:
         check_report_folder(options.report)
+    given = {"max_pages": options.pages_read, "together": options.together, "reranker": options.reranker}
+    search = SearchOptions(**{name: value for name, value in given.items() if value is not None})
     saved = PredictionFile(options.predictions)
 
     results: Results = {}
     for model, variants in [(options.model, own), *others.items()]:
         qa = load_pipeline(model, options.device, options.dtype, options.base_url if variants is own else None)
         results |= predict(
-            qa, questions, variants, saved, options.max_new_tokens, options.batch_size, options.instruction
+            qa, questions, variants, saved, options.max_new_tokens, options.batch_size, options.instruction, search
         )
         del qa
     comparisons = compare(sets, results, others)
     print("\n\n".join([*(f"{each.heading}\n\n{accuracy_table(each)}" for each in comparisons), LEGEND]))
+    labelled = [each for each in with_total(sets) if each.is_labelled and each.metric == "anls"]
+    for each in (each for each in labelled if any(question.evidence_pages is not None for question in each.questions)):
+        figures = {name: trust_figures(each, rows) for name, rows in results.items()}
+        print(f"\n{each.name}: finding the page, and confidence\n\n{figure_table(figures)}")
     for each in (each for each in sets if not each.is_labelled):
         print(f"{each.name}: has questions without labels, and so no score", file=sys.stderr)
 
@@ -86,5 +98,9 @@ def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
             "settings": settings,
         }
         write_report(
-            options.report, comparisons, {"command": shlex.join(["inksift", *options.arguments])} | conditions
+            options.report,
+            comparisons,
+            labelled,
+            results,
+            {"command": shlex.join(["inksift", *options.arguments])} | conditions,
         )

@@ -14,12 +14,14 @@ from ..configuration.defaults import (
     CONCURRENCY,
     DEFAULT_MODEL,
     MAX_NEW_TOKENS,
+    MAX_PAGES_READ,
     METRICS,
     PRINT_SIZE,
     STAGES,
     SWINV2_MODEL,
     SYNTHETIC_LAYOUTS,
     T5_MODELS,
+    UNSURE_BELOW,
 )
 
 RECIPES = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("training/recipes/*.yaml"))}
@@ -134,15 +136,31 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     command.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
     _add_pages(command)
     command.add_argument("--min-score", metavar="P", type=float, help="leave an answer empty if it scores less")
+    text = f"the same for its confidence; {UNSURE_BELOW} declines most questions that a document does not answer"
+    command.add_argument("--min-confidence", metavar="P", type=float, help=text)
+    _add_search(command, "--max-pages")
     text = f"the longest answer (default: {MAX_NEW_TOKENS})"
     command.add_argument("--max-new-tokens", metavar="N", type=_positive, help=text)
     command.add_argument("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
 
 
+def _add_search(command: argparse.ArgumentParser, flag: str) -> None:
+    text = f"the most pages to read for a question, or all (default: {MAX_PAGES_READ})"
+    command.add_argument(flag, metavar="N", type=lambda text: text if text == "all" else _positive(text), help=text)
+    command.add_argument("--together", action="store_true", default=None, help="read those pages in one prompt")
+    command.add_argument("--reranker", metavar="MODEL", help="ranks pages with text; an empty one turns that off")
+
+
 def _add_pages(command: argparse.ArgumentParser) -> None:
     command.add_argument("--pages", help="such as 2 or 1-3,7,10- (default: all)")
     command.add_argument("--password", help="that of a PDF")
-    command.add_argument("--rotate", type=int, choices=(0, 90, 180, 270), help="turn every page clockwise")
+    text = "turn every page clockwise, or each one upright (default: auto, but 0 in sift)"
+    command.add_argument(
+        "--rotate",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        choices=(0, 90, 180, 270, "auto"),
+        help=text,
+    )
 
 
 def _add_downscale(command: argparse.ArgumentParser) -> None:
@@ -165,6 +183,8 @@ def _add_evaluation(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("data", metavar="DATA", nargs="+", type=Path, help=_DATA_HELP)
     _add_comparison(command, max_pages=None)
+    _add_search(command, "--pages-read")
+    add("--orientation", action="store_true", help="only test turning DATA's pages upright, which needs no model")
     add("--compare", metavar="MODEL", help="further models, such as a stock Donut or Pix2Struct", default=[], **_MANY)
     add("--metric", choices=METRICS, help="(default: the benchmark's, or else anls)")
     add("--protocol", choices=("benchmark", "docowl"), help="whose rules (default: docowl for DocDownstream alone)")

@@ -1,6 +1,7 @@
 """From a document in any form to its pages, as a viewer would show them."""
 
 import contextlib
+import hashlib
 import io
 import operator
 import re
@@ -12,10 +13,14 @@ from PIL import Image
 
 from .files import DECODING, DOWNLOAD_TIMEOUT, errors_named
 from .images import ImagePages
+from .orientation import upright_turn
 from .pdf import PdfPages, is_pdf
 from .sources import PageOf, PageSource, is_single_source, open_source, source_name
+from .text_layer import Word
 
 MAX_PAGES = 2000
+# PDFium keeps what it has read until the file is closed.
+_PAGES_AN_OPENING = 16
 
 PageNumbers = int | str | Iterable[int]
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:([-\N{EN DASH}])\s*(\d{1,9})?\s*)?")
@@ -24,13 +29,13 @@ _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:([-\N{EN DASH}])\s*(\d{1,9})?\s*)?")
 @dataclass(frozen=True)
 class DocumentOptions:
     """
-    Which `pages` to read, a PDF's `password`, the degrees to `rotate` by clockwise, and the `timeout` for a URL.
+    Which `pages` to read, a PDF's `password`, the degrees to `rotate` by clockwise or "auto", and a URL's `timeout`.
     With `allow_fewer_pages`, a document needs only one of the chosen pages. Pages are scaled down to `longest_edge`.
     """
 
     pages: PageNumbers | None = None
     password: str | None = field(default=None, repr=False)
-    rotate: int = 0
+    rotate: int | str = 0
     timeout: float = DOWNLOAD_TIMEOUT
     allow_fewer_pages: bool = False
     longest_edge: int | None = None
@@ -42,17 +47,22 @@ class DocumentOptions:
             object.__setattr__(self, "pages", spelt)
         if not isinstance(self.password, str | None):
             raise ValueError("password must be text")
-        if self.rotate not in range(-270, 361, 90):
-            raise ValueError(f"rotate must be 0, 90, 180 or 270, got {self.rotate!r}")
+        if self.rotate != "auto" and self.rotate not in range(-270, 361, 90):
+            raise ValueError(f'rotate must be 0, 90, 180 or 270, or "auto", got {self.rotate!r}')
 
 
 @dataclass(frozen=True)
 class Page:
-    """Its `number`, counted from 1, and an upright RGB `image`. That of a huge page is smaller than its `size`."""
+    """
+    Its `number`, counted from 1, and an upright RGB `image`. That of a huge page is smaller than its `size`. `words`
+    are those of a text layer, and `rotation` is the degrees by which "auto" has turned it clockwise.
+    """
 
     number: int
     image: Image.Image
     size: tuple[int, int]
+    words: tuple[Word, ...] = field(default=(), repr=False)
+    rotation: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class _Part:
     name: str
     decoder: ImagePages | PdfPages
     numbers: range
+    content: BinaryIO | Image.Image
 
     def errors_named(self, index: int) -> contextlib.AbstractContextManager[None]:
         return errors_named(f"{self.name}, page {index + 1}" if len(self.numbers) > 1 else self.name)
@@ -73,9 +84,37 @@ class Document:
 
     name: str
     numbers: list[int]
-    rotate: int
+    rotate: int | str
     _parts: list[_Part] = field(repr=False)
     longest_edge: int | None = None
+
+    @property
+    def count(self) -> int:
+        """That of all its pages, chosen or not."""
+        return self._parts[-1].numbers[-1]
+
+    def digest(self) -> str:
+        """Equal for documents whose chosen pages are equal."""
+        digest = hashlib.sha256(repr((self.numbers, self.rotate, self.longest_edge)).encode())
+        for part in self._parts:
+            with DECODING, errors_named(part.name):
+                if isinstance(part.content, Image.Image):
+                    for image, *_ in map(part.decoder.render, range(len(part.numbers))):
+                        digest.update(repr(image.size).encode() + image.tobytes())
+                else:
+                    part.content.seek(0)
+                    digest.update(hashlib.file_digest(part.content, "sha256").digest())  # type: ignore[call-overload]
+        return digest.hexdigest()
+
+    def texts(self) -> Iterator[tuple[int, str]]:
+        """The number and the text layer of each chosen page. No page is drawn."""
+        for part in self._parts:
+            numbers = [number for number in self.numbers if number in part.numbers]
+            for start in range(0, len(numbers), _PAGES_AN_OPENING):
+                some = numbers[start : start + _PAGES_AN_OPENING]
+                with errors_named(part.name):
+                    texts = part.decoder.texts([part.numbers.index(number) for number in some])
+                yield from zip(some, texts, strict=True)
 
     def check(self) -> None:
         """Raises for a page past the size limit, without decoding any."""
@@ -90,11 +129,13 @@ class Document:
     def page(self, number: int) -> Page:
         part = next(part for part in self._parts if number in part.numbers)
         with DECODING, part.errors_named(index := part.numbers.index(number)):
-            image, size = part.decoder.render(index)
-        image = image.rotate(-self.rotate, expand=True) if self.rotate else image
+            image, size, words = part.decoder.render(index)
+        turn = upright_turn(image) if isinstance(self.rotate, str) else self.rotate
+        if turn:
+            image, words = image.rotate(-turn, expand=True), tuple(word.turned(turn, size) for word in words)
         if self.longest_edge:
             image.thumbnail((self.longest_edge, self.longest_edge), Image.Resampling.LANCZOS)
-        return Page(number, image, size[::-1] if self.rotate % 180 else size)
+        return Page(number, image, size[::-1] if turn % 180 else size, words, turn if self.rotate == "auto" else 0)
 
 
 @contextlib.contextmanager
@@ -121,7 +162,7 @@ def open_document(
                     # A long list would otherwise run out of file handles.
                     file = io.BytesIO(file.read())
                 decoder = _decoder(file, options.password, own_name, frames)
-            parts.append(_Part(own_name, decoder, range(count + 1, count + len(decoder) + 1)))
+            parts.append(_Part(own_name, decoder, range(count + 1, count + len(decoder) + 1), file))
             if (count := count + len(decoder)) > MAX_PAGES:
                 raise ValueError(f"{name}: has more than the limit of {MAX_PAGES:,} pages")
         with errors_named(name):
@@ -129,7 +170,7 @@ def open_document(
                 raise ValueError("has no pages")
             pages = source.number if isinstance(source, PageOf) and count > 1 else options.pages
             numbers = choose_pages(pages, count, options.allow_fewer_pages)
-        rotate = source.rotate if isinstance(source, PageOf) else options.rotate
+        rotate = source.rotate if isinstance(source, PageOf) and source.rotate is not None else options.rotate
         yield Document(name, numbers, rotate, parts, options.longest_edge)
 
 
@@ -140,20 +181,15 @@ def _decoder(file: BinaryIO | Image.Image, password: str | None, name: str, fram
         return ImagePages(file, frames)
 
 
-def only_page(source: PageSource) -> Page:
+def only_page(source: PageSource, rotate: int | str = 0) -> Page:
     """The page of a document that has only one, or the frame that a PIL image stands at."""
-    with open_document(source, frames=1 if isinstance(source, Image.Image) else MAX_PAGES + 1) as document:
+    frames = 1 if isinstance(source, Image.Image) else MAX_PAGES + 1
+    with open_document(source, DocumentOptions(rotate=rotate), frames) as document:
         return document.page(_checked_number(document))
 
 
-def load_page(source: PageSource) -> Image.Image:
-    return only_page(source).image
-
-
-def check_page(source: PageSource) -> None:
-    """Raises what `load_page` would for a missing, unknown or oversized file, without decoding it."""
-    with open_document(source) as document:
-        _checked_number(document)
+def load_page(source: PageSource, rotate: int | str = 0) -> Image.Image:
+    return only_page(source, rotate).image
 
 
 def _checked_number(document: Document) -> int:

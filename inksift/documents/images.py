@@ -85,8 +85,11 @@ class ImagePages:
             image.seek(frame)
         check_size(*image.size, is_photo=image.format in _JPEG)
 
-    def render(self, index: int) -> tuple[Image.Image, tuple[int, int]]:
-        """The page, which may be reduced, and its full size."""
+    def texts(self, indices: list[int]) -> list[str]:
+        return [""] * len(indices)
+
+    def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[()]]:
+        """The page, which may be reduced, its full size, and no words."""
         with self._open() as image:
             self._seek(image, index)
             size, tags = image.size, dict(getattr(image, "tag_v2", {}))
@@ -101,7 +104,8 @@ class ImagePages:
         page = on_paper(page)
         if orientation in _UPRIGHT:
             page, size = page.transpose(_UPRIGHT[orientation]), size[::-1] if orientation in _SIDEWAYS else size
-        return _square_pixels(page, size, dpi[::-1] if tags.get(ExifTags.Base.Orientation) in _SIDEWAYS else dpi)
+        dpi = dpi[::-1] if tags.get(ExifTags.Base.Orientation) in _SIDEWAYS else dpi
+        return *_square_pixels(page, size, dpi), ()
 
 
 def check_size(width: int, height: int, is_photo: bool = False) -> None:

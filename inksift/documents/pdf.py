@@ -13,6 +13,7 @@ from pypdfium2 import raw
 
 from .files import DECODING, MAX_DOWNLOAD_BYTES
 from .images import check_size
+from .text_layer import Word, is_drawn, placed_words, plain_text
 
 # What SmolVLM reads, and 175 dpi on A4.
 LONGEST_EDGE = 2048
@@ -77,7 +78,11 @@ class PdfPages:
                 _check_pictures_under(pages[index].obj, seen)
                 yield
 
-    def render(self, index: int) -> tuple[Image.Image, tuple[int, int]]:
+    def texts(self, indices: list[int]) -> list[str]:
+        with self._open() as document:
+            return [plain_text(document[index]) for index in indices]
+
+    def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[Word, ...]]:
         with self.page(index) as page:
             if fonts := _missing_fonts(page):
                 text = f"the font {min(fonts)} is neither in the file nor on this machine, so its words are missing"
@@ -86,8 +91,8 @@ class PdfPages:
             scale = (LONGEST_EDGE - 1e-6) / max(page.get_size())
             bitmap = page.render(scale=scale, extra_flags=raw.FPDF_RENDER_LIMITEDIMAGECACHE)
             with contextlib.closing(bitmap):
-                image = bitmap.to_pil().convert("RGB")
-        return image, image.size
+                image, words = bitmap.to_pil().convert("RGB"), tuple(placed_words(page, bitmap))
+        return image, image.size, words
 
 
 def _working_password(file: BinaryIO, password: str | None) -> str | None:
@@ -156,9 +161,8 @@ def _missing_fonts(page: pypdfium2.PdfPage) -> set[str]:
         letter = chr(raw.FPDFText_GetUnicode(text, index))
         if letter.isascii() or not letter.isalpha() or not (run := text.get_textobj(index)):
             continue
-        is_shown = raw.FPDFTextObj_GetTextRenderMode(run) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
         if (
-            is_shown
+            is_drawn(run)
             and not (font := run.get_font()).is_embedded
             and not raw.FPDFFont_GetGlyphPath(font, ord(letter), 1)
         ):

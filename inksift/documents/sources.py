@@ -37,7 +37,7 @@ class PageOf:
 
     path: Path
     number: int | None
-    rotate: int = 0
+    rotate: int | None = None
 
     def __str__(self) -> str:
         return str(self.path)

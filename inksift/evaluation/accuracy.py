@@ -38,16 +38,22 @@ class Comparison:
     @property
     def heading(self) -> str:
         questions = self.data.questions
-        return f"{self.data.name}: {len(questions)} questions on {len(by_page(questions))} pages"
+        unit = "documents" if any(each.evidence_pages for each in questions) else "pages"
+        return f"{self.data.name}: {len(questions)} questions on {len(by_page(questions))} {unit}"
 
 
 def compare(sets: list[QuestionSet], results: Results, other_models: Collection[str] = ()) -> list[Comparison]:
     """One for each set, and one for all together if they share a metric. The first variant is the baseline."""
+    scored = (each.answerable() for each in with_total(sets))
+    return [Comparison(each, _outcomes(each, results, other_models)) for each in scored if each.questions]
+
+
+def with_total(sets: list[QuestionSet]) -> list[QuestionSet]:
     if len(sets) > 1 and len({(each.metric, each.protocol, each.is_labelled) for each in sets}) == 1:
         questions = [question for each in sets for question in each.questions]
         words = {page: count for each in sets for page, count in each.words.items()}
         sets = [*sets, QuestionSet("All together", questions, sets[0].metric, sets[0].protocol, words)]
-    return [Comparison(each, _outcomes(each, results, other_models)) for each in sets]
+    return sets
 
 
 def _outcomes(data: QuestionSet, results: Results, other_models: Collection[str]) -> dict[str, Outcome]:

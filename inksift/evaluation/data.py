@@ -3,12 +3,12 @@
 import importlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..documents.document import check_page
-from ..documents.questions import parse_question
+from ..documents.document import open_document
+from ..documents.questions import check_question, parse_question
 from ..documents.sources import PageOf
 from ..jobs.labels import read_labels
 from .metrics import Tally, tally
@@ -20,7 +20,8 @@ MAX_FILE_BYTES = 200_000_000
 class Question:
     """
     A test set may keep its `answers` secret, and know a question by its `id`. Each `subset` counts equally in a score.
-    A question that extracts a field has the DUE benchmark's `fields`, its own first.
+    A question that extracts a field has the DUE benchmark's `fields`, its own first. One about a whole document
+    has `evidence_pages`. If the document does not answer it, there are none, and no `answers`.
     """
 
     image: Path | PageOf
@@ -29,6 +30,7 @@ class Question:
     id: str | None = None
     subset: str = ""
     fields: Mapping[str, Any] | None = field(default=None, compare=False)
+    evidence_pages: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ class QuestionSet:
 
     @property
     def is_labelled(self) -> bool:
-        return all(question.answers or question.fields for question in self.questions)
+        return all(each.answers or each.fields or each.evidence_pages == () for each in self.questions)
+
+    def answerable(self) -> "QuestionSet":
+        return replace(self, questions=[each for each in self.questions if each.evidence_pages != ()])
 
     def tally(self, predictions: list[str]) -> list[Tally]:
         pairs = [
@@ -61,8 +66,19 @@ class QuestionSet:
 def read_questions(path: Path, max_pages: int | None = None, images: Path | None = None) -> list[Question]:
     """The questions in a file, or in a folder's `questions.jsonl`. Paths start from `images`, or else beside it."""
     path = path / "questions.jsonl" if path.is_dir() else path
-    questions = read_labels(path, lambda row: Question(row["image"], *parse_question(row)), MAX_FILE_BYTES, images)
+    questions = read_labels(path, _parse, MAX_FILE_BYTES, images)
     return checked_pages(choose_pages(questions, max_pages, path))
+
+
+def _parse(row: Mapping[str, Any]) -> Question:
+    if (pages := row.get("evidence_pages")) is None:
+        return Question(row["image"], *parse_question(row))
+    if not isinstance(pages, list) or not all(str(page).isdecimal() and int(page) > 0 for page in pages):
+        raise ValueError('"evidence_pages" must be a list of page numbers, counted from 1')
+    if pages or row.get("answers"):
+        return Question(row["image"], *parse_question(row), evidence_pages=tuple(map(int, pages)) or None)
+    check_question(row.get("question"))
+    return Question(row["image"], row["question"], (), evidence_pages=())
 
 
 def choose_pages(questions: list[Question], max_pages: int | None, source: object) -> list[Question]:
@@ -77,7 +93,8 @@ def choose_pages(questions: list[Question], max_pages: int | None, source: objec
 
 def checked_pages(questions: list[Question]) -> list[Question]:
     for image in by_page(questions):
-        check_page(image)
+        with open_document(image) as document:
+            document.check()
     return questions
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from ..configuration.defaults import METRICS
 from .accuracy import Comparison, Outcome
 from .data import QuestionSet, import_extra
+from .predictions import Results
+from .trust import is_right, reliability
 from .uncertainty import Estimate, estimate
 
 WORD_QUANTILES = (0, 0.25, 0.5, 0.75)
@@ -26,6 +28,25 @@ def score_by_words(data: QuestionSet, outcome: Outcome) -> dict[int, Estimate]:
         dense = [index for index, page in enumerate(pages) if data.words.get(page, -1) >= least]
         scores[least] = estimate([outcome.tallies[index] for index in dense], [pages[index] for index in dense])
     return scores
+
+
+def reliability_plot(data: QuestionSet, results: Results) -> Any:
+    figure, (plot,) = _panels(1, columns=1)
+    names = [
+        name
+        for name, rows in results.items()
+        if all(rows[each].get("confidence") is not None for each in data.questions)
+    ]
+    for index, rows in enumerate(results[name] for name in names):
+        pairs = [(rows[each]["confidence"], is_right(rows[each]["answer"], each.answers)) for each in data.questions]
+        said, right, counts = np.array(reliability(*np.array(pairs).T)).T
+        plot.errorbar(said, right, np.sqrt(right * (1 - right) / counts), elinewidth=0.6, **_style(index))
+    if not names:
+        return None
+    plot.plot([0, 1], [0, 1], color="grey", linewidth=0.6)
+    plot.set(xlabel="Confidence", ylabel="Share that is right", title=f"{len(data.questions)} questions")
+    _legend(figure, plot.containers, names)
+    return figure
 
 
 def _against_time(comparisons: list[Comparison]) -> Any:

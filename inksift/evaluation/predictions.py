@@ -1,6 +1,7 @@
 """Answering labelled questions under several settings, page by page."""
 
 import contextlib
+import dataclasses
 import hashlib
 import time
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..answering.ranking import SearchOptions
+from ..documents.document import open_document
 from ..documents.sources import PageOf
 from ..jobs.prediction_file import PredictionFile, Row
 from ..modeling.compression.crop_cache import CropMemory
@@ -32,6 +35,7 @@ def predict(
     max_new_tokens: int | None = None,
     batch_size: int = 1,
     instruction: str | None = None,
+    search: SearchOptions | None = None,
 ) -> Results:
     """Each variant's prediction for each question. Only those that are not yet `saved` are computed."""
     limit: dict[str, Any] = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
@@ -45,14 +49,23 @@ def predict(
     with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
         for image, on_page in by_page(questions).items():
             page = {"image": str(image), "image_sha256": hashlib.sha256(Path(str(image)).read_bytes()).hexdigest()}
+            with open_document(image) as document:
+                searching = dataclasses.asdict(search or SearchOptions()) if len(document.numbers) > 1 else {}
             with _sharing_the_encoder(variants) as memory:
                 for variant in variants:
-                    asked = {"settings": shared | _settings(variant) | limit | _place(image)} | page
+                    asked = {"settings": shared | _settings(variant) | limit | searching | _place(image)} | page
                     requests = {question.text: asked | {"question": question.text} for question in on_page}
                     missing = [request for request in requests.values() if request not in saved]
                     if missing:
                         rows = _answer(
-                            qa, image, missing, memory, batch_size=batch_size, **variant.call_arguments, **limit
+                            qa,
+                            image,
+                            missing,
+                            memory,
+                            batch_size=batch_size,
+                            **variant.call_arguments,
+                            **limit,
+                            **searching,
                         )
                         saved.add([{"model": model, "variant": variant.name} | row for row in rows])
                     results[variant.name] |= {question: saved[requests[question.text]] for question in on_page}
@@ -76,7 +89,10 @@ def _answer(
     answers = qa.forward(query)
     seconds = round((time.perf_counter() + memory.seconds_saved - start) / len(requests), 4)
     return [
-        request | result | {"seconds": seconds, "crop_shares": [round(share, 3) for share in best.cost.crop_shares]}
+        request
+        | result
+        | {"seconds": seconds, "crop_shares": [round(share, 3) for share in best.cost.crop_shares]}
+        | ({"signals": best.signals._asdict()} if best.signals else {})
         for request, (best, *_), (result, *_) in zip(
             requests, answers, qa.postprocess(answers, query.reading.locate), strict=True
         )

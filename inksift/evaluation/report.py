@@ -7,11 +7,13 @@ from typing import Any
 
 from . import plots
 from .accuracy import LEGEND, Comparison, Outcome, accuracy_table
-from .data import by_page, import_extra
+from .data import QuestionSet, by_page, import_extra
+from .predictions import Results
+from .trust import figure_table, trust_figures
 from .uncertainty import CONFIDENCE, RESAMPLES
 
 FORMAT_VERSION = 1
-_FILES = {"report.json", "report.md", *(f"{name}.png" for name in plots.PLOTS)}
+_FILES = {"report.json", "report.md", "reliability.png", *(f"{name}.png" for name in plots.PLOTS)}
 
 
 def check_report_folder(folder: Path) -> None:
@@ -23,10 +25,19 @@ def check_report_folder(folder: Path) -> None:
         raise ValueError(f"{folder / taken[0]}: exists, and is not from a report of inksift eval")
 
 
-def write_report(folder: Path, comparisons: list[Comparison], conditions: dict[str, Any]) -> None:
+def write_report(
+    folder: Path,
+    comparisons: list[Comparison],
+    labelled: list[QuestionSet],
+    results: Results,
+    conditions: dict[str, Any],
+) -> None:
     """`conditions` has the `command`, `versions`, `hardware` and each variant's `settings`."""
+    trust = {each.name: {name: trust_figures(each, rows) for name, rows in results.items()} for each in labelled}
     content = {"inksift_report": FORMAT_VERSION, **conditions, "sets": [_describe(each) for each in comparisons]}
-    (folder / "report.json").write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+    (folder / "report.json").write_text(
+        json.dumps(content | {"trust": trust}, indent=1, default=vars) + "\n", encoding="utf-8"
+    )
 
     facts = "; ".join(f"{name}: {value}" for name, value in (conditions["hardware"] | conditions["versions"]).items())
     parts = ["# inksift eval", f"    {' '.join(conditions['command'].splitlines())}", facts]
@@ -41,6 +52,12 @@ def write_report(folder: Path, comparisons: list[Comparison], conditions: dict[s
         if (figure := draw(comparisons)) is not None:
             figure.savefig(folder / f"{name}.png", dpi=100, bbox_inches="tight")
             parts.append(f"![{caption}]({name}.png)")
+    for name, figures in ((name, figures) for name, figures in trust.items() if any(figures.values())):
+        parts += [f"## {_literal(name)}: finding the page, and confidence", figure_table(figures)]
+    (folder / "reliability.png").unlink(missing_ok=True)
+    if labelled and (figure := plots.reliability_plot(labelled[-1], results)) is not None:
+        figure.savefig(folder / "reliability.png", dpi=100, bbox_inches="tight")
+        parts.append("![The share of right answers against their confidence](reliability.png)")
     settings = "\n".join(f"    {name}: {json.dumps(each)}" for name, each in conditions["settings"].items())
     (folder / "report.md").write_text("\n\n".join([*parts, "## Settings", settings]) + "\n", encoding="utf-8")
 

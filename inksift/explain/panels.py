@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from ..answering.answer import Answer
+from ..answering.weighing import Answer
 from ..documents.document import open_document
 from ..documents.questions import check_question
 from ..documents.sources import PageSource, reopenable

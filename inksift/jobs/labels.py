@@ -94,7 +94,7 @@ def _page(row: Row, folder: Path, known: Mapping[str, Path]) -> Path | PageOf:
     number = re.fullmatch(r"(\d+)([.,]0*)?", plain(row.get("page")))
     turn = re.search(r" rotate=(\d+)", plain(row.get("settings")))
     # What a document does not say, its first page does not say.
-    is_absent = row.get("answers") in ("", [], [""])
+    is_absent = row.get("answers") in ("", [], [""]) and "evidence_pages" not in row
     if not (number or turn or is_absent):
         return path
-    return PageOf(path, int(number[1]) if number else 1 if is_absent else None, int(turn[1]) if turn else 0)
+    return PageOf(path, int(number[1]) if number else 1 if is_absent else None, int(turn[1]) if turn else None)

@@ -9,8 +9,11 @@ from typing import Any
 
 from transformers import GenerationConfig, Pipeline
 
-from ..answering.answer import Answer, Query, answer
-from ..configuration.defaults import CACHED_PAGES, TASK
+from ..answering.answer import Query, answer
+from ..answering.ranking import SearchOptions
+from ..answering.steps import Tracker
+from ..answering.weighing import Answer
+from ..configuration.defaults import CACHED_PAGES, TASK, UNSURE_BELOW
 from ..documents.document import DocumentOptions
 from ..documents.questions import check_question
 from ..documents.sources import PageOf, is_single_source
@@ -25,10 +28,19 @@ from ..transformers_internals import has_adapter
 
 Request = Mapping[str, Any]
 
-_IMPOSSIBLE_BELOW = 0.5
 _PER_REQUEST = ("pages", "password", "rotate")
 _FOR_READING = ("compression", "top_k", "return_box", "batch_size", "instruction", "processor_kwargs")
-_OURS = (*_PER_REQUEST, *_FOR_READING, "timeout", "min_score", "downscale", "generate_kwargs")
+_FOR_THE_SEARCH = ("max_pages", "together", "reranker")
+_OURS: tuple[str, ...] = (
+    *_PER_REQUEST,
+    *_FOR_READING,
+    *_FOR_THE_SEARCH,
+    "timeout",
+    "min_score",
+    "min_confidence",
+    "progress",
+)
+_OURS += ("downscale", "generate_kwargs")
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model, and one
 # that `transformers.pipeline` passes on after loading.
 _IGNORED = "doc_stride lang max_question_len max_seq_len padding tesseract_config local_files_only"
@@ -43,7 +55,7 @@ class InksiftPipeline(Pipeline):
     ```python
     >>> qa = inksift.pipeline()
     >>> qa(image="invoice.pdf", question="What is the total?")
-    [{'answer': '86.20', 'score': 0.93, 'page': 1, 'compression': {...}}]
+    [{'answer': '86.20', 'score': 0.93, 'page': 1, 'confidence': 0.9, 'pages_read': [1], 'compression': {...}}]
     ```
     """
 
@@ -72,15 +84,22 @@ class InksiftPipeline(Pipeline):
                 tensor, or a list of pages in any of these forms.
             question: The question, as plain text, or a list of them.
             word_boxes: Ignored, since the model reads pixels.
-            pages: Those to read, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
+            pages: Those to choose among, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
             password: That of a PDF.
-            rotate: The degrees, a multiple of 90, by which to turn every page clockwise.
+            rotate: The degrees, a multiple of 90, by which to turn every page clockwise. The default, `"auto"`, turns
+                each page upright.
+            max_pages: The most pages to read for a question, likeliest first, or `"all"`. The default is 3.
+            together: Reads those pages in one prompt, for an answer that needs several.
+            reranker: The folder or Hub id of the cross-encoder that ranks pages with text. An empty one is none.
+            progress: Is called before each page with a step, which has `stage`, `done` and `total`. If it returns
+                `False`, the call raises `concurrent.futures.CancelledError`.
             compression: A name or a [`CompressionConfig`], in place of the model's setting.
             instruction: What follows each question, in place of the model's own. An empty one turns that off.
             downscale: Scales each page's longest edge to this many pixels, with no compression unless one is named.
             top_k: The most answers to return. A page gives several only with `num_beams`.
             min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
-            handle_impossible_answer: The same, at a `min_score` of 0.5 unless that is given.
+            min_confidence: The same for the `confidence`.
+            handle_impossible_answer: Sets `min_confidence` to its usual value, unless either limit is given.
             return_box: Adds the `box` where the model read each answer, in pixels of a page of `page_size`.
             batch_size: How many of a list's questions about one page a decoder-only model answers at once.
             timeout: The seconds to wait for a URL.
@@ -89,7 +108,8 @@ class InksiftPipeline(Pipeline):
 
         Returns:
             For each question a list of answers, best first. Each has the `answer`, its probability as `score`, the
-            `page`, and under `compression` how many patches and image tokens the page has and how many were kept.
+            `page`, the chance that it is right as `confidence`, the `pages_read`, and under `compression` how many
+            patches and image tokens the page has and how many were kept.
             One that `max_new_tokens` cut short also has `truncated`.
         """
         if question is not None or isinstance(image, Mapping | None) or is_single_source(image):
@@ -134,7 +154,9 @@ class InksiftPipeline(Pipeline):
         first = requests[0] if requests else {}
         given = {name: value for name, value in self._defaults.items() if name not in replaced}
         given |= _given(settings) | _own_settings(first)
-        least = _IMPOSSIBLE_BELOW if given.pop("handle_impossible_answer", False) else 0
+        if given.pop("handle_impossible_answer", False) and "min_score" not in given:
+            given.setdefault("min_confidence", UNSURE_BELOW)
+        given.setdefault("rotate", "auto")
         if (edge := given.get("downscale")) is not None:
             check_downscale("the model", None if isinstance(self.model, Reader) else self.model.config, edge)
             given.setdefault("compression", "none")
@@ -156,10 +178,14 @@ class InksiftPipeline(Pipeline):
             **{name: given[name] for name in (*_PER_REQUEST, "timeout") if name in given}, longest_edge=edge
         )
         questions = tuple(request["question"].strip() for request in requests)
-        return Query(first.get("image", ""), questions, document, reading, given.get("min_score", least))
+        search = SearchOptions(**{name: given[name] for name in _FOR_THE_SEARCH if name in given})
+        least = given.get("min_score", 0), given.get("min_confidence", 0)
+        return Query(
+            first.get("image", ""), questions, document, reading, *least, search, Tracker(given.get("progress"))
+        )
 
     def _forward(self, query: Query) -> list[list[Answer]]:
-        return answer(self.reader, query)
+        return answer(self.reader, query, self._page_cache.indexes)
 
     def postprocess(self, answers: list[list[Answer]], with_box: bool = False) -> list[list[dict[str, Any]]]:
         return [[_as_dict(each, with_box) for each in ranked] for ranked in answers]
@@ -214,7 +240,9 @@ def _by_document(requests: list[Request]) -> Iterator[list[Request]]:
 
 def _as_dict(found: Answer, with_box: bool) -> dict[str, Any]:
     result: dict[str, Any] = {"answer": found.text, "score": found.score, "page": found.page}
+    result |= {"confidence": found.confidence, "pages_read": list(found.pages_read)}
     if with_box:
+        result |= {"rotation": found.rotation} if found.rotation else {}
         result |= {"box": found.box and list(found.box), "page_size": found.page_size and list(found.page_size)}
     counts = {name: count for name, count in dataclasses.asdict(found.cost).items() if name != "crop_shares"}
     return result | {"compression": counts} | ({"truncated": True} if found.truncated else {})

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
 
+from ..configuration.compression import CompressionConfig
 from ..modeling.decoder_attention import matrix_products, run_layers
 from ..modeling.host import CompressionReport
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
 from ..sifting.sheet import Sheet
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, attention_map
-from .page_cache import PrefilledPage, ProbedPage, model_state
-from .reader import Cost, Reading, ReadingOptions
+from .generative import OWN_FEEDING, PROCESSOR_LOCK, Generated, GenerativeReader, attention_map
+from .page_cache import PrefilledPage, ProbedPage
+from .reader import Cost, Glance, Grounding, Reading, ReadingOptions
 
 
 class ChatReader(GenerativeReader):
@@ -29,8 +32,7 @@ class ChatReader(GenerativeReader):
         is_plain = options.generate_kwargs.keys() <= {"max_new_tokens"} and self._beams(options) == 1
         step = options.batch_size if is_plain and not options.compression.follows_question else 1
         batches = [distinct[start : start + step] for start in range(0, len(distinct), step)]
-        settings = options.compression, options.processor_kwargs, self.processor.image_processor
-        state = settings, sheet.is_fitted, self.processor.chat_template, model_state(self.model)
+        state = options.compression, options.processor_kwargs, sheet.is_fitted, self.state()
         found: dict[str, list[Reading]] = {}
         with matrix_products(options.compression.is_active):
             page = self.cache.pages.get(sheet.image, state, lambda: self._prefill(sheet, options))
@@ -38,6 +40,34 @@ class ChatReader(GenerativeReader):
                 is_needed_again = batch is not batches[-1] or self.cache.pages.capacity > 0
                 found |= zip(batch, self._read_batch(page, batch, options, is_needed_again), strict=True)
         return [found[question] for question in questions]
+
+    def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
+        kwargs = processor_arguments(self.processor, sheets[0], options.processor_kwargs)
+        with PROCESSOR_LOCK:
+            inputs = self._on_device(encode_page_prompt(self.processor, *(each.image for each in sheets), **kwargs))
+        # The `question` method chooses among one page's cells, and a map of attention covers one page.
+        if options.compression.follows_question:
+            raise ValueError('together is not supported with compression="question"')
+        with matrix_products(options.compression.is_active):
+            page = self._prefilled(inputs, options)
+            return next(self._read_batch(page, [question], replace(options, locate=False), is_needed_again=False))
+
+    def can_glance(self) -> bool:
+        return True
+
+    def glance(self, page: Image.Image, options: ReadingOptions) -> Glance:
+        whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
+        prompt, _ = self.model._embed(whole.compression, self.page_inputs(self._smallest_sheet(page), whole))
+        return EmbeddedGlance(self, prompt.embeds.to("cpu", torch.bfloat16), prompt.is_image)
+
+    def _keeping_all(self, options: ReadingOptions) -> CompressionConfig:
+        """For a single crop, which has no tokens to spare."""
+        is_whole = not (
+            options.compression.skip_blank
+            or options.compression.selects_tokens
+            or options.compression.follows_question
+        )
+        return options.compression if is_whole else self.resolve_compression("none")
 
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
         """The model's inputs up to the end of the page."""
@@ -50,9 +80,14 @@ class ChatReader(GenerativeReader):
         if compression.follows_question:
             probe, report = self.model._probe(compression, inputs)
             return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model._token_map(inputs, report))
-        output = self.model(**inputs, compression=compression, use_cache=True, logits_to_keep=1)
-        report, (layout,) = output.compression, self.model._page_layouts(inputs)
+        return self._prefilled(inputs, options)
+
+    def _prefilled(self, inputs: dict[str, Tensor], options: ReadingOptions) -> PrefilledPage:
+        output = self.model(**inputs, compression=options.compression, use_cache=True, logits_to_keep=1)
+        report, (layout, *others) = output.compression, self.model._page_layouts(inputs)
         ids = inputs["input_ids"][report.keep_mask][None]
+        if others:
+            return PrefilledPage(ids, output.cache, _cost(report, []), ids.new_empty(0, 0))
         return PrefilledPage(ids, output.cache, _cost(report, layout.tiles), self.model._token_map(inputs, report))
 
     def _read_batch(
@@ -62,29 +97,49 @@ class ChatReader(GenerativeReader):
             texts = options.prompts(questions, self.model.config.answer_instruction)
             endings = [ready.ids.new_tensor([ids]) for ids in encode_endings(self.processor, texts)]
         page = ready.prefill(endings[0]) if isinstance(ready, ProbedPage) else ready
-        fits = [self._fit(page, question) if options.score_questions else 0.0 for question in questions]
+        fits = self._log_probabilities(page.cache, self._token_ids(questions))
         # Generating extends the cache, so the original serves only when nothing needs it afterwards.
         cache = copy.deepcopy(page.cache) if options.locate or (page is ready and is_needed_again) else page.cache
         cache.batch_repeat_interleave(max(self._beams(options), self._sequences(options)) * len(questions))
         generated = self._generate(options, len(questions), **_prompts(page, endings), cache=cache)
+        groundings = self._groundings(fits, endings, generated, options)
         for answers, ending, fit in zip(generated, endings, fits, strict=True):
             yield [
-                Reading(text, p, self._attention(page, ending, ids) if options.locate else None, fit, page.cost, cut)
+                Reading(
+                    text,
+                    p,
+                    self._attention(page, ending, ids) if options.locate else None,
+                    sum(fit),
+                    page.cost,
+                    cut,
+                    next(groundings),
+                )
                 for text, p, ids, cut in answers
             ]
 
+    def _groundings(
+        self, fits: list[list[float]], endings: list[Tensor], generated: list[list[Generated]], options: ReadingOptions
+    ) -> Iterator[Grounding]:
+        """One for each answer to each question, whose tokens have the log-probabilities `fits`."""
+        whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
+
+        def prefill() -> PrefilledPage:
+            sheet = self._smallest_sheet(Image.new("RGB", (512, 512), "white"))
+            return self._prefilled(self.page_inputs(sheet, whole), whole)
+
+        blank = self.cache.blanks.get(None, (whole.compression, self.state()), prefill)
+        rows = [
+            (fit, ending[0].tolist(), each.tokens.tolist())
+            for fit, ending, answers in zip(fits, endings, generated, strict=True)
+            for each in answers
+        ]
+        scored = self._log_probabilities(blank.cache, [ending + answer for _, ending, answer in rows])
+        for (fit, _, answer), on_blank in zip(rows, scored, strict=True):
+            # The question's last token may merge with what follows it in the prompt.
+            yield Grounding(tuple(fit[:-1]), tuple(on_blank[: len(fit[:-1])]), sum(on_blank[-len(answer) :]))
+
     def _beams(self, options: ReadingOptions) -> int:
         return self._setting("num_beams", options) or 1
-
-    def _fit(self, page: PrefilledPage, question: str) -> float:
-        """The log-probability that the question goes on as it does, after the page and its own first token."""
-        with PROCESSOR_LOCK:
-            ids = self.processor.tokenizer.encode(question, add_special_tokens=False, split_special_tokens=True)
-        if len(ids) < 2:
-            return 0.0
-        tokens = page.ids.new_tensor(ids)
-        logits = self.model(input_ids=tokens[None, :-1], cache=copy.deepcopy(page.cache)).logits[0].float()
-        return -float(torch.nn.functional.cross_entropy(logits, tokens[1:].to(logits.device), reduction="sum"))
 
     def _attention(self, page: PrefilledPage, ending: Tensor, tokens: Tensor) -> np.ndarray:
         """Where the decoder looked to write `tokens`, (new,), after `ending`, (1, length): (rows, columns)."""
@@ -94,6 +149,25 @@ class ChatReader(GenerativeReader):
 
     def _decode(self, tokens: Tensor) -> list[str]:
         return [text.removesuffix(".").rstrip() for text in super()._decode(tokens)]
+
+
+@dataclass(frozen=True)
+class EmbeddedGlance:
+    """A prompt's `embeds`, (1, length, width), which take a fortieth of the room of its cache."""
+
+    reader: ChatReader
+    embeds: Tensor
+    is_image: Tensor
+
+    @property
+    def size(self) -> int:
+        return self.embeds.nbytes
+
+    def fit(self, questions: Sequence[str]) -> list[list[float]]:
+        model, cache = self.reader.model, DynamicCache()
+        embeds = self.embeds.to(self.reader.device, model.dtype)
+        run_layers(model.get_decoder(), embeds, cache, **model._layer_kwargs(self.is_image))
+        return self.reader._log_probabilities(cache, self.reader._token_ids(questions))
 
 
 class Idefics3Reader(ChatReader):

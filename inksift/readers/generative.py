@@ -1,29 +1,37 @@
 """What the readers of Transformers models share: the processor's sheets, and scored calls of `generate`."""
 
 import copy
+import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import Cache
 
 from ..configuration.compression import CompressionConfig, CompressionLike, resolve_compression
-from ..configuration.defaults import MAX_NEW_TOKENS
+from ..configuration.defaults import MAX_NEW_TOKENS, PRINT_SIZE
 from ..modeling.compression.relevance import pointed_attention
 from ..modeling.pretrained import generation_setting
 from ..processing.families import family_of
 from ..processing.sheets import sheet_for
+from ..sifting.layout import Crops
 from ..sifting.sheet import Sheet
-from .page_cache import PageCache
+from ..sifting.sift import sift_page
+from .page_cache import PageCache, model_state
 from .reader import Reader, ReadingOptions
 
 # A tokenizer stores a call's settings in itself while it runs, and several pipelines may share one.
 PROCESSOR_LOCK = threading.Lock()
 # These feed a prompt to the decoder in their own way, which changes the answer where ours has a start of its own.
 OWN_FEEDING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "prefill_chunk_size")
+_GLANCE_PIXELS = 448 * 448
+# Each text needs its own copy of a page's cache.
+_SCORED_AT_ONCE = 4
 
 
 class Generated(NamedTuple):
@@ -55,6 +63,37 @@ class GenerativeReader(Reader):
 
         settings = options.compression, options.processor_kwargs, self.processor.image_processor
         return self.cache.sheets.get(page, settings, draw) if options.compression.sift else draw()
+
+    def state(self) -> object:
+        return self.processor.image_processor, self.processor.chat_template, model_state(self.model)
+
+    def _smallest_sheet(self, page: Image.Image) -> Sheet:
+        """`page` on the cheapest picture of at least `_GLANCE_PIXELS` that the model takes, or on its largest."""
+        images = self.processor.image_processor
+        crops = family_of(self.model.config).sizing(lambda name: getattr(images, name, None), (1024, 1024))
+        needed = min(_GLANCE_PIXELS, crops.most_pixels) / math.prod(crops.size)
+        grid = min(
+            (each for each in crops.grids if math.prod(each) >= needed), key=lambda each: (max(each), sum(each))
+        )
+        return sift_page(page, PRINT_SIZE, Crops(crops.size, (grid,)))
+
+    def _log_probabilities(self, cache: Cache, texts: Sequence[list[int]]) -> list[list[float]]:
+        """Those of all tokens but the first of each text, where it follows the one prompt in `cache`."""
+        found = []
+        for batch in (texts[start : start + _SCORED_AT_ONCE] for start in range(0, len(texts), _SCORED_AT_ONCE)):
+            # Padding on the right is never looked at. One more token keeps the shortest text from being no input.
+            ids = pad_sequence([torch.tensor([*each, 0]) for each in batch], batch_first=True).to(self.device)
+            (own := copy.deepcopy(cache)).batch_repeat_interleave(len(batch))
+            logits = self.model(input_ids=ids[:, : max(ids.shape[1] - 2, 1)], cache=own).logits
+            for row, targets, text in zip(logits, ids[:, 1:].to(logits.device), batch, strict=True):
+                count = max(len(text) - 1, 0)
+                found.append(row[:count].float().log_softmax(-1).gather(-1, targets[:count, None])[:, 0].tolist())
+        return found
+
+    def _token_ids(self, questions: Sequence[str]) -> list[list[int]]:
+        with PROCESSOR_LOCK:
+            encode = self.processor.tokenizer.encode
+            return [encode(each, add_special_tokens=False, split_special_tokens=True) for each in questions]
 
     def _decode(self, tokens: Tensor) -> list[str]:
         """The answers in generated tokens, (answers, new)."""

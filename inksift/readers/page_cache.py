@@ -60,17 +60,18 @@ class ProbedPage:
 
 
 class Recent(Generic[Kept]):
-    """What was made of the last `capacity` pictures. Of large things it keeps fewer, but at least one."""
+    """What was made of the last `capacity` pictures or documents. Of large things it keeps fewer, but at least one."""
 
     def __init__(self, capacity: int, size: Callable[[Kept], int]) -> None:
         self.capacity, self._size, self._lock = capacity, size, threading.Lock()
         self._kept: dict[str, Kept] = {}
 
-    def get(self, picture: Image.Image, settings: object, make: Callable[[], Kept]) -> Kept:
+    def get(self, picture: Image.Image | None, settings: object, make: Callable[[], Kept]) -> Kept:
         """What `make` gave for the same pixels and the same `repr` of `settings`, or else what it gives now."""
         if not self.capacity:
             return make()
-        key = hashlib.sha256(repr((picture.size, settings)).encode() + picture.tobytes()).hexdigest()
+        pixels = b"" if picture is None else repr(picture.size).encode() + picture.tobytes()
+        key = hashlib.sha256(repr(settings).encode() + pixels).hexdigest()
         with self._lock:
             if key in self._kept:
                 return self._kept.setdefault(key, self._kept.pop(key))
@@ -82,7 +83,7 @@ class Recent(Generic[Kept]):
             return self._kept.setdefault(key, made)
 
     def _make_room(self) -> None:
-        largest = max(map(self._size, self._kept.values()), default=1)
+        largest = max(map(self._size, self._kept.values()), default=1) or 1
         room = min(self.capacity, self.capacity * MAX_BYTES_PER_PAGE // largest) - 1
         self._kept = dict(list(self._kept.items())[-room:]) if room > 0 else {}
 
@@ -93,6 +94,9 @@ class PageCache:
             raise ValueError(f"cached_pages must be a whole number, 0 or more, got {capacity!r}")
         self.sheets: Recent[Sheet] = Recent(capacity, lambda sheet: 3 * sheet.image.width * sheet.image.height)
         self.pages: Recent[PrefilledPage | ProbedPage] = Recent(capacity, lambda page: page.size)
+        # A blank page serves every document, so it is kept even when no page is.
+        self.blanks: Recent[PrefilledPage] = Recent(1, lambda page: page.size)
+        self.indexes: Recent[Any] = Recent(capacity, lambda index: index.size)
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return type(self), (self.pages.capacity,)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -72,6 +72,28 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Grounding:
+    """
+    How much an answer owes to its page. These are the log-probabilities of the question's tokens after the page and
+    after a blank one, and that of the whole answer after the blank one.
+    """
+
+    question: tuple[float, ...]
+    blank_question: tuple[float, ...]
+    blank_answer: float
+
+
+class Glance(Protocol):
+    """What is kept of a cheap look at a page. `size` is in bytes."""
+
+    @property
+    def size(self) -> int: ...
+
+    def fit(self, questions: Sequence[str]) -> list[list[float]]:
+        """The log-probabilities of each question's tokens after the page."""
+
+
+@dataclass(frozen=True)
 class Reading:
     """
     What a model said of one sheet.
@@ -83,6 +105,7 @@ class Reading:
         question_fit: The log-probability of the question itself after this sheet.
         cost: What was computed.
         truncated: Whether the limit on its length ended the answer.
+        grounding: What the answer's confidence is estimated from, if the model can tell.
     """
 
     text: str
@@ -91,6 +114,7 @@ class Reading:
     question_fit: float = 0.0
     cost: Cost = Cost()
     truncated: bool = False
+    grounding: Grounding | None = field(default=None, compare=False, repr=False)
 
 
 class Reader(ABC):
@@ -102,6 +126,22 @@ class Reader(ABC):
     @abstractmethod
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
         """For each question, one reading of `sheet.image` or several different ones."""
+
+    def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
+        """Readings of several sheets in one prompt."""
+        raise ValueError(f"together is not supported by a {type(self).__name__}, which takes one page at a time")
+
+    def can_glance(self) -> bool:
+        """Whether it has `glance`. Otherwise every page without a text layer is read."""
+        return False
+
+    def glance(self, page: Image.Image, options: ReadingOptions) -> Glance:
+        """A look at an RGB `page` that costs a small part of reading it."""
+        raise NotImplementedError
+
+    def state(self) -> object:
+        """Its `repr` changes when earlier glances no longer hold."""
+        return None
 
     def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:
         """What this reader is shown of an RGB `page`. By default it is what `inksift.sift` gives."""

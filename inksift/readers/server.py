@@ -49,16 +49,21 @@ class ServerReader(Reader):
         return f"{self.model} at {self.address}"
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        return self._read([sheet], questions, options)
+
+    def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
+        return self._read(sheets, [question], options)[0]
+
+    def _read(self, sheets: Sequence[Sheet], questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
         if unknown := [*options.generate_kwargs.keys() - _ARGUMENTS.keys(), *options.processor_kwargs]:
             raise ValueError(f"{min(unknown)} is not supported by a server; put its own arguments in extra_body")
         arguments = {"max_tokens": MAX_NEW_TOKENS, "temperature": 0}
         arguments |= {_ARGUMENTS[name]: value for name, value in options.generate_kwargs.items()}
         arguments = {name: value for name, value in arguments.items() if value is not None}
-        sheet.image.save(picture := io.BytesIO(), "PNG", compress_level=3)
-        url = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+        pictures = [{"type": "image_url", "image_url": {"url": _data_url(sheet)}} for sheet in sheets]
 
         def ask(prompt: str) -> list[Reading]:
-            content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
+            content = [*pictures, {"type": "text", "text": prompt}]
             return [self._reading(self._complete(messages=[{"role": "user", "content": content}], **arguments))]
 
         return list(in_order(ask, options.prompts(questions, Family().instruction), self.concurrency))
@@ -92,6 +97,11 @@ class ServerReader(Reader):
         return Reading(
             text, probability, cost=Cost(tokens=tokens, tokens_kept=tokens), truncated=choice.finish_reason == "length"
         )
+
+
+def _data_url(sheet: Sheet) -> str:
+    sheet.image.save(picture := io.BytesIO(), "PNG", compress_level=3)
+    return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
 
 
 def public_address(base_url: str) -> str:

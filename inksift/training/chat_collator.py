@@ -39,7 +39,7 @@ class ChatCollator(Collator):
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         examples = [as_example(row) for row in rows]
         compression = self._config.resolve_compression()
-        sheets = [sheet_for(self.processor, load_page(example.image), compression) for example in examples]
+        sheets = [sheet_for(self.processor, load_page(example.image, "auto"), compression) for example in examples]
         pages, kwargs = (
             [[sheet.image] for sheet in sheets],
             processor_arguments(self.processor, sheets[0], {"padding": True}),

@@ -27,7 +27,9 @@ class StockCollator(Collator):
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         examples, compression = [as_example(row) for row in rows], resolve_compression(self._config)
         sizing = family_of(self._config).sizing
-        sheets = [sheet_for(self.processor, load_page(each.image), compression, {}, sizing) for each in examples]
+        sheets = [
+            sheet_for(self.processor, load_page(each.image, "auto"), compression, {}, sizing) for each in examples
+        ]
         instruction = instruction_of(self._config)
         chats = [
             chat_about(self.processor, sheet.image, self._texts(each, instruction))

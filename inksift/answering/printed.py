@@ -1,0 +1,90 @@
+"""Finding an answer among the words of a text layer."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
+
+from ..documents.text_layer import Box, Word
+
+# The share of characters that must agree for a misreading. So a text of under seven is never corrected.
+NEARLY = 0.85
+_AROUND = "\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}()[]<>,.;:*"
+
+
+@dataclass(frozen=True)
+class Printed:
+    """An answer as the page spells it, and each of its places."""
+
+    text: str
+    boxes: tuple[Box, ...]
+
+    def nearest(self, box: Sequence[int] | None) -> Box:
+        """The place that is closest to `box`, or else the first."""
+        if box is None:
+            return self.boxes[0]
+        return min(
+            self.boxes, key=lambda own: sum((own[at] + own[at + 2] - box[at] - box[at + 2]) ** 2 for at in (0, 1))
+        )
+
+
+def find_printed(answer: str, words: Sequence[Word]) -> Printed | None:
+    """`answer` itself if it is printed, whatever its case and punctuation, or else the one text that is nearly it."""
+    if not (wanted := bare(answer)):
+        return None
+    keys, runs = [bare(word.text) for word in words], dict[str, list[Sequence[Word]]]()
+    for start in (start for start, key in enumerate(keys) if key):
+        joined = ""
+        for end in range(start, len(words)):
+            if len(joined := joined + keys[end]) > len(wanted) / NEARLY:
+                break
+            if keys[end] and len(joined) >= NEARLY * len(wanted):
+                runs.setdefault(joined, []).append(words[start : end + 1])
+    if wanted in runs:
+        return Printed(answer, tuple(map(_box_around, runs[wanted])))
+    # It may be part of a word, as in "No.4471".
+    inside = [word.box for word in words if answer.casefold() in _ends(word.text.casefold(), len(answer))]
+    if inside:
+        return Printed(answer, tuple(inside))
+    near = process.extract(wanted, list(runs), scorer=Levenshtein.normalized_similarity, limit=2, score_cutoff=NEARLY)
+    if not near or (len(near) == 2 and near[0][1] == near[1][1]):
+        return None
+    run, *_ = found = runs[near[0][0]]
+    # A scanner's own reading is no likelier to be right than the model's.
+    spelt = _trimmed(" ".join(word.text for word in run), answer) if all(word.is_drawn for word in run) else answer
+    return Printed(spelt, tuple(map(_box_around, found)))
+
+
+def bare(text: str) -> str:
+    """Letters and digits in lower case, and an amount's decimal mark as a point."""
+    text = re.sub(r"(?<=\d)[.,](?=\d\d?(?![.,]?\d))", "\0", unicodedata.normalize("NFKC", text).casefold())
+    return re.sub(r"[^\w\0]|_", "", text).replace("\0", ".")
+
+
+def _ends(word: str, length: int) -> list[str]:
+    """Its start and its end of this `length`, where they cut no run of digits or of letters, and no amount."""
+
+    def is_border(left: str, right: str) -> bool:
+        is_amount = left[-1:] in ".," and left[-2:-1].isdigit() and right[:1].isdigit()
+        is_amount |= left[-1:].isdigit() and right[:1] in ".," and right[1:2].isdigit()
+        return not (is_amount or (left[-1:] + right[:1]).isdigit() or (left[-1:] + right[:1]).isalpha())
+
+    cuts = ((word[:length], length), (word[-length:], len(word) - length))
+    return [part for part, at in cuts if 0 < at < len(word) and is_border(word[:at], word[at:])]
+
+
+def _trimmed(text: str, answer: str) -> str:
+    """Without the sentence's own punctuation."""
+    return text.strip(
+        "".join(
+            mark for mark in _AROUND if mark not in answer[0] + answer[-1] and (mark not in "()" or mark not in answer)
+        )
+    )
+
+
+def _box_around(words: Sequence[Word]) -> Box:
+    lefts, tops, rights, bottoms = zip(*(word.box for word in words), strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)

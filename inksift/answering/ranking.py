@@ -1,0 +1,151 @@
+"""Which pages are worth reading for a question, with the likeliest first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..configuration.defaults import MAX_PAGES_READ, RERANKER
+from ..documents.document import Document
+from ..readers.reader import Reader, ReadingOptions
+from ..sifting.ink import is_blank
+from .index import PageIndex, has_text
+from .references import named_pages
+from .reranker import rerank
+from .steps import Tracker
+
+RERANKED_PASSAGES = 24
+# In the reranker's logits: what the best match of words adds, and what a passage gets that it has not seen.
+WORD_WEIGHT, UNSEEN = 2.0, -12.0
+# Parties, titles and dates stand on the first page, often without the words that ask for them.
+FIRST_PAGE_BONUS = 2.0
+# In nats of the question's probability: what a page loses for each place down the ranking, and gains by being named.
+RANK_COST, NAMED_BONUS = 1.0, 10.0
+MOST_PAGES_TOGETHER = 8
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """At most `max_pages` are read for a question, one by one or `together`. An empty `reranker` stands for none."""
+
+    max_pages: int | str = MAX_PAGES_READ
+    together: bool = False
+    reranker: str = RERANKER
+
+    def __post_init__(self) -> None:
+        if self.max_pages != "all" and (type(self.max_pages) is not int or self.max_pages < 1):
+            raise ValueError(f'max_pages must be a whole number, 1 or more, or "all", got {self.max_pages!r}')
+        if self.together and (isinstance(self.max_pages, str) or self.max_pages > MOST_PAGES_TOGETHER):
+            raise ValueError(f"together needs a max_pages of at most {MOST_PAGES_TOGETHER}")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A page to read. `relevance` is the reranker's logit, and `prior` the logarithm of a weight for its answers."""
+
+    number: int
+    relevance: float | None = None
+    is_named: bool = False
+    prior: float = 0
+
+
+def shortlists(
+    document: Document,
+    index: PageIndex,
+    questions: Sequence[str],
+    reader: Reader,
+    reading: ReadingOptions,
+    search: SearchOptions,
+    tracker: Tracker,
+) -> list[list[Candidate]]:
+    """For each question, the pages to read. Pages that can be judged neither by text nor at a glance come on top."""
+    limit = int(search.max_pages)
+    # Where every page may be read, only their order is at stake, which is not worth a model's time.
+    is_short = len(document.numbers) <= limit
+    textless = [number for number, text in index.texts.items() if not has_text(text)]
+    by_text = [_by_text(index, question, "" if is_short else search.reranker) for question in questions]
+    if is_short or not textless:
+        ranked = by_text
+    elif not reader.can_glance():
+        ranked = [[each for each in pages if each.number not in textless] for pages in by_text]
+    else:
+        # The best pages with text get a glance too, so that both kinds have a place on one scale.
+        rivals = [[each for each in pages if each.number not in textless][:limit] for pages in by_text]
+        fits = _glance(document, index, dict.fromkeys(textless, questions), reader, reading, tracker)
+        if fits:
+            asked: dict[int, list[str]] = {}
+            for question, pages in zip(questions, rivals, strict=True):
+                for each in pages:
+                    asked.setdefault(each.number, []).append(question)
+            fits = {**fits, **_glance(document, index, asked, reader, reading, tracker)}
+        ranked = [
+            _merged(pages, textless, {number: fit[question] for number, fit in fits.items() if question in fit})
+            if fits
+            else pages
+            for question, pages in zip(questions, rivals, strict=True)
+        ]
+
+    unjudged = [] if is_short or reader.can_glance() else textless
+    lists = []
+    for question, pages, known in zip(questions, ranked, by_text, strict=True):
+        named = named_pages(question, index.texts, document.count)
+        first = [Candidate(each.number, each.relevance, True) for n in named for each in known if each.number == n]
+        chosen = [*first, *(each for each in pages if each.number not in named)][:limit]
+        if not is_short:
+            chosen = [replace(each, prior=-RANK_COST * rank) for rank, each in enumerate(chosen)]
+        chosen = [replace(each, prior=each.prior + NAMED_BONUS * each.is_named) for each in chosen]
+        lists.append(chosen + [Candidate(n) for n in unjudged if all(each.number != n for each in chosen)])
+    return lists
+
+
+def _by_text(index: PageIndex, question: str, reranker: str) -> list[Candidate]:
+    """All pages, by their best passage. Of equals the earlier comes first."""
+    matches, relevance = index.match(question), dict[int, float]()
+    scores = UNSEEN + WORD_WEIGHT * matches
+    if reranker and index.passages:
+        chosen = sorted({0, *np.argsort(-matches, kind="stable")[:RERANKED_PASSAGES].tolist()})
+        if (logits := rerank(reranker, question, [index.passages[at][1] for at in chosen])) is not None:
+            scores[chosen] += logits.clip(min=UNSEEN) - UNSEEN
+            scores[[at for at in chosen if index.passages[at][0] == 1]] += FIRST_PAGE_BONUS
+            for at, logit in sorted(zip(chosen, logits.tolist(), strict=True), key=lambda pair: pair[1]):
+                relevance[index.passages[at][0]] = logit
+    best = dict.fromkeys(index.texts, UNSEEN)
+    for (number, _), score in zip(index.passages, scores.tolist(), strict=True):
+        best[number] = max(best[number], score)
+    return [Candidate(number, relevance.get(number)) for number in sorted(best, key=lambda number: -best[number])]
+
+
+def _glance(
+    document: Document,
+    index: PageIndex,
+    asked: Mapping[int, Sequence[str]],
+    reader: Reader,
+    reading: ReadingOptions,
+    tracker: Tracker,
+) -> dict[int, dict[str, np.ndarray]]:
+    """For each page that is not blank, and each question that is `asked` of it, its tokens' log-probabilities."""
+    fits = {}
+    for number, questions in tracker.each("glancing", asked.items(), len(asked)):
+        if number not in index.glances:
+            image = document.page(number).image
+            index.glances[number] = None if is_blank(image) else reader.glance(image, reading)
+        if (glance := index.glances[number]) is not None:
+            fits[number] = dict(zip(questions, map(np.array, glance.fit(questions)), strict=True))
+    return fits
+
+
+def _merged(rivals: list[Candidate], textless: list[int], fits: dict[int, np.ndarray]) -> list[Candidate]:
+    """The `rivals` keep their order, and pages without text go before the first one that they beat at a glance."""
+    numbers = [number for number in (*textless, *(each.number for each in rivals)) if number in fits]
+    if not numbers:
+        return []
+    tokens = np.stack([fits[number] for number in numbers])
+    # A page counts by the words that it makes likelier than most pages do. Its other words only add noise.
+    gain = dict(zip(numbers, (tokens - np.median(tokens, axis=0)).clip(min=0).sum(-1), strict=True))
+    waiting = sorted((number for number in textless if number in gain), key=lambda number: -gain[number])
+    merged: list[Candidate] = []
+    for rival in (each for each in rivals if each.number in gain):
+        while waiting and gain[waiting[0]] > gain[rival.number]:
+            merged.append(Candidate(waiting.pop(0)))
+        merged.append(rival)
+    return merged + [Candidate(number) for number in waiting]

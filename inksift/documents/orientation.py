@@ -1,0 +1,69 @@
+"""Which way up a page is. A tiny network looks at a few hundred letters, and they vote. Nothing is read."""
+
+import functools
+import importlib.resources
+import math
+
+import cv2
+import numpy as np
+from PIL import Image
+from safetensors.numpy import load
+
+SURVEY_PIXELS = 1_500_000
+# A patch has this many pixels on a side, and shows this many letter sizes.
+PATCH, REACH = 16, 1.7
+MOST_PATCHES, FEWEST_PATCHES = 400, 20
+# A page is turned only if its letters prefer that by this many nats each, and by this many standard errors.
+LEAST_MARGIN, LEAST_CERTAINTY = 0.5, 4.0
+WEIGHTS = importlib.resources.files(__package__) / "orientation.safetensors"
+
+
+def upright_turn(page: Image.Image) -> int:
+    """The degrees, clockwise, that bring `page` upright. In doubt it is 0."""
+    if len(patches := letter_patches(page)) < FEWEST_PATCHES:
+        return 0
+    votes = _votes(patches)
+    best = int(votes.mean(0).argmax())
+    gain = votes[:, best] - votes[:, 0]
+    is_clear = gain.mean() > max(LEAST_MARGIN, LEAST_CERTAINTY * gain.std() / math.sqrt(len(gain)))
+    return 90 * best if is_clear else 0
+
+
+def letter_patches(page: Image.Image) -> np.ndarray:
+    """The surroundings of marks that have the size of letters, as dark on light: (marks, PATCH, PATCH)."""
+    grey = np.asarray(page.convert("L"))
+    if (scale := math.sqrt(SURVEY_PIXELS / grey.size)) < 1 and min(grey.shape) * scale >= 1:
+        grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    paper = cv2.resize(cv2.medianBlur(np.ascontiguousarray(grey[::4, ::4]), 11), grey.shape[::-1])
+    contrast = cv2.absdiff(grey, paper)
+    is_ink = contrast > cv2.max(cv2.dilate(contrast, np.ones((7, 7), np.uint8)) >> 1, 24)
+    boxes = cv2.connectedComponentsWithStats(is_ink.view(np.uint8))[2][1:, :4]
+    short, long = np.sort(boxes[:, 2:], axis=1).T
+    # Letters that have run together are measured across their line.
+    sizes = np.minimum(long, 1.6 * short)
+    chosen = np.flatnonzero((short >= 4) & (sizes >= 6) & (sizes <= 80) & (long <= 8 * short))
+    patches = np.zeros((min(len(chosen), MOST_PATCHES), PATCH, PATCH), np.float32)
+    for patch, at in zip(patches, chosen[np.linspace(0, len(chosen) - 1, len(patches)).astype(int)], strict=True):
+        side, middle = round(REACH * sizes[at]), boxes[at, :2] + (boxes[at, 2:] - 1) / 2
+        around = cv2.getRectSubPix(contrast, (side, side), middle.tolist())
+        patch[:] = cv2.resize(around, patch.shape, interpolation=cv2.INTER_AREA)
+    patches -= patches.mean((1, 2), keepdims=True)
+    return patches / (patches.std((1, 2), keepdims=True) + 1e-3)
+
+
+def _votes(patches: np.ndarray) -> np.ndarray:
+    """The log-probability that each patch is upright after 0 to 3 quarter turns clockwise: (marks, 4)."""
+    hidden = np.stack([np.rot90(patches, -turns, (1, 2)) for turns in range(4)], axis=1).reshape(-1, PATCH**2)
+    *inner, last = _layers()
+    for weight, bias in inner:
+        hidden = np.maximum(hidden @ weight.T + bias, 0)
+    scores = (hidden @ last[0].T).reshape(-1, 4)
+    # No single mark, such as one of a logo, may outvote many others.
+    return np.maximum(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True), -4)
+
+
+@functools.cache
+def _layers() -> list[tuple[np.ndarray, np.ndarray]]:
+    """`benchmarks/train_orientation.py` makes them from fonts alone."""
+    weights = {name: values.astype(np.float32) for name, values in load(WEIGHTS.read_bytes()).items()}
+    return [(weights[f"{layer}.weight"], weights[f"{layer}.bias"]) for layer in (0, 2, 4)]
