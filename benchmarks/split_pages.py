@@ -16,6 +16,7 @@ for source in options.sets:
     for half, chosen in (("tune", pages[::2]), ("report", pages[1::2])):
         rows = [
             {"image": str(question.image.resolve()), "question": question.text, "answers": question.answers}
+            | ({} if question.evidence_pages is None else {"evidence_pages": question.evidence_pages})
             for page in chosen
             for question in page
         ]

@@ -12,18 +12,19 @@ from hypothesis import strategies as st
 
 from inksift.jobs import batch
 from inksift.jobs.progress import Progress
+from inksift.jobs.result_table import open_table
 
 NAMES = ["out.csv", "out.jsonl"]
 
 
 @pytest.fixture(autouse=True)
 def reader(monkeypatch, tmp_path):
-    def answer(_, file, questions):
-        text = file.read_text()
-        outcome = {"error": f"{file}: needs a password"} if text == "locked" else {"answer": text, "score": 0.5}
-        return [{"question": question} | outcome for question in questions]
+    def answer(work, qa, file, questions):
+        if (text := file.read_text()) == "locked":
+            return batch.Failure(f"{file}: needs a password")
+        return [{"question": question, "answer": text, "score": 0.5} for question in questions]
 
-    monkeypatch.setattr(batch, "_answer", answer)
+    monkeypatch.setattr(batch, "attempt", answer)
     monkeypatch.chdir(tmp_path)
 
 
@@ -35,7 +36,8 @@ def make(files):
 
 def run(output, *paths):
     files = batch.list_files([Path(path) for path in paths or ["scans"]])
-    return +batch.answer_files(lambda: None, files, ["Total?"], Progress(Path(output), "model=m"))
+    job = batch.QuestionJob(["Total?"], Progress(open_table(Path(output)), "model=m"))
+    return +batch.run_job(job, files, batch.local_runner(lambda: None))
 
 
 def rows_of(path, encoding="utf-8-sig", **dialect):
@@ -126,7 +128,7 @@ def test_file_cut_anywhere_resumes_with_each_row_once(name):
 
 
 def test_two_writers_never_double_a_row():
-    for writer in [Progress(Path("out.csv"), "model=m") for _ in range(2)]:
+    for writer in [Progress(open_table(Path("out.csv")), "model=m") for _ in range(2)]:
         writer.record(Path("a.png"), "digest", [{"question": "Total?", "answer": "8"}])
     assert answers("out.csv") == ["8"]
 
@@ -143,7 +145,7 @@ def test_cells_never_become_formulas():
 def test_another_programs_file_is_left_alone(name, content):
     Path(name).write_text(content)
     with pytest.raises(ValueError, match=rf"{name}, line \d: not written by inksift batch"):
-        Progress(Path(name), "model=m")
+        Progress(open_table(Path(name)), "model=m")
     assert Path(name).read_text() == content
 
 

@@ -9,19 +9,27 @@ from pathlib import Path
 
 from ..answering.ranking import SearchOptions
 from ..benchmark.speed import benchmark, speed_table
+from ..configuration.defaults import CACHED_PAGES
 from ..evaluation.accuracy import LEGEND, accuracy_table, compare, with_total
-from ..evaluation.data import QuestionSet
+from ..evaluation.data import QuestionSet, evenly_spaced
+from ..evaluation.field_scores import field_figures, predict_fields
 from ..evaluation.layouts import docvqa, read_sets
 from ..evaluation.layouts.columns import read_columns
 from ..evaluation.predictions import Results, predict
 from ..evaluation.report import check_report_folder, write_report
-from ..evaluation.trust import figure_table, orientation_figures, trust_figures
+from ..evaluation.trust import Figure, figure_table, orientation_figures, trust_figures
 from ..evaluation.variants import list_variants, load_pipeline
+from ..extraction.extract import Extractor
+from ..extraction.schema import load_schema
+from ..extraction.values import parse_locale
+from ..jobs.field_labels import read_field_labels
 from ..jobs.prediction_file import PredictionFile
 from ..modeling.hardware import choose_device, hardware, versions
 
 
 def evaluate(options: Namespace) -> None:
+    if options.schema is not None:
+        return _evaluate_fields(options)
     with tempfile.TemporaryDirectory() as folder:
         sets = _read(options, Path(folder))
         if options.orientation:
@@ -38,6 +46,27 @@ def bench(options: Namespace) -> None:
     )
     settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
     print(speed_table(benchmark(options.model, questions, variants, *settings, options.runtime, options.base_url)))
+
+
+def _evaluate_fields(options: Namespace) -> None:
+    if options.report or options.submission or options.compare or options.sweep or options.downscale:
+        raise ValueError("--schema takes none of --report, --submission, --compare, --sweep and --downscale")
+    extractor = Extractor(load_schema(options.schema), parse_locale(options.locale))
+    sets = {path: evenly_spaced(read_field_labels(path, extractor), options.max_pages) for path in options.data}
+    variants = list_variants(options.model, options.compression, [], [], bool(options.base_url))
+    saved, search = PredictionFile(options.predictions), _search(options)
+    qa = load_pipeline(options.model, options.device, options.dtype, options.base_url, CACHED_PAGES)
+    for path, documents in sets.items():
+        columns: dict[str, dict[str, Figure]] = {}
+        for variant in variants:
+            found = predict_fields(qa, extractor, documents, variant, search, saved, options.plain)
+            columns |= {f"{variant.name}{way}": field_figures(documents, records) for way, records in found.items()}
+        print(f"{path}: {len(documents)} documents\n\n{figure_table(columns)}\n")
+
+
+def _search(options: Namespace) -> SearchOptions:
+    given = {"max_pages": options.pages_read, "together": options.together, "reranker": options.reranker}
+    return SearchOptions(**{name: value for name, value in given.items() if value is not None})
 
 
 def _read(options: Namespace, folder: Path) -> list[QuestionSet]:
@@ -64,9 +93,7 @@ def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
         docvqa.check_submission_file(options.submission)
     if options.report:
         check_report_folder(options.report)
-    given = {"max_pages": options.pages_read, "together": options.together, "reranker": options.reranker}
-    search = SearchOptions(**{name: value for name, value in given.items() if value is not None})
-    saved = PredictionFile(options.predictions)
+    search, saved = _search(options), PredictionFile(options.predictions)
 
     results: Results = {}
     for model, variants in [(options.model, own), *others.items()]:

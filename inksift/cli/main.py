@@ -13,7 +13,8 @@ from .parser import parse_arguments
 _COMMANDS = {
     "ask": "cli.ask:ask",
     "explain": "cli.ask:draw",
-    "batch": "cli.ask:batch",
+    "batch": "cli.jobs:batch",
+    "extract": "cli.jobs:extract",
     "demo": "serving.demo:run",
     "sift": "cli.sift:run",
     "eval": "cli.evaluate:evaluate",

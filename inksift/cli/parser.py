@@ -17,6 +17,7 @@ from ..configuration.defaults import (
     MAX_PAGES_READ,
     METRICS,
     PRINT_SIZE,
+    SCHEMAS,
     STAGES,
     SWINV2_MODEL,
     SYNTHETIC_LAYOUTS,
@@ -87,9 +88,9 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--model", default=DEFAULT_MODEL, help="a folder or Hub id (default: %(default)s)")
         command.add_argument("--device", help="such as cpu or cuda:1 (default: the accelerator, if there is one)")
         command.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="(default: the fastest)")
-        if name in ("ask", "batch", "eval", "bench"):
+        if name in ("ask", "batch", "extract", "eval", "bench"):
             command.add_argument("--base-url", metavar="URL", help="an OpenAI-compatible server that has the model")
-        if name in ("ask", "batch"):
+        if name in ("ask", "batch", "extract"):
             text = f"the requests in flight to that server (default: {CONCURRENCY})"
             command.add_argument("--concurrency", metavar="N", type=_positive, default=CONCURRENCY, help=text)
         return command
@@ -121,6 +122,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_downscale(batch)
     batch.add_argument("--strict", action="store_true", help="end with status 1 if any file has an error")
 
+    _add_extraction(add_command("extract", "turn a folder of receipts, invoices or forms into a table"))
+
     _add_sifting(commands.add_parser("sift", help="save a document's sheets as pictures", allow_abbrev=False))
 
     _add_evaluation(add_command("eval", "score compressions and models side by side on labelled questions"))
@@ -144,10 +147,30 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     command.add_argument("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
 
 
-def _add_search(command: argparse.ArgumentParser, flag: str) -> None:
+def _add_extraction(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("files", metavar="PATH", nargs="+", type=Path, help="files, or folders to search")
+    _add_schema(command, "what to extract", required=True)
+    add("-o", "--output", metavar="FILE", type=Path, required=True, help=".xlsx, .csv or .jsonl; is resumed")
+    add("--review", metavar="FILE", type=Path, help="also write a web page with each flagged value and its cut-out")
+    add("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
+    _add_pages(command)
+    _add_search(command, "--max-pages", together=False)
+    add("--max-new-tokens", metavar="N", type=_positive, help=f"the longest value (default: {MAX_NEW_TOKENS})")
+    add("--strict", action="store_true", help="end with status 1 if any file has an error")
+
+
+def _add_schema(command: argparse.ArgumentParser, purpose: str, required: bool = False) -> None:
+    text = f"{purpose}: {', '.join(SCHEMAS)}, a YAML file or a JSON Schema"
+    command.add_argument("--schema", metavar="S", required=required, help=text)
+    command.add_argument("--locale", help="such as en_GB or en_US, which says whether days come before months")
+
+
+def _add_search(command: argparse.ArgumentParser, flag: str, together: bool = True) -> None:
     text = f"the most pages to read for a question, or all (default: {MAX_PAGES_READ})"
     command.add_argument(flag, metavar="N", type=lambda text: text if text == "all" else _positive(text), help=text)
-    command.add_argument("--together", action="store_true", default=None, help="read those pages in one prompt")
+    if together:
+        command.add_argument("--together", action="store_true", default=None, help="read those pages in one prompt")
     command.add_argument("--reranker", metavar="MODEL", help="ranks pages with text; an empty one turns that off")
 
 
@@ -184,6 +207,8 @@ def _add_evaluation(command: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", nargs="+", type=Path, help=_DATA_HELP)
     _add_comparison(command, max_pages=None)
     _add_search(command, "--pages-read")
+    _add_schema(command, "score fields, against a corrected table as DATA")
+    add("--plain", action="store_true", help="with --schema, also score each field's question alone, unchecked")
     add("--orientation", action="store_true", help="only test turning DATA's pages upright, which needs no model")
     add("--compare", metavar="MODEL", help="further models, such as a stock Donut or Pix2Struct", default=[], **_MANY)
     add("--metric", choices=METRICS, help="(default: the benchmark's, or else anls)")
@@ -230,6 +255,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     switch = argparse.BooleanOptionalAction
     add("model", "a folder or Hub id (default: %(default)s)", default=DEFAULT_MODEL)
     add("data", "CSV or JSON Lines of questions, messages or words; or their folder", required=True, **files)
+    _add_schema(command, "take the data for corrected tables of these fields")
     add("eval-data", "rows to score at the end, and as --eval-strategy says", default=[], **files)
     add("output-dir", "a new or empty folder", metavar="DIR", type=Path, required=True)
     add("resume", "go on from the last whole checkpoint in DIR", action="store_true")

@@ -17,6 +17,7 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MAX_NEW_TOKENS = 64
 SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"
 T5_MODELS = {"small": "google-t5/t5-small", "base": "google-t5/t5-base"}
+SCHEMAS = ("receipt", "invoice", "receipt-items", "invoice-items")
 STAGES = ("ltr", "lmpm", "qa")
 SYNTHETIC_LAYOUTS = ("form", "table", "paragraph")
 # Each metric's name, and its title in a table.

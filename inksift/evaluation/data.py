@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..documents.document import open_document
 from ..documents.questions import check_question, parse_question
@@ -14,6 +14,8 @@ from ..jobs.labels import read_labels
 from .metrics import Tally, tally
 
 MAX_FILE_BYTES = 200_000_000
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,13 @@ def choose_pages(questions: list[Question], max_pages: int | None, source: objec
     """The questions page by page; with `max_pages`, those of evenly spaced pages."""
     if not questions:
         raise ValueError(f"{source}: has no questions")
-    pages = list(by_page(questions).values())
-    if max_pages is not None and max_pages < len(pages):
-        pages = [pages[index * len(pages) // max_pages] for index in range(max_pages)]
-    return [question for on_page in pages for question in on_page]
+    return [each for on_page in evenly_spaced(list(by_page(questions).values()), max_pages) for each in on_page]
+
+
+def evenly_spaced(items: list[Item], most: int | None) -> list[Item]:
+    return (
+        items if most is None or most >= len(items) else [items[index * len(items) // most] for index in range(most)]
+    )
 
 
 def checked_pages(questions: list[Question]) -> list[Question]:

@@ -39,11 +39,7 @@ def predict(
 ) -> Results:
     """Each variant's prediction for each question. Only those that are not yet `saved` are computed."""
     limit: dict[str, Any] = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
-    if isinstance(qa.model, Reader):
-        model, shared = repr(qa.model), {"server": repr(qa.model)}
-    else:
-        model = qa.model.name_or_path
-        shared = {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
+    model, shared = model_settings(qa)
     limit |= {} if instruction is None else {"instruction": instruction}
     results: Results = {variant.name: {} for variant in variants}
     with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
@@ -53,7 +49,7 @@ def predict(
                 searching = dataclasses.asdict(search or SearchOptions()) if len(document.numbers) > 1 else {}
             with _sharing_the_encoder(variants) as memory:
                 for variant in variants:
-                    asked = {"settings": shared | _settings(variant) | limit | searching | _place(image)} | page
+                    asked = {"settings": shared | variant_settings(variant) | limit | searching | _place(image)} | page
                     requests = {question.text: asked | {"question": question.text} for question in on_page}
                     missing = [request for request in requests.values() if request not in saved]
                     if missing:
@@ -71,6 +67,13 @@ def predict(
                     results[variant.name] |= {question: saved[requests[question.text]] for question in on_page}
                     progress.update(len(on_page))
     return results
+
+
+def model_settings(qa: InksiftPipeline) -> tuple[str, dict[str, Any]]:
+    """The model's name, and what tells its predictions from another's."""
+    if isinstance(qa.model, Reader):
+        return repr(qa.model), {"server": repr(qa.model)}
+    return qa.model.name_or_path, {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
 
 
 def _place(image: Path | PageOf) -> dict[str, int]:
@@ -110,7 +113,7 @@ def _sharing_the_encoder(variants: list[Variant]) -> Iterator[CropMemory]:
         CropMemory.in_use.reset(token)
 
 
-def _settings(variant: Variant) -> dict[str, Any]:
+def variant_settings(variant: Variant) -> dict[str, Any]:
     config = variant.compression
     fields = {name: value for name, value in config.to_dict().items() if value or name not in _OPTIONAL_FIELDS}
     compression = fields if config.is_active or config.print_size or config.sift else "none"

@@ -64,11 +64,11 @@ def list_variants(
 
 
 def load_pipeline(
-    model: str, device_name: str | None, dtype_name: str | None, base_url: str | None = None
+    model: str, device_name: str | None, dtype_name: str | None, base_url: str | None = None, cached_pages: int = 0
 ) -> InksiftPipeline:
-    """A peer, or any model that `inksift.pipeline` takes. No page is kept, since none is asked about twice."""
+    """A peer, or any model that `inksift.pipeline` takes. As a rule no page is asked about twice, so none is kept."""
     if base_url or not _is_peer(model):
-        return pipeline(model, device=device_name, dtype=dtype_name, base_url=base_url, cached_pages=0)
+        return pipeline(model, device=device_name, dtype=dtype_name, base_url=base_url, cached_pages=cached_pages)
     device, processor = choose_device(device_name), AutoProcessor.from_pretrained(model)
     if not getattr(processor.image_processor, "is_vqa", True):
         raise ValueError(f"{model}: this Pix2Struct does not read questions; use one that was tuned to")

@@ -1,15 +1,18 @@
-"""`inksift batch`: the same questions of many files."""
+"""The same work on many files, and that of `inksift batch`."""
 
+import functools
 import hashlib
 import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from ..answering.answer import Query
 from ..documents.files import errors_named
+from ..documents.sources import PageSource, source_name
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.reader import in_order
 from .progress import Progress
@@ -17,14 +20,58 @@ from .result_table import Row
 
 SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}
 
+# From a query without questions, and the keys of the rows that are wanted.
+Work = Callable[[InksiftPipeline, Query, list[str]], Any]
+Runner = Callable[[Work, Iterator["Task"]], Iterator[tuple["Task", Any]]]
 
-class _Job(NamedTuple):
-    """A `file`, the digest of its `content`, its open `questions`, and the pipeline or else why it cannot be read."""
+
+class Task(NamedTuple):
+    """A `file`, the digest of its `content`, and the `keys` of the rows that it lacks."""
 
     file: Path
     content: str
+    keys: list[str]
+
+
+class Job(Protocol):
+    """What is done with each file. `work` may run anywhere, and the others run where the output is."""
+
+    def missing(self, file: Path, content: str) -> list[str]: ...
+
+    @property
+    def work(self) -> Work: ...
+
+    def record(self, task: Task, result: Any) -> Iterable[str]:
+        """`result` is that of `work`, or a `Failure`. Returns the words under which the file is counted."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+
+
+@dataclass(frozen=True)
+class QuestionJob:
+    """`inksift batch`."""
+
     questions: list[str]
-    qa: InksiftPipeline | str
+    progress: Progress
+
+    def missing(self, file: Path, content: str) -> list[str]:
+        return self.progress.unanswered(file, content, self.questions)
+
+    @property
+    def work(self) -> Work:
+        return _answer
+
+    def record(self, task: Task, result: list[Row] | Failure) -> Iterable[str]:
+        if isinstance(result, Failure):
+            self.progress.record(
+                task.file, task.content, [{"question": key, "error": result.error} for key in task.keys]
+            )
+            return ["failed"]
+        self.progress.record(task.file, task.content, result)
+        return ["answered", *["truncated"] * any("truncated" in row for row in result)]
 
 
 def list_files(paths: list[Path]) -> list[Path]:
@@ -59,37 +106,46 @@ def _documents_in(folder: Path, visited: set[str]) -> Iterator[Path]:
             yield path
 
 
-def answer_files(
-    load: Callable[[], InksiftPipeline],
-    files: Iterable[Path],
-    questions: list[str],
-    progress: Progress,
-    concurrency: int = 1,
-) -> Counter[str]:
-    """Gives each file its rows, and counts those that were `answered`, `failed`, `done` before and `truncated`."""
+def run_job(job: Job, files: Iterable[Path], run: Runner) -> Counter[str]:
+    """Gives each file its rows. It counts those that were `done` before, and the others as `job` says."""
     counts: Counter[str] = Counter()
 
-    def jobs() -> Iterator[_Job]:
+    def tasks() -> Iterator[Task]:
         for file in files:
             try:
                 content, failure = _digest(file), None
             except (OSError, ValueError) as error:
-                content, failure = "", str(error)
-            if missing := progress.unanswered(file, content, questions):
-                yield _Job(file, content, missing, failure or load())
-            else:
+                content, failure = "", Failure(str(error))
+            if not (keys := job.missing(file, content)):
                 counts["done"] += 1
+            elif failure:
+                counts.update(job.record(Task(file, content, keys), failure))
+            else:
+                yield Task(file, content, keys)
 
-    def work(job: _Job) -> tuple[_Job, list[Row]]:
-        return job, _failed(job.questions, job.qa) if isinstance(job.qa, str) else _answer(
-            job.qa, job.file, job.questions
-        )
-
-    for job, rows in in_order(work, jobs(), concurrency):
-        progress.record(job.file, job.content, rows)
-        counts["failed" if "error" in rows[0] else "answered"] += 1
-        counts["truncated"] += any("truncated" in row for row in rows)
+    for task, result in run(job.work, tasks()):
+        counts.update(job.record(task, result))
     return counts
+
+
+def local_runner(load: Callable[[], InksiftPipeline], concurrency: int = 1) -> Runner:
+    """The model is loaded at the first file that needs it."""
+
+    def run(work: Work, tasks: Iterator[Task]) -> Iterator[tuple[Task, Any]]:
+        loaded = functools.cache(load)
+        ready = ((loaded(), task) for task in tasks)
+        return in_order(lambda pair: (pair[1], attempt(work, pair[0], pair[1].file, pair[1].keys)), ready, concurrency)
+
+    return run
+
+
+def attempt(work: Work, qa: InksiftPipeline, source: PageSource, keys: list[str]) -> Any:
+    query, name = qa.preprocess([]), source_name(source)
+    try:
+        return work(qa, replace(query, source=source, document=replace(query.document, allow_fewer_pages=True)), keys)
+    except Exception as error:  # Whatever one file does, the run goes on.
+        is_named = isinstance(error, OSError | ValueError) and str(error).startswith(name)
+        return Failure(str(error) if is_named else f"{name}: {type(error).__name__} {error}".strip())
 
 
 def _digest(file: Path) -> str:
@@ -103,15 +159,6 @@ def _digest(file: Path) -> str:
             return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def _answer(qa: InksiftPipeline, file: Path, questions: list[str]) -> list[Row]:
-    query = qa.preprocess([{"image": file, "question": question} for question in questions])
-    try:
-        results = qa.postprocess(qa.forward(replace(query, document=replace(query.document, allow_fewer_pages=True))))
-    except Exception as error:  # Whatever one file does, the run goes on.
-        is_named = isinstance(error, OSError | ValueError) and str(error).startswith(str(file))
-        return _failed(questions, str(error) if is_named else f"{file}: {type(error).__name__} {error}".strip())
+def _answer(qa: InksiftPipeline, query: Query, questions: list[str]) -> list[Row]:
+    results = qa.postprocess(qa.forward(replace(query, questions=tuple(each.strip() for each in questions))))
     return [{"question": text} | best for text, (best, *_) in zip(questions, results, strict=True)]
-
-
-def _failed(questions: list[str], error: str) -> list[Row]:
-    return [{"question": question, "error": error} for question in questions]

@@ -83,14 +83,18 @@ def _texts(cell: str) -> str | list[str]:
     return cell
 
 
+def find_file(name: str, folder: Path, known: Mapping[str, Path]) -> Path:
+    """A job names its files from the folder that it was started in, which its store has `known`."""
+    places = [*([known[plain(name)]] if plain(name) in known else []), folder / name, Path(name)]
+    return next((place for place in places if place.exists()), folder / name)
+
+
 def _page(row: Row, folder: Path, known: Mapping[str, Path]) -> Path | PageOf:
     if not (image := row.get("image")):
         raise ValueError('"image" is missing')
     if not isinstance(image := image[0] if isinstance(image, list) else image, str):
         raise ValueError('"image" must be a path')
-    # A batch names its files from the folder that it was started in.
-    places = [*([known[plain(image)]] if plain(image) in known else []), folder / image, Path(image)]
-    path = next((place for place in places if place.exists()), folder / image)
+    path = find_file(image, folder, known)
     number = re.fullmatch(r"(\d+)([.,]0*)?", plain(row.get("page")))
     turn = re.search(r" rotate=(\d+)", plain(row.get("settings")))
     # What a document does not say, its first page does not say.

@@ -1,8 +1,7 @@
-"""What `inksift batch` has done, in a store beside its table: which file a row is of, and what was written in it."""
+"""What a job has done, in a store beside its table: which file a row is of, and what was written in it."""
 
 import contextlib
 import glob
-import json
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from .result_table import COLUMNS, Line, Row, loosely, open_table, plain
+from .result_table import Line, ResultTable, Row, loosely, plain
 
 STORE_VERSION = 1
 # A label is what the table's column `file` calls a file. A path starts from the table's folder.
@@ -30,11 +29,17 @@ class Entry(NamedTuple):
     written: str | None
 
 
-class Progress:
-    """The table at `path`, whose rows are all made under `settings`. Several processes may share it."""
+class Note(NamedTuple):
+    label: str
+    file: Path
+    text: str
 
-    def __init__(self, path: Path, settings: str) -> None:
-        self._table, self._settings = open_table(path), settings
+
+class Progress:
+    """A `table`, whose rows are all made under `settings`. Several processes may share it."""
+
+    def __init__(self, table: ResultTable, settings: str) -> None:
+        self._table, self._layout, self._settings, path = table, table.layout, settings, table.path
         path.parent.mkdir(parents=True, exist_ok=True)
         self._folder, self._lock = path.parent.resolve(), FileLock(path.with_name(f".{path.name}.lock"))
         with self._locked():
@@ -46,17 +51,55 @@ class Progress:
             label = self._label(file, content)
             return [text for text in questions if not self._is_done(file, label, plain(text), content)]
 
-    def record(self, file: Path, content: str, rows: list[Row]) -> None:
-        """Each row takes the place of its outdated one. If a person has typed in that, it is added below instead."""
+    def record(self, file: Path, content: str, rows: list[Row], note: str | None = None) -> None:
+        """
+        Each row takes the place of its outdated one. If a person has typed in that, it is added below instead. The
+        `note` is what the store keeps of the file beyond its rows.
+        """
         with self._locked():
             label, changes = self._label(file, content), []
             for row in rows:
-                if self._is_done(file, key := plain(label), question := plain(row["question"]), content):
+                if self._is_done(file, key := plain(label), question := self._layout.key_of(row), content):
                     continue
-                row = row | {"file": label, "settings": self._settings}
+                row = row | {"file": label, "settings": self._settings, "path": file}
                 line, entry = self._line(key, question), self._entry(key, question)
-                changes.append((row, line if line and _is_untouched(line, entry) else None))
+                changes.append((row, line if line and self._is_untouched(line, entry) else None))
                 self._save(file, key, question, Entry(content, plain(self._settings), self._written(row)))
+            if changes:
+                self._store.execute("REPLACE INTO notes VALUES (?, ?)", [plain(label), note])
+            self._table.write(changes)
+
+    def keys(self, file: Path) -> list[str]:
+        """Those of the rows that `file` was given."""
+        with self._locked():
+            query = "SELECT question FROM rows JOIN files USING (label) WHERE path = ?"
+            return [key for (key,) in self._store.execute(query, [self._place(file)])]
+
+    def notes(self) -> list[Note]:
+        """Those of the files that still have their one row, in the table's order."""
+        with self._locked():
+            query = "SELECT label, path, note FROM notes JOIN files USING (label) WHERE note IS NOT NULL"
+            found = {
+                label: Note(label, self._folder / os.fsdecode(path), note)
+                for label, path, note in self._store.execute(query)
+            }
+            return [
+                found[label]
+                for label in dict.fromkeys(line.cell("file") for line in self._table.lines)
+                if label in found
+            ]
+
+    def revise(self, rows: dict[Note, Row]) -> None:
+        """Rewrites those of the files' rows that differ, unless a person has typed in them."""
+        with self._locked():
+            changes: list[tuple[Row, Line | None]] = []
+            for note, row in rows.items():
+                line, entry = self._line(note.label, ""), self._entry(note.label, "")
+                if line and entry and entry.written != self._written(row) and self._is_untouched(line, entry):
+                    changes.append(
+                        (row | {"file": line.values["file"], "settings": self._settings, "path": note.file}, line)
+                    )
+                    self._save(note.file, note.label, "", entry._replace(written=self._written(row)))
             self._table.write(changes)
 
     @contextlib.contextmanager
@@ -64,9 +107,9 @@ class Progress:
         with self._lock:
             if is_new := self._table.refresh():
                 self._check_settings()
-            with _open_store(self._table.path) as self._store:
+            with _open_store(self._table.path, self._layout.sheet) as self._store:
                 if is_new and not self._table.lines:
-                    self._store.executescript("DELETE FROM files; DELETE FROM rows;")
+                    self._store.executescript("DELETE FROM files; DELETE FROM rows; DELETE FROM notes;")
                 yield
 
     def _check_settings(self) -> None:
@@ -76,7 +119,7 @@ class Progress:
 
     def _is_done(self, file: Path, label: str, question: str, content: str) -> bool:
         line, entry = self._line(label := plain(label), question), self._entry(label, question)
-        if line is None or (line.cell("error") and not line.cell("answer")):
+        if line is None or self._layout.is_error(line):
             return False
         if entry is None:
             # The row is from before there was a store, or a person's own.
@@ -86,7 +129,10 @@ class Progress:
 
     def _line(self, label: str, question: str) -> Line | None:
         """The last row for this question of this file."""
-        similar = [(line, (line.cell("file"), line.cell("question"))) for line in self._table.similar(label, question)]
+        similar = [
+            (line, (line.cell("file"), self._layout.key_of(line.values)))
+            for line in self._table.similar(label, question)
+        ]
         lines = [line for line, key in similar if key == (label, question)]
         if not lines and self._entry(label, question):
             # A legacy encoding has changed its letters.
@@ -131,7 +177,18 @@ class Progress:
         self._store.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", [label, question, *entry])
 
     def _written(self, row: Row) -> str:
-        return _fingerprint({name: row.get(name) for name in self._table.columns})
+        return self._table.fingerprint({name: row.get(name) for name in self._table.columns})
+
+    def _is_untouched(self, line: Line, entry: Entry | None) -> bool:
+        """Whether filling `line` in anew loses nothing that a person typed, nor puts a note beside another answer."""
+        is_error, found = self._layout.is_error(line), self._table.fingerprint(line.values)
+        if entry is None or entry.written is None:
+            return is_error
+        if is_error:
+            return loosely(found) == loosely(entry.written)
+        return found == entry.written and not any(
+            line.cell(name) for name in line.values if name not in self._layout.columns
+        )
 
 
 def labelled_files(table: Path) -> dict[str, Path]:
@@ -143,35 +200,22 @@ def labelled_files(table: Path) -> dict[str, Path]:
     return {label: table.parent.resolve() / os.fsdecode(path) for label, path in found}
 
 
-def _store_path(table: Path) -> Path:
-    return table.with_name(f".{table.name}.progress")
+def _store_path(table: Path, sheet: str | None = None) -> Path:
+    return table.with_name(f".{table.name}.{sheet}.progress" if sheet else f".{table.name}.progress")
 
 
 @contextlib.contextmanager
-def _open_store(table: Path) -> Iterator[sqlite3.Connection]:
+def _open_store(table: Path, sheet: str | None = None) -> Iterator[sqlite3.Connection]:
     """One transaction."""
-    path = _store_path(table)
+    path = _store_path(table, sheet)
     try:
         with contextlib.closing(sqlite3.connect(path)) as store, store:
             if not (version := store.execute("PRAGMA user_version").fetchone()[0]):
                 store.executescript(_SCHEMA)
             elif version != STORE_VERSION:
                 raise ValueError(f"{path}: has format {version}, which needs a newer inksift")
+            # A store without this table is whole, and a release that does not know it leaves it alone.
+            store.execute("CREATE TABLE IF NOT EXISTS notes (label TEXT PRIMARY KEY, note)")
             yield store
     except sqlite3.Error as error:
         raise OSError(f"{path}: {error}; without this file, {table.name} is resumed from its rows alone") from error
-
-
-def _fingerprint(values: Row) -> str:
-    return json.dumps([plain(values.get(name)) for name in ("answer", "page", "error")], ensure_ascii=False)
-
-
-def _is_untouched(line: Line, entry: Entry | None) -> bool:
-    """Whether filling `line` in anew loses nothing that a person typed, nor puts a note beside another answer."""
-    is_error = line.cell("error") and not line.cell("answer")
-    if entry is None or entry.written is None:
-        return bool(is_error)
-    has_notes = any(line.cell(name) for name in line.values if name not in COLUMNS)
-    if is_error:
-        return loosely(_fingerprint(line.values)) == loosely(entry.written)
-    return _fingerprint(line.values) == entry.written and not has_notes

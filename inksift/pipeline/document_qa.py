@@ -17,6 +17,10 @@ from ..configuration.defaults import CACHED_PAGES, TASK, UNSURE_BELOW
 from ..documents.document import DocumentOptions
 from ..documents.questions import check_question
 from ..documents.sources import PageOf, is_single_source
+from ..extraction.extract import Extractor
+from ..extraction.record import Record, as_dict, date_order, settled
+from ..extraction.schema import SchemaLike, load_schema
+from ..extraction.values import parse_locale
 from ..modeling.decoder_attention import allow_matrix_products
 from ..modeling.loading import check_downscale, save_adapter_config
 from ..modeling.pretrained import generation_setting
@@ -123,6 +127,36 @@ class InksiftPipeline(Pipeline):
         if not isinstance(image, Iterable) and not hasattr(image, "__getitem__"):
             _checked(image)
         return super().__call__((_checked(request) for request in image), **kwargs)
+
+    def extract(self, image: Any, schema: SchemaLike, locale: str | None = None, **kwargs: Any) -> dict[str, Any]:
+        """
+        Reads typed fields from one document, and says which a person should check.
+
+        ```python
+        >>> qa.extract("receipt.jpg", schema="receipt")
+        {'fields': {'total': {'value': Decimal('86.20'), 'text': '$86.20', ...}, ...}, 'review': ['date']}
+        ```
+
+        Args:
+            image: The document, in any form that a call takes.
+            schema: `"receipt"`, `"invoice"`, a Pydantic model, a JSON Schema, or a YAML or JSON file.
+            locale: Such as `"en_US"`. It says whether 04/03 is in April, and whether 1.234 is over a thousand.
+            kwargs: As in a call, such as `pages`, `password`, `max_pages` and `progress`.
+
+        Returns:
+            Under `fields`, each one's `value`, its `text` as it was read, its `confidence`, `page` and `box`, an
+            amount's `currency`, and any `doubts`. `review` has the names of those with doubts.
+        """
+        extractor = Extractor(load_schema(schema), parse_locale(locale))
+        record = self.read_record(
+            extractor, dataclasses.replace(self.preprocess([], **self._sanitize_parameters(**kwargs)[0]), source=image)
+        )
+        return as_dict(settled(record, date_order([record])))
+
+    def read_record(self, extractor: Extractor, query: Query) -> Record:
+        """What `forward` is to questions."""
+        with self.device_placement(), self.get_inference_context()():
+            return extractor.extract(self.reader, query, self._page_cache.indexes)
 
     def _sanitize_parameters(self, generate_kwargs: Any = None, **kwargs: Any) -> tuple[dict[str, Any], ...]:
         flat = dict(generate_kwargs or {})

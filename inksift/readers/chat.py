@@ -1,6 +1,7 @@
 """The reader of the decoder-only models, whose questions share a sheet's cache."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,11 +32,12 @@ class ChatReader(GenerativeReader):
         # Other generation arguments may count the padding in a batch, or follow a single sequence.
         is_plain = options.generate_kwargs.keys() <= {"max_new_tokens"} and self._beams(options) == 1
         step = options.batch_size if is_plain and not options.compression.follows_question else 1
-        batches = [distinct[start : start + step] for start in range(0, len(distinct), step)]
-        state = options.compression, options.processor_kwargs, sheet.is_fitted, self.state()
+        # A batch runs as long as its longest answer, and those with a pattern are short.
+        kinds = ([each for each in distinct if (each in options.patterns) == is_held] for is_held in (True, False))
+        batches = [kind[start : start + step] for kind in kinds for start in range(0, len(kind), step)]
         found: dict[str, list[Reading]] = {}
         with matrix_products(options.compression.is_active):
-            page = self.cache.pages.get(sheet.image, state, lambda: self._prefill(sheet, options))
+            page = self._page(sheet, options)
             for batch in batches:
                 is_needed_again = batch is not batches[-1] or self.cache.pages.capacity > 0
                 found |= zip(batch, self._read_batch(page, batch, options, is_needed_again), strict=True)
@@ -51,6 +53,13 @@ class ChatReader(GenerativeReader):
         with matrix_products(options.compression.is_active):
             page = self._prefilled(inputs, options)
             return next(self._read_batch(page, [question], replace(options, locate=False), is_needed_again=False))
+
+    def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray:
+        with matrix_products(options.compression.is_active):
+            ready = self._page(sheet, options)
+            (ending,), (ids,) = self._endings([question], options), self._token_ids([f" {answer}"])
+            page = ready.prefill(ending) if isinstance(ready, ProbedPage) else ready
+            return self._attention(page, ending, ending.new_tensor(ids))
 
     def can_glance(self) -> bool:
         return True
@@ -75,6 +84,16 @@ class ChatReader(GenerativeReader):
         with PROCESSOR_LOCK:
             return self._on_device(encode_page_prompt(self.processor, sheet.image, **kwargs))
 
+    def _page(self, sheet: Sheet, options: ReadingOptions) -> PrefilledPage | ProbedPage:
+        state = options.compression, options.processor_kwargs, sheet.is_fitted, self.state()
+        return self.cache.pages.get(sheet.image, state, lambda: self._prefill(sheet, options))
+
+    def _endings(self, questions: Sequence[str], options: ReadingOptions) -> list[Tensor]:
+        """What completes the prompt for each question: (1, length)."""
+        with PROCESSOR_LOCK:
+            texts = options.prompts(questions, self.model.config.answer_instruction)
+            return [torch.tensor([ids], device=self.device) for ids in encode_endings(self.processor, texts)]
+
     def _prefill(self, sheet: Sheet, options: ReadingOptions) -> PrefilledPage | ProbedPage:
         inputs, compression = self.page_inputs(sheet, options), options.compression
         if compression.follows_question:
@@ -93,16 +112,16 @@ class ChatReader(GenerativeReader):
     def _read_batch(
         self, ready: PrefilledPage | ProbedPage, questions: list[str], options: ReadingOptions, is_needed_again: bool
     ) -> Iterator[list[Reading]]:
-        with PROCESSOR_LOCK:
-            texts = options.prompts(questions, self.model.config.answer_instruction)
-            endings = [ready.ids.new_tensor([ids]) for ids in encode_endings(self.processor, texts)]
+        endings = self._endings(questions, options)
         page = ready.prefill(endings[0]) if isinstance(ready, ProbedPage) else ready
-        fits = self._log_probabilities(page.cache, self._token_ids(questions))
+        fits: list[list[float]] = [[] for _ in questions]
+        if options.ground or options.score_questions:
+            fits = self._log_probabilities(page.cache, self._token_ids(questions))
         # Generating extends the cache, so the original serves only when nothing needs it afterwards.
         cache = copy.deepcopy(page.cache) if options.locate or (page is ready and is_needed_again) else page.cache
         cache.batch_repeat_interleave(max(self._beams(options), self._sequences(options)) * len(questions))
-        generated = self._generate(options, len(questions), **_prompts(page, endings), cache=cache)
-        groundings = self._groundings(fits, endings, generated, options)
+        generated = self._generate(options, questions, **_prompts(page, endings), cache=cache)
+        groundings = self._groundings(fits, endings, generated, options) if options.ground else itertools.repeat(None)
         for answers, ending, fit in zip(generated, endings, fits, strict=True):
             yield [
                 Reading(

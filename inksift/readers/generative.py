@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Cache
+from transformers import Cache, LogitsProcessorList
 
 from ..configuration.compression import CompressionConfig, CompressionLike, resolve_compression
 from ..configuration.defaults import MAX_NEW_TOKENS, PRINT_SIZE
@@ -23,6 +23,7 @@ from ..sifting.layout import Crops
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
 from .page_cache import PageCache, model_state
+from .patterns import PatternProcessor
 from .reader import Reader, ReadingOptions
 
 # A tokenizer stores a call's settings in itself while it runs, and several pipelines may share one.
@@ -118,8 +119,10 @@ class GenerativeReader(Reader):
             if self._setting(name, options) not in (None, False, "dynamic"):
                 raise ValueError(f"{name} is not supported by the pipeline, {reason}")
 
-    def _generate(self, options: ReadingOptions, prompts: int = 1, **inputs: Any) -> list[list[Generated]]:
-        """For each of the `prompts` in `inputs`, its different answers."""
+    def _generate(
+        self, options: ReadingOptions, questions: Sequence[str] = ("",), **inputs: Any
+    ) -> list[list[Generated]]:
+        """For each prompt in `inputs`, which asks one of `questions`, its different answers."""
         needed: dict[str, Any] = {"output_logits": True, "return_dict_in_generate": True, "use_cache": True}
         needed["num_return_sequences"] = count = self._sequences(options)
         most_new, most = self._setting("max_new_tokens", options), self._setting("max_length", options)
@@ -130,19 +133,28 @@ class GenerativeReader(Reader):
             needed = {"generation_config": config}
         if self._setting("stop_strings", options):
             needed["tokenizer"] = options.generate_kwargs.get("tokenizer") or self.processor.tokenizer
+        ends = torch.tensor(self._setting("eos_token_id", options) or [], dtype=torch.long).flatten()
+        if any(patterns := [options.patterns.get(question) for question in questions]):
+            held = PatternProcessor(self.processor.tokenizer, ends.tolist(), patterns)
+            needed["logits_processor"] = LogitsProcessorList(
+                [*options.generate_kwargs.get("logits_processor", ()), held]
+            )
         output = self.model.generate(**inputs, **{**options.generate_kwargs, **needed})
         log_probabilities = self.model.compute_transition_scores(
             output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
         )
         tokens = output.sequences[:, -log_probabilities.shape[1] :]
-        is_end = torch.isin(tokens, tokens.new_tensor(self._setting("eos_token_id", options) or []))
+        is_end = torch.isin(tokens, ends.to(tokens.device))
         is_at_limit = tokens.shape[1] >= most_new if most_new else output.sequences.shape[1] >= most
         # A row that ends early is padded, at whatever probability.
-        probabilities = log_probabilities.where(is_end.cumsum(-1) == is_end, 0).sum(-1).exp().tolist()
+        counted = is_end.cumsum(-1) == is_end
+        # A pattern may end an answer that the model would have gone on with, which makes it no less right.
+        counted &= ~(is_end & is_end.new_tensor([bool(each) for each in patterns]).repeat_interleave(count)[:, None])
+        probabilities = log_probabilities.where(counted, 0).sum(-1).exp().tolist()
         lengths = (is_end.cumsum(-1) == 0).sum(-1).clamp(min=1).tolist()
         with PROCESSOR_LOCK:
             texts = self._decode(tokens)
-        answers: list[dict[str, Generated]] = [{} for _ in range(prompts)]
+        answers: list[dict[str, Generated]] = [{} for _ in questions]
         for row in sorted(range(len(texts)), key=lambda row: -probabilities[row]):
             truncated = is_at_limit and not is_end[row].any()
             found = Generated(texts[row], probabilities[row], tokens[row, : lengths[row]], truncated)

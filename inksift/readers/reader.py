@@ -34,6 +34,8 @@ class ReadingOptions:
         processor_kwargs: The call's arguments for a processor.
         generate_kwargs: All its further arguments, such as `max_new_tokens`.
         instruction: What follows each question in place of the model's own instruction, if the call gives any.
+        patterns: By question, the regular expression that its answer should match. A reader may ignore them.
+        ground: Whether each reading's `grounding` is wanted.
     """
 
     compression: CompressionConfig
@@ -44,6 +46,8 @@ class ReadingOptions:
     processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
     generate_kwargs: Mapping[str, Any] = field(default_factory=dict)
     instruction: str | None = None
+    patterns: Mapping[str, str] = field(default_factory=dict)
+    ground: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.top_k, int) or self.top_k < 1:
@@ -130,6 +134,10 @@ class Reader(ABC):
     def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
         """Readings of several sheets in one prompt."""
         raise ValueError(f"together is not supported by a {type(self).__name__}, which takes one page at a time")
+
+    def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray | None:
+        """The `attention` that a reading with this `answer` would have, if the model can tell afterwards."""
+        return None
 
     def can_glance(self) -> bool:
         """Whether it has `glance`. Otherwise every page without a text layer is read."""

@@ -37,7 +37,7 @@ class StockReader(GenerativeReader):
                 page = page or self._page(sheet, inputs, kwargs)
                 fit = sum(self._fit(page, inputs, question)) if options.score_questions else 0.0
                 inputs = self._continuing(page, inputs, options)
-            (answers,) = self._generate(options, **inputs)
+            (answers,) = self._generate(options, [question], **inputs)
             readings.append([Reading(text, p, None, fit, cost, cut) for text, p, _, cut in answers])
         return readings
 
@@ -49,7 +49,7 @@ class StockReader(GenerativeReader):
         kwargs = processor_arguments(self.processor, sheets[0], options.processor_kwargs)
         with PROCESSOR_LOCK:
             inputs = self._on_device(encode_chats(self.processor, [chat], **kwargs).to(self.model.dtype))
-        (answers,) = self._generate(_greedy(options), **inputs)
+        (answers,) = self._generate(_greedy(options), [question], **inputs)
         return [Reading(text, p, cost=self._cost(inputs), truncated=cut) for text, p, _, cut in answers]
 
     def can_glance(self) -> bool:

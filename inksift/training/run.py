@@ -12,6 +12,9 @@ from transformers import PreTrainedConfig, TrainingArguments, set_seed
 
 from ..configuration.compression import CompressionConfig, resolve_compression
 from ..documents.questions import as_instruction
+from ..extraction.extract import Extractor
+from ..extraction.schema import load_schema
+from ..extraction.values import parse_locale
 from ..modeling.loading import is_stock_family, load_config, load_model, load_processor
 from ..modeling.pretrained import USUAL_HUB, Checkpoint, adapter_base
 from ..processing.families import instruction_of
@@ -19,6 +22,7 @@ from ..transformers_internals import use_one_gpu
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
 from .data import Example, read_examples
+from .field_examples import field_examples
 from .lora import AdapterModel, add_lora
 from .output_folder import cache_tower
 from .resuming import RunRecord
@@ -36,8 +40,8 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     is_chat = not config.is_encoder_decoder
     _check_options(options, arguments, is_chat)
     resolve_compression(config, options.compression)
-    examples = _read(options.data, options.stage)
-    held_out = _read(options.eval_data, options.stage)
+    examples = _read(options.data, options)
+    held_out = _read(options.eval_data, options)
     if not is_chat and is_stock_family(config):
         raise ValueError(f"{options.model}: of stock models, only those with a decoder alone can be trained here")
     if arguments.n_gpu > 1:
@@ -80,8 +84,11 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         trainer.save_metrics("eval", trainer.evaluate())
 
 
-def _read(paths: list[Path], stage: str) -> list[Example]:
-    return [example for path in paths for example in read_examples(path, stage)]
+def _read(paths: list[Path], options: Namespace) -> list[Example]:
+    if options.schema is None:
+        return [example for path in paths for example in read_examples(path, options.stage)]
+    extractor = Extractor(load_schema(options.schema), parse_locale(options.locale))
+    return [example for path in paths for example in field_examples(path, extractor)]
 
 
 def _instruction(given: str | None, own: str, examples: list[Example]) -> str:
@@ -99,6 +106,8 @@ def _check_options(options: Namespace, arguments: TrainingArguments, is_chat: bo
         raise ValueError("--label-smoothing-factor is not supported, since the models compute their own loss")
     if is_chat and (options.stage != "qa" or any(getattr(options, name) is not None for name in _STAGE_OPTIONS)):
         raise ValueError(f"{options.model}: stages, ViLMA layers and prompt dropout are for VisFocus only")
+    if options.schema and not is_chat:
+        raise ValueError(f"{options.model}: VisFocus learns one question at a time, so --schema does not apply")
     if options.instruction and not is_chat:
         raise ValueError(f"{options.model}: VisFocus learns from the bare question, so --instruction does not apply")
 

@@ -1,0 +1,99 @@
+"""`inksift batch` and `inksift extract`: the commands that turn many files into a table."""
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+import torch
+from accelerate.utils import get_int_from_env
+from tqdm import tqdm
+
+from ..configuration.defaults import MAX_PAGES_READ
+from ..documents.document import DocumentOptions
+from ..documents.questions import read_question_list
+from ..extraction.extract import Extractor
+from ..extraction.schema import load_schema
+from ..extraction.values import parse_locale
+from ..jobs.batch import Job, QuestionJob, list_files, local_runner, run_job
+from ..jobs.field_table import FieldJob
+from ..jobs.progress import Progress
+from ..jobs.result_table import open_table
+from ..jobs.review import check_review_file, write_review
+from ..modeling.hardware import choose_device
+from ..pipeline.document_qa import InksiftPipeline
+from ..readers.server import public_address
+from .ask import CUT, check, load
+
+# What a resumed run must repeat, so that its rows can be compared. The password is never written down.
+_RECORDED = "model compression pages rotate min_score downscale max_new_tokens instruction"
+_RECORDED += " min_confidence max_pages together reranker locale"
+
+
+def batch(options: Namespace) -> None:
+    questions = options.question + (read_question_list(options.questions) if options.questions else [])
+    if not (questions := list(dict.fromkeys(questions))):
+        raise ValueError("give --question or --questions")
+    check(options, questions)
+    files = _share(options)
+    counts = _run(options, QuestionJob(questions, Progress(open_table(options.output), _recorded(options))), files, 0)
+    if counts["truncated"]:
+        print(f"inksift: warning: in {counts['truncated']} of them, an answer was {CUT}", file=sys.stderr)
+    _be_strict(options, counts, files)
+
+
+def extract(options: Namespace) -> None:
+    extractor = Extractor(load_schema(options.schema), parse_locale(options.locale))
+    check(options, [])
+    if options.review:
+        check_review_file(options.review)
+    files = _share(options)
+    job = FieldJob(extractor, options.output, _recorded(options))
+    try:
+        counts = _run(options, job, files, cached_pages=MAX_PAGES_READ + 1)
+    finally:
+        records = job.finish()
+    flagged = [[field for field in record.values() if field.doubts] for record in records.values()]
+    print(f"To review: {sum(map(len, flagged))} values in {sum(map(bool, flagged))} files", file=sys.stderr)
+    if options.review:
+        rotate = "auto" if options.rotate is None else options.rotate
+        write_review(options.review, records, DocumentOptions(password=options.password, rotate=rotate))
+    _be_strict(options, counts, files)
+
+
+def _rank(name: str) -> int:
+    # The launchers set these. The processes share only the output, so none waits for another.
+    return get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0)
+
+
+def _share(options: Namespace) -> list[Path]:
+    """This process's files."""
+    return list_files(options.files)[_rank("RANK") :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)]
+
+
+def _recorded(options: Namespace) -> str:
+    given = {name: getattr(options, name, None) for name in _RECORDED.split()}
+    given["server"] = options.base_url and public_address(options.base_url)
+    return " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
+
+
+def _run(options: Namespace, job: Job, files: list[Path], cached_pages: int) -> Counter[str]:
+    def load_own() -> InksiftPipeline:
+        if options.base_url:
+            return load(options, options.device)
+        device = choose_device(options.device)
+        if device.type != "cpu" and device.index is None:
+            device = torch.device(device.type, _rank("LOCAL_RANK") % torch.accelerator.device_count())
+        return load(options, device, cached_pages=cached_pages)
+
+    # Files that were done before fly by, which must not make the bar wait for as many again.
+    shown = tqdm(files, unit="file", position=_rank("LOCAL_RANK"), miniters=1)
+    counts = run_job(job, shown, local_runner(load_own, options.concurrency if options.base_url else 1))
+    summary = f"{counts['answered']} answered, {counts['failed']} unreadable, {counts['done']} done before"
+    print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
+    return counts
+
+
+def _be_strict(options: Namespace, counts: Counter[str], files: list[Path]) -> None:
+    if options.strict and counts["failed"]:
+        raise ValueError(f"{options.output}: has errors for {counts['failed']} of {len(files)} files")

@@ -1,0 +1,1 @@
+"""A schema to typed fields, and which of them a person should look at."""

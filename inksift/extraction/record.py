@@ -1,0 +1,92 @@
+"""What was extracted from a document, and its form as plain values."""
+
+import datetime
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+from .values import Parsed
+
+AMBIGUOUS = "day and month could be swapped"
+# A misread date may point the other way, so other dates settle an order by this many to one.
+_MAJORITY = 4
+
+
+@dataclass(frozen=True)
+class Field:
+    """An answer parsed to a type, and the `doubts` for which a person should look at it. Rows are a list of dicts."""
+
+    parsed: Parsed | None = None
+    text: str = ""
+    confidence: float | None = None
+    page: int | None = None
+    box: tuple[int, ...] | None = None
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def value(self) -> Any:
+        return self.parsed and self.parsed.value
+
+    def doubting(self, *doubts: str) -> "Field":
+        return replace(self, doubts=tuple(dict.fromkeys([*self.doubts, *doubts])))
+
+
+Record = dict[str, Field]
+
+
+def date_order(records: Iterable[Record]) -> bool | None:
+    """Whether days come first, if the dates that can be read only one way agree on that."""
+    votes = Counter(each.parsed.is_day_first for record in records for each in record.values() if each.parsed)
+    return next((order for order in (True, False) if votes[order] >= max(_MAJORITY * votes[not order], 1)), None)
+
+
+def settled(record: Record, is_day_first: bool | None) -> Record:
+    """Each date that could be read either way is read in that order, or flagged if there is none."""
+
+    def settle(field: Field) -> Field:
+        if field.parsed is None or (swapped := field.parsed.swapped) is None:
+            return field
+        if is_day_first is None:
+            return field.doubting(AMBIGUOUS)
+        return replace(field, parsed=Parsed(field.value if is_day_first else swapped))
+
+    return {name: settle(field) for name, field in record.items()}
+
+
+def as_dict(record: Record) -> dict[str, Any]:
+    """What `extract` returns."""
+    fields = {
+        name: {"value": each.value, "text": each.text, "confidence": each.confidence, "page": each.page}
+        | {"box": each.box and list(each.box)}
+        | ({"currency": each.parsed.currency} if each.parsed and isinstance(each.value, Decimal) else {})
+        | ({"doubts": list(each.doubts)} if each.doubts else {})
+        for name, each in record.items()
+    }
+    return {"fields": fields, "review": [name for name, each in record.items() if each.doubts]}
+
+
+def jsonable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A date becomes `YYYY-MM-DD`, and an amount a number."""
+    return json.loads(
+        json.dumps(values, default=lambda each: each.isoformat() if isinstance(each, datetime.date) else float(each))
+    )
+
+
+def to_text(record: Record) -> str:
+    """All of a record, with its types, for a store."""
+    fields = {name: asdict(each) for name, each in record.items()}
+    return json.dumps(fields, default=lambda each: {f"${type(each).__name__}": str(each)})
+
+
+def from_text(text: str) -> Record:
+    def typed(entry: dict[str, Any]) -> Any:
+        kinds: dict[str, Any] = {"$date": datetime.date.fromisoformat, "$Decimal": Decimal}
+        return next((make(entry[tag]) for tag, make in kinds.items() if tag in entry), entry)
+
+    def field(parsed: Any, box: Any, doubts: Any, **others: Any) -> Field:
+        return Field(parsed and Parsed(**parsed), box=box and tuple(box), doubts=tuple(doubts), **others)
+
+    return {name: field(**each) for name, each in json.loads(text, object_hook=typed).items()}

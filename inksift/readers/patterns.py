@@ -1,0 +1,54 @@
+"""Holding what a model writes to a regular expression."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import llguidance
+import llguidance.hf
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor
+
+
+class PatternProcessor(LogitsProcessor):
+    """Has a pattern or `None` for each prompt. It follows the rows by their tokens, so beams may change places."""
+
+    def __init__(self, tokenizer: Any, ends: Sequence[int], patterns: Sequence[str | None]) -> None:
+        self._tokenizer, self._ends, self._patterns = tokenizer, tuple(ends), patterns
+        self._start: int | None = None
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """`input_ids` is (rows, length), and `scores` (rows, vocabulary)."""
+        self._start = input_ids.shape[1] if self._start is None else self._start
+        allowed = torch.ones_like(scores, dtype=torch.bool, device="cpu")
+        for row, written in enumerate(input_ids[:, self._start :].tolist()):
+            pattern = self._patterns[row * len(self._patterns) // len(input_ids)]
+            if pattern is None or set(written) & set(self._ends):
+                continue
+            matcher = _matcher(self._tokenizer, scores.shape[1], self._ends, pattern).deep_copy()
+            if matcher.consume_tokens(written):
+                bits = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little")
+                allowed[row] = torch.from_numpy(bits[: scores.shape[1]].astype(bool))
+        return scores.where(allowed.to(scores.device), -torch.inf)
+
+
+def check_pattern(pattern: str) -> None:
+    if error := llguidance.LLMatcher.validate_grammar(_grammar(pattern)):
+        raise ValueError(f"the pattern is not a plain regular expression: {' '.join(error.split())[:200]}")
+
+
+def _grammar(pattern: str) -> str:
+    # A model starts with a space, and may end with a full stop, or with the space before words that are not wanted.
+    return llguidance.LLMatcher.grammar_from_regex(f" ?(?:{pattern})[. ]?")
+
+
+@functools.lru_cache(maxsize=64)
+def _matcher(tokenizer: Any, size: int, ends: tuple[int, ...], pattern: str) -> llguidance.LLMatcher:
+    return llguidance.LLMatcher(_vocabulary(tokenizer, size, ends), _grammar(pattern), log_level=0)
+
+
+@functools.lru_cache(maxsize=2)
+def _vocabulary(tokenizer: Any, size: int, ends: tuple[int, ...]) -> llguidance.LLTokenizer:
+    return llguidance.hf.from_tokenizer(tokenizer, max(size, len(tokenizer)), list(ends) or None, slices=[])

@@ -1,0 +1,80 @@
+"""Training examples from a corrected table of fields."""
+
+import datetime
+import random
+import re
+import warnings
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ..answering.printed import bare
+from ..documents.document import open_document
+from ..documents.sources import PageOf
+from ..extraction.extract import Extractor
+from ..extraction.values import parse
+from ..jobs.field_labels import read_field_labels
+from .data import Example, Turn
+
+_DATE_STYLES = [
+    mark.join(order)
+    for mark in "/-. "
+    for order in (
+        ("%d", "%m", "%Y"),
+        ("%d", "%m", "%y"),
+        ("%m", "%d", "%Y"),
+        ("%m", "%d", "%y"),
+        ("%d", "%b", "%Y"),
+        ("%d", "%B", "%Y"),
+    )
+]
+_DATE_STYLES += ["%b %d, %Y", "%B %d, %Y"]
+
+
+def field_examples(path: Path, extractor: Extractor) -> list[Example]:
+    """
+    A page's fields share one example, since the page is most of a step's cost. Each page comes twice, in opposite
+    orders and with other wordings, so that no answer is learnt from the one before it.
+    """
+    examples, generator, specs = [], random.Random(0), extractor.schema.fields
+    for document in read_field_labels(path, extractor):
+        with open_document(document.path) as opened:
+            texts = {number: bare(text) for number, text in opened.texts()}
+        by_page: dict[int, list[tuple[str, str]]] = {}
+        for name, value in ((name, value) for name, value in document.values.items() if value is not None):
+            answer = as_printed(specs[name].type, value, document.printed[name], extractor)
+            if number := next(
+                (number for number, text in texts.items() if len(texts) == 1 or bare(answer) in text), None
+            ):
+                by_page.setdefault(number, []).append((name, answer))
+            else:
+                warnings.warn(
+                    f"{document.path}: {name} is left out, since no page has {answer!r} as text", stacklevel=1
+                )
+        for number, pairs in by_page.items():
+            generator.shuffle(pairs)
+            for wording, order in ((0, pairs), (-1, pairs[::-1])):
+                turns = tuple(Turn(specs[name].questions(name)[wording], (answer,)) for name, answer in order)
+                examples.append(Example(PageOf(document.path, number), turns))
+    if not examples:
+        raise ValueError(f"{path}: has no value to learn from")
+    return examples
+
+
+def as_printed(kind: str, value: Any, printed: str, extractor: Extractor) -> str:
+    """A model copies more easily than it converts, so a corrected value is spelt in the style of the misread one."""
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    if not isinstance(value, Decimal | datetime.date):
+        return str(value)
+    read = parse(kind, printed, extractor.locale)
+    if read and value in (read.value, read.swapped):
+        return printed
+    if isinstance(value, Decimal):
+        return f"{value:.2f}".replace(".", "," if re.search(r",\d\d\D*$", printed) else ".")
+    styles = (style for style in _DATE_STYLES if read and _unpadded(read.value.strftime(style)) == _unpadded(printed))
+    return value.strftime(next(styles, "%Y-%m-%d"))
+
+
+def _unpadded(text: str) -> str:
+    return re.sub(r"\b0", "", text.lower())

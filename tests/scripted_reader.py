@@ -1,0 +1,28 @@
+"""A reader whose answers are written down, for the colour of the page's corner."""
+
+from PIL import Image, ImageDraw
+
+import inksift
+
+
+def marked_page(number):
+    page = Image.new("RGB", (120, 160), "white")
+    ImageDraw.Draw(page).text((10, 60), "Total 8", "black")
+    page.paste((number, 0, 0), (0, 0, 8, 8))
+    return page
+
+
+class Scripted(inksift.Reader):
+    """Each script maps some words of a question to a text, or a text and its probability. The first match counts."""
+
+    def __init__(self, *scripts):
+        self.scripts, self.asked = scripts, []
+
+    def sheet(self, page, options):
+        return inksift.Sheet.of_page(page)
+
+    def read(self, sheet, questions, options):
+        script = self.scripts[min(sheet.image.getpixel((0, 0))[0], len(self.scripts) - 1)]
+        self.asked += questions
+        said = (next((text for words, text in script.items() if words in each), "") for each in questions)
+        return [[inksift.Reading(*((each, 0.95) if isinstance(each, str) else each))] for each in said]

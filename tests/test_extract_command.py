@@ -1,0 +1,166 @@
+import csv
+import datetime
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+import inksift
+from inksift.cli import ask, evaluate
+from inksift.cli.main import main
+from inksift.extraction.extract import Extractor
+from inksift.extraction.schema import load_schema
+from inksift.jobs.field_labels import read_field_labels
+from inksift.training.field_examples import field_examples
+
+from .scripted_reader import Scripted, marked_page
+
+OUTPUTS = ["out.xlsx", "out.csv", "out.jsonl"]
+COMMON = {'"Tea"': "8.00", "List": "Tea", "address": "<b>1</b> High St", "subtotal": ""}
+SCRIPTS = [
+    COMMON | {"company": "=1+1", "date": "04/03/2018", "total": ("$8.20", 0.3)},
+    COMMON | {"company": "007", "date": "03/25/2018", "total": "1.234,50"},
+]
+
+
+@pytest.fixture(autouse=True)
+def reader(monkeypatch, tmp_path):
+    reader = Scripted(*SCRIPTS)
+    monkeypatch.setattr(ask, "pipeline", lambda *_, device, dtype, **kwargs: inksift.pipeline(reader, **kwargs))
+    monkeypatch.setattr(evaluate, "load_pipeline", lambda *_: inksift.pipeline(reader))
+    monkeypatch.chdir(tmp_path)
+    Path("scans").mkdir()
+    marked_page(0).save("scans/a #1.png")
+    return reader
+
+
+def extract(output, *flags, schema="receipt"):
+    return main(["extract", "scans", "--schema", schema, "-o", output, *flags])
+
+
+def rows_of(output, sheet=None):
+    if output.endswith(".jsonl"):
+        rows = [json.loads(line) for line in Path(output).read_text().splitlines()]
+        flat = ({name: each["value"] for name, each in row["fields"].items()} for row in rows)
+        return [row | values | {"review": ", ".join(row["review"])} for row, values in zip(rows, flat, strict=True)]
+    if output.endswith(".csv"):
+        with open(output, encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
+    book = openpyxl.load_workbook(output)
+    header, *rows = (book[sheet] if sheet else book.worksheets[0]).values
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def correct(output, **cells):
+    book = openpyxl.load_workbook(output)
+    for cell, value in cells.items():
+        book.worksheets[0][cell] = value
+    book.save(output)
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_a_later_file_settles_an_earlier_date_and_nothing_is_read_twice(output, reader):
+    assert extract(output) == 0
+    assert [(str(row["date"])[:10], row["review"]) for row in rows_of(output)] == [("2018-03-04", "date, total")]
+    asked = len(reader.asked)
+    marked_page(1).save("scans/b.png")
+    Path("scans/c.png").write_text("no picture")
+    assert extract(output) == 0 and extract(output, "--strict") == 1 and len(reader.asked) == 2 * asked
+    first, second, third = rows_of(output)
+    assert (str(first["date"])[:10], first["review"], float(second["total"])) == ("2018-04-03", "total", 1234.5)
+    assert "c.png: not a readable image" in third["error"]
+
+
+def test_a_workbook_has_real_cells_colours_links_and_no_formulas():
+    marked_page(1).save("scans/b.png")
+    extract("out.xlsx")
+    _, (file, company, date, total, *_), (_, digits, *_) = openpyxl.load_workbook("out.xlsx").active.rows
+    assert (company.value, company.data_type, digits.value) == ("=1+1", "s", "007")
+    assert (date.value, total.value) == (datetime.datetime(2018, 4, 3), 8.2)
+    assert (total.fill.fill_type, date.fill.fill_type, file.hyperlink.target) == ("solid", None, "scans/a%20%231.png")
+
+
+def test_corrections_outlive_later_runs():
+    extract("out.xlsx")
+    correct("out.xlsx", D2=9.2, N1="Note", N2="checked")
+    marked_page(1).save("scans/b.png")
+    extract("out.xlsx")
+    assert [(row["total"], row["Note"]) for row in rows_of("out.xlsx")] == [(9.2, "checked"), (1234.5, None)]
+    marked_page(2).save("scans/a #1.png")
+    extract("out.xlsx")
+    assert [row["total"] for row in rows_of("out.xlsx")] == [9.2, 1234.5, 1234.5]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+def test_a_row_that_was_cut_anywhere_is_made_again(output):
+    extract(output)
+    whole = Path(output).read_bytes()
+    for end in range(whole.index(b"scans") + 2, whole.index(b"model=") - 14, 23):
+        Path(output).write_bytes(whole[:end])
+        assert extract(output) == 0 and Path(output).read_bytes() == whole, whole[:end]
+
+
+def test_line_items_get_a_table_of_their_own(reader):
+    reader.scripts = [{'"Cake"': "1.00"} | SCRIPTS[0] | {"List": "Tea; Cake"}, SCRIPTS[1]]
+    for output in OUTPUTS:
+        extract(output, schema="receipt-items")
+    for rows in (rows_of("out.xlsx", "items"), rows_of("out.items.csv")):
+        assert [(row["file"], row["description"], float(row["amount"])) for row in rows] == [
+            ("scans/a #1.png", "Tea", 8),
+            ("scans/a #1.png", "Cake", 1),
+        ]
+    assert rows_of("out.jsonl")[0]["items"][1] == {"description": "Cake", "amount": 1}
+    marked_page(1).save("scans/a #1.png")
+    extract("out.xlsx", schema="receipt-items")
+    assert [row["description"] for row in rows_of("out.xlsx", "items")] == ["Tea", None]
+    assert [row["items"] for row in rows_of("out.xlsx")] == [1]
+
+
+def test_the_review_stands_alone_and_keeps_text_as_text(reader):
+    reader.scripts = [SCRIPTS[0] | {"address": ("<script>x</script>", 0.1)}]
+    extract("out.csv")
+    assert extract("out.csv", "--review", "review.html") == 0
+    page = Path("review.html").read_text()
+    assert page.count('src="data:image/jpeg') == page.count("src=") == 3 and "&lt;script&gt;" in page
+
+
+def test_what_is_not_ours_is_refused_before_a_model_loads(monkeypatch, capsys):
+    extract("done.csv")
+    monkeypatch.setattr(ask, "pipeline", None)
+    for name in ("mine.xlsx", "mine.html", "mine.csv"):
+        Path(name).write_text("my own work")
+    calls = [["mine.xlsx"], ["mine.csv"], ["o.csv", "--review", "mine.html"], ["o.txt"], ["o.csv", "--locale", "xx"]]
+    assert [extract(*each) for each in [*calls, ["done.csv", "--locale", "de"]]] == [1] * 6
+    assert extract("o.csv", schema="none.yaml") == extract("done.csv", schema="invoice") == 1
+    assert {Path(name).read_text() for name in ("mine.xlsx", "mine.html", "mine.csv")} == {"my own work"}
+    assert "none.yaml: no such file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_an_output_reads_back_as_labels(output):
+    marked_page(1).save("scans/b.png")
+    extract(output)
+    first, second = read_field_labels(Path(output), Extractor(load_schema("receipt")))
+    assert (first.values["company"], first.values["date"]) == ("=1+1", datetime.date(2018, 4, 3))
+    assert (second.values["company"], second.values["total"]) == ("007", Decimal("1234.5"))
+
+
+def test_a_corrected_workbook_is_scored_and_trained_on(run, capsys):
+    marked_page(1).save("scans/b.png")
+    extract("out.xlsx")
+    correct("out.xlsx", D2=9.2, C3=datetime.date(2018, 3, 26))
+    examples = field_examples(Path("out.xlsx"), Extractor(load_schema("receipt")))
+    assert {"9.20", "03/26/2018", "04/03/2018", "1.234,50"} < {
+        turn.answers[0] for each in examples for turn in each.turns
+    }
+
+    status, out, error = run("eval", "out.xlsx", "--schema", "receipt", "--plain", "--compression", "none")
+    assert status == 0, error
+    figures = {
+        cells[1].strip(): cells[2][1:5] for cells in (line.split("|") for line in out.splitlines() if "|" in line)
+    }
+    assert (figures["total: exact"], figures["total: exact if unflagged"]) == ("0.50", "1.00")
+    status, _, error = run("train", "--data", "out.xlsx", "--schema", "receipt", "--output-dir", "t", "--max-steps", 1)
+    assert status == 0 and Path("t/adapter_model.safetensors").exists(), error
