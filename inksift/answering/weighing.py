@@ -9,14 +9,14 @@ from ..configuration.defaults import MAX_PAGES_READ
 from ..documents.document import Page
 from ..readers.reader import Cost, Reading
 from ..sifting.sheet import Sheet
-from .confidence import Signals, confidence_of, gains, log_odds, missing_share
+from .confidence import Signals, confidence_of, log_odds
 from .evidence import strongest_box
 from .index import has_text
 from .printed import find_printed
 from .ranking import Candidate
 
 # No further page is read after an answer of this confidence.
-SURE = 0.7
+SURE = 0.6
 # The reranker's logit for a page that is halfway to certain.
 _RELEVANCE_SCALE = 8
 
@@ -115,20 +115,20 @@ class Search:
             printed.nearest(box) if printed else box,
             attention,
             reading.truncated,
-            signals=self._signals(reading, page.number, text, is_printed),
+            signals=self._signals(reading, page.number, is_printed),
             rotation=page.rotation,
             is_printed=is_printed,
         )
 
-    def _signals(self, reading: Reading, number: int, text: str, is_printed: bool | None) -> Signals | None:
-        if reading.grounding is None or reading.probability is None:
+    def _signals(self, reading: Reading, number: int, is_printed: bool | None) -> Signals | None:
+        if reading.question_gain is None or reading.probability is None:
             return None
         rank, candidate = next(pair for pair in enumerate(self.candidates, start=1) if pair[1].number == number)
         return Signals(
             log_odds(reading.probability),
-            *gains(reading.grounding, reading.probability),
-            printed={True: 1, False: -1, None: 0}[is_printed],
-            missing=missing_share(self.question, text) if has_text(text) else 0,
+            question_gain=min(max(reading.question_gain, -1), 3),
+            printed=float(is_printed is True),
+            not_printed=float(is_printed is False),
             relevance=0 if candidate.is_named else math.tanh((candidate.relevance or 0) / _RELEVANCE_SCALE),
             rank=math.log(rank),
             searched=float(self.page_count > MAX_PAGES_READ),

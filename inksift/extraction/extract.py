@@ -22,7 +22,11 @@ from .values import Parsed, parse
 # Each question in a batch needs its own copy of the page's cache.
 BATCH_SIZE = 8
 # A value is doubtful under this margin over the next one, and an optional one that lacks its caption is dropped.
-DOUBTFUL_BELOW = 0.6
+DOUBTFUL_BELOW = 0.5
+# The margin under which each type gets a closer look. No sum can tell that a date or a number was misread.
+CLOSER_BELOW = {"date": 0.85, "identifier": 0.85, "integer": DOUBTFUL_BELOW, "amount": DOUBTFUL_BELOW}
+# A closer look counts as this many readings. If it is this unlikely, the band has missed the value.
+CLOSER_WEIGHT, MISSED_BELOW = 2, 0.3
 # With less support than this, the model has merely filled in the pattern.
 INVENTED_BELOW = 0.02
 # The margin at which half the values are right, and how fast that share grows.
@@ -56,11 +60,7 @@ class Extractor:
             first = choose(ballots, rules)
             boxes = {name: looker.locate(vote) for name, vote in self._votes_to_locate(first, ballots).items()}
             for name, box in boxes.items():
-                if (
-                    box
-                    and first[name].margin < DOUBTFUL_BELOW
-                    and specs[name].type in ("amount", "date", "identifier", "integer")
-                ):
+                if box and first[name].margin < CLOSER_BELOW.get(specs[name].type, -math.inf):
                     ballots[name] = self._looked_closer(looker, name, ballots[name], first[name], box)
             choices = choose(ballots, rules)
             record = {
@@ -90,8 +90,9 @@ class Extractor:
     ) -> Ballot:
         spec, vote = self.schema.fields[name], choice.vote or max(ballot.votes, key=lambda vote: vote.weight)
         answers = looker.closer(vote.answer, box, questions := spec.questions(name), spec.regex)
-        votes = (self._vote(spec, *pair) for pair in zip(questions, answers, strict=False))
-        return Ballot((*ballot.votes, *votes), ballot.rounds + len(answers))
+        votes = [self._vote(spec, *pair) for pair in zip(questions, answers, strict=False)]
+        votes = [each for each in votes if each.weight >= MISSED_BELOW] * CLOSER_WEIGHT
+        return Ballot((*ballot.votes, *votes), ballot.rounds + len(votes))
 
     def _field(
         self,

@@ -1,7 +1,7 @@
 """The reader of the decoder-only models, whose questions share a sheet's cache."""
 
 import copy
-import itertools
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,9 +19,9 @@ from ..modeling.host import CompressionReport
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
 from ..sifting.sheet import Sheet
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, Generated, GenerativeReader, attention_map
+from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, attention_map
 from .page_cache import PrefilledPage, ProbedPage
-from .reader import Cost, Glance, Grounding, Reading, ReadingOptions
+from .reader import Cost, Glance, Reading, ReadingOptions
 
 
 class ChatReader(GenerativeReader):
@@ -121,41 +121,32 @@ class ChatReader(GenerativeReader):
         cache = copy.deepcopy(page.cache) if options.locate or (page is ready and is_needed_again) else page.cache
         cache.batch_repeat_interleave(max(self._beams(options), self._sequences(options)) * len(questions))
         generated = self._generate(options, questions, **_prompts(page, endings), cache=cache)
-        groundings = self._groundings(fits, endings, generated, options) if options.ground else itertools.repeat(None)
-        for answers, ending, fit in zip(generated, endings, fits, strict=True):
+        gains = self._gains(questions, fits, options) if options.ground else [None] * len(questions)
+        for answers, ending, fit, gain in zip(generated, endings, fits, gains, strict=True):
+            look = functools.partial(self._attention, page, ending)
             yield [
-                Reading(
-                    text,
-                    p,
-                    self._attention(page, ending, ids) if options.locate else None,
-                    sum(fit),
-                    page.cost,
-                    cut,
-                    next(groundings),
-                )
+                Reading(text, p, look(ids) if options.locate else None, sum(fit), page.cost, cut, gain)
                 for text, p, ids, cut in answers
             ]
 
-    def _groundings(
-        self, fits: list[list[float]], endings: list[Tensor], generated: list[list[Generated]], options: ReadingOptions
-    ) -> Iterator[Grounding]:
-        """One for each answer to each question, whose tokens have the log-probabilities `fits`."""
+    def _gains(self, questions: list[str], fits: list[list[float]], options: ReadingOptions) -> list[float | None]:
+        """Of questions whose tokens have the log-probabilities `fits`. The question mark tells nothing of a page."""
         whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
 
         def prefill() -> PrefilledPage:
             sheet = self._smallest_sheet(Image.new("RGB", (512, 512), "white"))
             return self._prefilled(self.page_inputs(sheet, whole), whole)
 
-        blank = self.cache.blanks.get(None, (whole.compression, self.state()), prefill)
-        rows = [
-            (fit, ending[0].tolist(), each.tokens.tolist())
-            for fit, ending, answers in zip(fits, endings, generated, strict=True)
-            for each in answers
+        def on_blank() -> list[list[float]]:
+            return self._log_probabilities(
+                self.cache.blanks.get(None, state, prefill).cache, self._token_ids(questions)
+            )
+
+        state = whole.compression, self.state()
+        blanks = self.cache.blank_fits.get(None, (state, questions), on_blank)
+        return [
+            (sum(fit[:-1]) - sum(blank[:-1])) / max(len(fit) - 1, 1) for fit, blank in zip(fits, blanks, strict=True)
         ]
-        scored = self._log_probabilities(blank.cache, [ending + answer for _, ending, answer in rows])
-        for (fit, _, answer), on_blank in zip(rows, scored, strict=True):
-            # The question's last token may merge with what follows it in the prompt.
-            yield Grounding(tuple(fit[:-1]), tuple(on_blank[: len(fit[:-1])]), sum(on_blank[-len(answer) :]))
 
     def _beams(self, options: ReadingOptions) -> int:
         return self._setting("num_beams", options) or 1

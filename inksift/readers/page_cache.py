@@ -16,6 +16,7 @@ from ..sifting.sheet import Sheet
 from .reader import Cost
 
 MAX_BYTES_PER_PAGE = 200_000_000
+_BLANK_FITS = 64
 
 Kept = TypeVar("Kept")
 
@@ -94,8 +95,9 @@ class PageCache:
             raise ValueError(f"cached_pages must be a whole number, 0 or more, got {capacity!r}")
         self.sheets: Recent[Sheet] = Recent(capacity, lambda sheet: 3 * sheet.image.width * sheet.image.height)
         self.pages: Recent[PrefilledPage | ProbedPage] = Recent(capacity, lambda page: page.size)
-        # A blank page serves every document, so it is kept even when no page is.
+        # A blank page serves every document, so it is kept even when no page is, with questions' fit to it.
         self.blanks: Recent[PrefilledPage] = Recent(1, lambda page: page.size)
+        self.blank_fits: Recent[list[list[float]]] = Recent(_BLANK_FITS, len)
         self.indexes: Recent[Any] = Recent(capacity, lambda index: index.size)
 
     def __reduce__(self) -> tuple[type, tuple[int]]:

@@ -35,7 +35,7 @@ class ReadingOptions:
         generate_kwargs: All its further arguments, such as `max_new_tokens`.
         instruction: What follows each question in place of the model's own instruction, if the call gives any.
         patterns: By question, the regular expression that its answer should match. A reader may ignore them.
-        ground: Whether each reading's `grounding` is wanted.
+        ground: Whether `question_gain` is wanted, to estimate an answer's confidence.
     """
 
     compression: CompressionConfig
@@ -75,18 +75,6 @@ class Cost:
     crop_shares: tuple[float, ...] = ()
 
 
-@dataclass(frozen=True)
-class Grounding:
-    """
-    How much an answer owes to its page. These are the log-probabilities of the question's tokens after the page and
-    after a blank one, and that of the whole answer after the blank one.
-    """
-
-    question: tuple[float, ...]
-    blank_question: tuple[float, ...]
-    blank_answer: float
-
-
 class Glance(Protocol):
     """What is kept of a cheap look at a page. `size` is in bytes."""
 
@@ -109,7 +97,7 @@ class Reading:
         question_fit: The log-probability of the question itself after this sheet.
         cost: What was computed.
         truncated: Whether the limit on its length ended the answer.
-        grounding: What the answer's confidence is estimated from, if the model can tell.
+        question_gain: How much likelier the sheet makes the question than a blank one does, in nats a token.
     """
 
     text: str
@@ -118,7 +106,7 @@ class Reading:
     question_fit: float = 0.0
     cost: Cost = Cost()
     truncated: bool = False
-    grounding: Grounding | None = field(default=None, compare=False, repr=False)
+    question_gain: float | None = None
 
 
 class Reader(ABC):
