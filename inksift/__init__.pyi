@@ -3,6 +3,7 @@ from .configuration.compression import CompressionConfig as CompressionConfig
 from .configuration.docowl import TokenCorrDocOwlConfig as TokenCorrDocOwlConfig
 from .configuration.idefics3 import TokenCorrIdefics3Config as TokenCorrIdefics3Config
 from .configuration.visfocus import VisFocusConfig as VisFocusConfig
+from .jobs.batch_mapper import BatchMapper as BatchMapper
 from .modeling.compression.selection import SelectionMethod as SelectionMethod
 from .modeling.docowl.model import (
     TokenCorrDocOwlForConditionalGeneration as TokenCorrDocOwlForConditionalGeneration,

@@ -7,10 +7,12 @@ os.environ["HF_DATASETS_OFFLINE"] = "1"
 import functools
 import http.server
 import json
+import socket
 import threading
 
 import hypothesis
 import pytest
+import uvicorn
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from inksift.cli.main import main
@@ -69,6 +71,26 @@ def file_server(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+def serve():
+    """Gives an app a loopback URL."""
+    running = []
+
+    def start(app):
+        server, listener = (
+            uvicorn.Server(uvicorn.Config(app, log_level="error")),
+            socket.create_server(("127.0.0.1", 0)),
+        )
+        running.append((server, thread := threading.Thread(target=server.run, args=([listener],), daemon=True)))
+        thread.start()
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    yield start
+    for server, thread in running:
+        server.should_exit = server.force_exit = True
+        thread.join(10)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """A reader whose answers are written down, for the colour of the page's corner."""
 
+import threading
+
 from PIL import Image, ImageDraw
 
 import inksift
@@ -26,3 +28,16 @@ class Scripted(inksift.Reader):
         self.asked += questions
         said = (next((text for words, text in script.items() if words in each), "") for each in questions)
         return [[inksift.Reading(*((each, 0.95) if isinstance(each, str) else each))] for each in said]
+
+
+class Gated(Scripted):
+    """Each page is read only when the test lets it be."""
+
+    def __init__(self, *scripts):
+        super().__init__(*scripts)
+        self.started, self.gate = threading.Semaphore(0), threading.Semaphore(0)
+
+    def read(self, sheet, questions, options):
+        self.started.release()
+        assert self.gate.acquire(timeout=60)
+        return super().read(sheet, questions, options)

@@ -108,7 +108,7 @@ def test_explain_draws_the_best_page_with_the_pipelines_box(qa, tmp_path, monkey
     )
     further_panels = len(qa.model.config.vilma_stages) if qa.model.config.is_encoder_decoder else 3
     assert len(drawn[0]) == 1 + further_panels + bool(qa.model.config.resolve_compression().sift)
-    assert len(drawn[1]) == 1 and picture.width > alone.width
+    assert len(drawn[1]) == len(drawn[0]) - further_panels and picture.width > alone.width
 
 
 def test_box_of_a_token_that_a_cut_band_splits_is_around_its_larger_piece():

@@ -1,4 +1,4 @@
-"""A made-up invoice for the demo and the benchmark: `python -m inksift.benchmark.sample_page FILE` saves it."""
+"""Made-up pages for the demo and the benchmark. `python -m inksift.benchmark.sample_page FILE` saves the invoice."""
 
 import sys
 from pathlib import Path
@@ -34,6 +34,36 @@ def draw_invoice() -> Image.Image:
         draw.line((110, y, 1130, y), fill="black", width=2)
     write(1130, 900, "Total due: $86.20", size=36, anchor="ra")
     write(110, 1560, "Please pay within 30 days. Thank you for your order.", size=24)
+    return page
+
+
+def draw_receipt() -> Image.Image:
+    lines = ["Example Corner Cafe", "12 Sample Street, Exampleton", "", "Date: 21/03/2025 09:41", ""]
+    lines += ["Coffee\t3.20", "Cheese roll\t4.80", "", "Subtotal\t8.00", "Tax\t0.80", "TOTAL\t8.80", "Cash\t10.00"]
+    return _typed([*lines, "Change\t1.20", "", "Thank you"], (620, 960), margin=60)
+
+
+def draw_letter() -> Image.Image:
+    lines = [
+        "Example Stationery Ltd",
+        "",
+        "Dear customer,",
+        "",
+        "Thank you for your order of paper, ink and envelopes.",
+    ]
+    return _typed(
+        [*lines, "It leaves our warehouse on Friday.", "", "Yours faithfully,", "The sales team"],
+        (1240, 1754),
+        margin=110,
+    )
+
+
+def _typed(lines: list[str], size: tuple[int, int], margin: int) -> Image.Image:
+    """What follows a tab stands at the right."""
+    page, font = Image.new("RGB", size, "white"), ImageFont.load_default(30)
+    for row, line in enumerate(lines):
+        for text, x, anchor in zip(line.split("\t"), (margin, size[0] - margin), ("la", "ra"), strict=False):
+            ImageDraw.Draw(page).text((x, margin + 54 * row), text, "black", font, anchor)
     return page
 
 

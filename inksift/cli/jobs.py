@@ -1,9 +1,10 @@
 """`inksift batch` and `inksift extract`: the commands that turn many files into a table."""
 
+import functools
+import os
 import sys
 from argparse import Namespace
 from collections import Counter
-from pathlib import Path
 
 import torch
 from accelerate.utils import get_int_from_env
@@ -17,7 +18,9 @@ from ..extraction.schema import load_schema
 from ..extraction.values import parse_locale
 from ..jobs.batch import Job, QuestionJob, list_files, local_runner, run_job
 from ..jobs.field_table import FieldJob
+from ..jobs.on_ray import ray_runner
 from ..jobs.progress import Progress
+from ..jobs.remote import File, as_file
 from ..jobs.result_table import open_table
 from ..jobs.review import check_review_file, write_review
 from ..modeling.hardware import choose_device
@@ -66,9 +69,11 @@ def _rank(name: str) -> int:
     return get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0)
 
 
-def _share(options: Namespace) -> list[Path]:
+def _share(options: Namespace) -> list[File]:
     """This process's files."""
-    return list_files(options.files)[_rank("RANK") :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)]
+    return list_files(map(as_file, options.files))[
+        _rank("RANK") :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)
+    ]
 
 
 def _recorded(options: Namespace) -> str:
@@ -77,7 +82,7 @@ def _recorded(options: Namespace) -> str:
     return " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
 
 
-def _run(options: Namespace, job: Job, files: list[Path], cached_pages: int) -> Counter[str]:
+def _run(options: Namespace, job: Job, files: list[File], cached_pages: int) -> Counter[str]:
     def load_own() -> InksiftPipeline:
         if options.base_url:
             return load(options, options.device)
@@ -88,12 +93,21 @@ def _run(options: Namespace, job: Job, files: list[Path], cached_pages: int) -> 
 
     # Files that were done before fly by, which must not make the bar wait for as many again.
     shown = tqdm(files, unit="file", position=_rank("LOCAL_RANK"), miniters=1)
-    counts = run_job(job, shown, local_runner(load_own, options.concurrency if options.base_url else 1))
+    if options.ray is None:
+        counts = run_job(job, shown, local_runner(load_own, options.concurrency if options.base_url else 1))
+    else:
+        # A worker starts in another folder, and sees only its own GPU.
+        model = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
+        remote = functools.partial(
+            load, Namespace(**vars(options) | {"model": model}), options.device, cached_pages=cached_pages
+        )
+        with ray_runner(options.ray or None, remote) as runner:
+            counts = run_job(job, shown, runner)
     summary = f"{counts['answered']} answered, {counts['failed']} unreadable, {counts['done']} done before"
     print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
     return counts
 
 
-def _be_strict(options: Namespace, counts: Counter[str], files: list[Path]) -> None:
+def _be_strict(options: Namespace, counts: Counter[str], files: list[File]) -> None:
     if options.strict and counts["failed"]:
         raise ValueError(f"{options.output}: has errors for {counts['failed']} of {len(files)} files")

@@ -15,6 +15,9 @@ from ..configuration.defaults import (
     DEFAULT_MODEL,
     MAX_NEW_TOKENS,
     MAX_PAGES_READ,
+    MAX_QUEUE,
+    MAX_SERVED_PAGES,
+    MAX_UPLOAD_MB,
     METRICS,
     PRINT_SIZE,
     SCHEMAS,
@@ -88,9 +91,9 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--model", default=DEFAULT_MODEL, help="a folder or Hub id (default: %(default)s)")
         command.add_argument("--device", help="such as cpu or cuda:1 (default: the accelerator, if there is one)")
         command.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="(default: the fastest)")
-        if name in ("ask", "batch", "extract", "eval", "bench"):
+        if name in ("ask", "batch", "extract", "serve", "eval", "bench"):
             command.add_argument("--base-url", metavar="URL", help="an OpenAI-compatible server that has the model")
-        if name in ("ask", "batch", "extract"):
+        if name in ("ask", "batch", "extract", "serve"):
             text = f"the requests in flight to that server (default: {CONCURRENCY})"
             command.add_argument("--concurrency", metavar="N", type=_positive, default=CONCURRENCY, help=text)
         return command
@@ -111,16 +114,17 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = add_command("demo", "serve a page for trying it in this machine's browser")
     demo.add_argument("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
-    demo.add_argument("--port", type=_positive, help="(default: the first free one from 7860)")
+    demo.add_argument("--port", type=_port, help="(default: the first free one from 7860)")
+
+    _add_serving(add_command("serve", "answer and extract over HTTP; INKSIFT_API_KEY sets a key"))
 
     batch = add_command("batch", "answer the same questions about many files")
-    batch.add_argument("files", metavar="PATH", nargs="+", type=Path, help="files, or folders to search")
+    _add_job(batch)
     batch.add_argument("-q", "--question", metavar="TEXT", action="append", default=[], help="may be repeated")
     batch.add_argument("--questions", metavar="FILE", type=Path, help="a text file with a question on each line")
     batch.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help=".jsonl or .csv; is resumed")
     _add_reading(batch)
     _add_downscale(batch)
-    batch.add_argument("--strict", action="store_true", help="end with status 1 if any file has an error")
 
     _add_extraction(add_command("extract", "turn a folder of receipts, invoices or forms into a table"))
 
@@ -147,9 +151,31 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     command.add_argument("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
 
 
+def _add_job(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("files", metavar="PATH", nargs="+", help="files, or folders to search, here or at fsspec URLs")
+    add("--strict", action="store_true", help="end with status 1 if any file has an error")
+    add("--ray", metavar="ADDRESS", nargs="?", const="", help="run on this Ray cluster, or on a new local one")
+
+
+def _add_serving(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--host", default="127.0.0.1", help="(default: %(default)s)")
+    add("--port", type=_port, default=8000, help="0 takes any free one (default: %(default)s)")
+    add("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
+    add("--max-new-tokens", metavar="N", type=_positive, help=f"the longest answer (default: {MAX_NEW_TOKENS})")
+    _add_search(command, "--max-pages", together=False)
+    for flag, default, text in (
+        ("--max-upload-mb", MAX_UPLOAD_MB, "a larger request gets 413"),
+        ("--max-document-pages", MAX_SERVED_PAGES, "a longer document gets 422"),
+        ("--max-queue", MAX_QUEUE, "with so many requests in hand, the next gets 429"),
+    ):
+        add(flag, metavar="N", type=_positive, default=default, help=f"{text} (default: %(default)s)")
+
+
 def _add_extraction(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("files", metavar="PATH", nargs="+", type=Path, help="files, or folders to search")
+    _add_job(command)
     _add_schema(command, "what to extract", required=True)
     add("-o", "--output", metavar="FILE", type=Path, required=True, help=".xlsx, .csv or .jsonl; is resumed")
     add("--review", metavar="FILE", type=Path, help="also write a web page with each flagged value and its cut-out")
@@ -157,7 +183,6 @@ def _add_extraction(command: argparse.ArgumentParser) -> None:
     _add_pages(command)
     _add_search(command, "--max-pages", together=False)
     add("--max-new-tokens", metavar="N", type=_positive, help=f"the longest value (default: {MAX_NEW_TOKENS})")
-    add("--strict", action="store_true", help="end with status 1 if any file has an error")
 
 
 def _add_schema(command: argparse.ArgumentParser, purpose: str, required: bool = False) -> None:
@@ -351,6 +376,12 @@ def _assignment(text: str) -> tuple[str, str]:
     if not name or not value:
         raise argparse.ArgumentTypeError(f"must be a name, = and a value, got {text!r}")
     return name, value
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"must be a number up to 65535, got {text!r}")
+    return int(text)
 
 
 def _positive(text: str) -> int:

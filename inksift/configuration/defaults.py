@@ -17,6 +17,8 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MAX_NEW_TOKENS = 64
 SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"
 T5_MODELS = {"small": "google-t5/t5-small", "base": "google-t5/t5-base"}
+# The limits of `inksift serve`.
+MAX_UPLOAD_MB, MAX_SERVED_PAGES, MAX_QUEUE = 25, 500, 32
 SCHEMAS = ("receipt", "invoice", "receipt-items", "invoice-items")
 STAGES = ("ltr", "lmpm", "qa")
 SYNTHETIC_LAYOUTS = ("form", "table", "paragraph")

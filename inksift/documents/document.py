@@ -203,7 +203,8 @@ def parse_ranges(pages: Any) -> list[tuple[int, int | None]]:
     """The first and last number of each range. A last of `None` stands for the end of the document."""
     try:
         if isinstance(pages, str):
-            ranges = [_parse_range(part) for part in pages.split(",")]
+            listed = "1-" if pages.strip().lower() == "all" else pages.strip().removeprefix("[").removesuffix("]")
+            ranges = [_parse_range(part) for part in listed.split(",")]
         else:
             numbers = map(operator.index, pages if isinstance(pages, Iterable) else [pages])
             ranges = [(number, number) for number in numbers]

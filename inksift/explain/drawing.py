@@ -3,6 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
@@ -15,13 +16,18 @@ _GAP = 24
 _FONT_SIZE = 28
 
 
-class Panel:
-    """A copy of a page to draw on, with a caption."""
+def _font() -> ImageFont.FreeTypeFont:
+    # Pillow's own has hardly more than ASCII.
+    return ImageFont.truetype(Path(__file__).with_name("caption-font.ttf"), _FONT_SIZE)
 
-    def __init__(self, page: Image.Image, caption: str) -> None:
+
+class Panel:
+    """A copy of a page to draw on, with a title and a plain sentence."""
+
+    def __init__(self, page: Image.Image, title: str, text: str = "") -> None:
         self._scale = _PANEL_SIDE / max(page.size)
         width, height = (max(round(side * self._scale), 1) for side in page.size)
-        self.image, self.caption = page.resize((width, height), Image.Resampling.LANCZOS), caption
+        self.image, self.title, self.text = page.resize((width, height), Image.Resampling.LANCZOS), title, text
 
     def tint(self, strength: Tensor, color: Color, opacity: float = 0.45) -> "Panel":
         """`strength` covers the page, (rows, columns), from 0 to 1."""
@@ -37,7 +43,7 @@ class Panel:
 
     def label_tiles(self, values: Tensor) -> "Panel":
         """Frames each tile and writes its value, from (rows, columns), in a corner."""
-        draw, font = ImageDraw.Draw(self.image), ImageFont.load_default(_FONT_SIZE)
+        draw, font = ImageDraw.Draw(self.image), _font()
         height, width = self.image.height / values.shape[0], self.image.width / values.shape[1]
         for index, value in enumerate(values.flatten().tolist()):
             x, y = index % values.shape[1] * width, index // values.shape[1] * height
@@ -48,9 +54,9 @@ class Panel:
 
 def side_by_side(panels: Sequence[Panel]) -> Image.Image:
     """The panels in a row, under their captions."""
-    font, widths = ImageFont.load_default(_FONT_SIZE), [max(each.image.width, _PANEL_SIDE // 2) for each in panels]
+    font, widths = _font(), [max(each.image.width, _PANEL_SIDE // 2) for each in panels]
     captions = [
-        [line for text in panel.caption.splitlines() for line in textwrap.wrap(text, 2 * width // _FONT_SIZE - 4)][:6]
+        [line for text in (panel.title, panel.text) for line in textwrap.wrap(text, int(width / _FONT_SIZE / 0.6))][:6]
         for panel, width in zip(panels, widths, strict=True)
     ]
     line_height = _FONT_SIZE * 5 // 4

@@ -19,41 +19,71 @@ from ..sifting.sheet import Sheet
 from .drawing import BLUE, GREY, ORANGE, RED, Panel, side_by_side
 
 
-@torch.inference_mode()
 def explain(
     qa: InksiftPipeline, source: PageSource, question: str, methods: bool = True, **settings: Any
 ) -> tuple[Answer, Image.Image | None]:
     """The best answer, and its picture if it comes from a page. `methods` adds the papers' panels."""
+    best, panels = explain_panels(qa, source, question, methods, **settings)
+    if not panels:
+        return best, None
+    panels[0].title = " ".join(question.split())[:150]
+    panels[0].text = f"{best.text}  (confidence {best.confidence:.2f}, page {best.page})"
+    return best, side_by_side(panels)
+
+
+def can_explain(qa: InksiftPipeline) -> bool:
+    return isinstance(qa.reader, ChatReader | VisFocusReader)
+
+
+@torch.inference_mode()
+def explain_panels(
+    qa: InksiftPipeline, source: PageSource, question: str, methods: bool, marked_from: float = 0, **settings: Any
+) -> tuple[Answer, list[Panel]]:
+    """The page, its sheet, and with `methods` the papers' panels. Under the confidence `marked_from`, no box."""
     check_question(question)
     source = reopenable(source)
-    query, reader = qa.preprocess([{"image": source, "question": question}], **settings), qa.reader
-    if not isinstance(reader, ChatReader | VisFocusReader):
-        raise ValueError("explain needs a model that tells where it looked: SmolVLM, DocOwl or VisFocus")
+    query, reader = (
+        qa.preprocess([{"image": source, "question": question}], **settings | {"return_box": True}),
+        qa.reader,
+    )
+    if not can_explain(qa) or query.search.together:
+        raise ValueError(
+            "explain needs a model that tells where it looked: SmolVLM, DocOwl or VisFocus, one page at a time"
+        )
     ((best, *_),) = qa.forward(query)
     if best.page is None:
-        return best, None
-    options = replace(query.reading, locate=True)
-    ((located, *_),) = qa.forward(replace(query, document=replace(query.document, pages=best.page), reading=options))
-    best = replace(best, box=located.box)
+        return best, []
     with open_document(source, query.document) as document:
-        page = document.page(located.page).image
-    box = best.box and tuple(edge * page.width // located.page_size[0] for edge in best.box)
-    caption = f"{' '.join(question.split())[:150]}\n{best.text}  (score {best.score:.2f}, page {best.page})"
-    panels = [Panel(page, caption).tint(torch.from_numpy(located.attention), ORANGE).outline(box)]
-    if methods and isinstance(reader, ChatReader):
-        panels += _crop_panels(reader, reader.sheet(page, options), options)
+        page = document.page(best.page).image
+    if best.box and (best.confidence or 0) >= marked_from:
+        box = [edge * page.width // best.page_size[0] for edge in best.box]
+        text = "The red box is where the answer was read, and orange is where the model looked."
+        panels = [Panel(page, f"Page {best.page}", text).tint(torch.from_numpy(best.attention), ORANGE).outline(box)]
+    else:
+        panels = [Panel(page, f"Page {best.page}", "This is the page that came closest.")]
+    if isinstance(reader, ChatReader):
+        if not (sheet := reader.sheet(page, query.reading)).is_whole_page:
+            panels.append(_sheet_panel(reader, page, sheet, best, query.reading))
+        panels += _crop_panels(reader, sheet, query.reading) if methods else []
     if methods and isinstance(reader, VisFocusReader):
         panels += _vilma_panels(reader, page, question)
-    return best, side_by_side(panels)
+    return best, panels
+
+
+def _sheet_panel(reader: ChatReader, page: Image.Image, sheet: Sheet, best: Answer, options: ReadingOptions) -> Panel:
+    ids = reader.page_inputs(Sheet.of_page(page), options)["input_ids"]
+    whole, read = int((ids == reader.model.config.image_token_id).sum()), best.cost.tokens_kept
+    saving = f", which saves {1 - read / whole:.0%} of the work" if read < whole else ""
+    text = f"The page without its blank paper. It takes {read:,} image tokens in place of {whole:,}{saving}."
+    return Panel(sheet.image, "What the model saw", text)
 
 
 def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> list[Panel]:
     """Both methods are drawn on the sheet, whatever the model's setting: as it has them, or by default."""
     model, own, page, inputs = reader.model, options.compression, sheet.image, reader.page_inputs(sheet, options)
-    panels = [] if sheet.is_whole_page else [Panel(page, f"The sheet\nThe model sees {page.width} x {page.height}")]
     (layout,), grid = model._page_layouts(inputs), model._vision_encoder().grid
     if not layout.tiles:
-        return panels
+        return []
     skipping = own if own.skip_blank and not own.selects_tokens else reader.resolve_compression("skip-blank")
     selecting = own if own.selects_tokens else reader.resolve_compression("tokencorr")
     skipped = layout.join(~model._embed(skipping, inputs)[1].computed_patches, grid)
@@ -63,13 +93,20 @@ def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> l
     kept = layout.join(in_places.scatter(1, chosen.origins, in_places), grid)
     outliers = upper_outliers(evidence.deep_attention) & selecting.global_branch
     is_global = tiles.join(grid.by_patch(outliers) if selecting.unit == "cell" else outliers, grid)
+    skips, selects = (
+        "" if is_used else " (not used for this answer)" for is_used in (own.skip_blank, own.selects_tokens)
+    )
+    texts = (
+        f"The grey {skipped.float().mean():.0%} is bare paper, which need not be looked at.",
+        "Grey parts look like many others. Each number is the share of its tile that does not.",
+        f"It passes on {kept.float().mean():.0%} of the page: red stands out on the whole, and blue in its own tile.",
+    )
     return [
-        *panels,
-        Panel(page, f"Blank skipping\nThe encoder skips the grey {skipped.float().mean():.0%}").tint(skipped, GREY),
-        Panel(page, "TokenCorr: redundant patches\nThe number is each crop's density")
+        Panel(page, f"Skipping blank paper{skips}", texts[0]).tint(skipped, GREY),
+        Panel(page, f"What TokenCorr finds repetitive{selects}", texts[1])
         .tint(tiles.join(evidence.redundant, grid), GREY)
         .label_tiles(evidence.density.view(layout.rows, -1)),
-        Panel(page, f"{selecting.method} keeps {kept.float().mean():.0%}\nGlobal tokens are red, and local ones blue")
+        Panel(page, f"What {selecting.method} keeps{selects}", texts[2])
         .tint(kept & is_global, RED)
         .tint(kept & ~is_global, BLUE),
     ]
@@ -84,5 +121,9 @@ def _vilma_panels(reader: VisFocusReader, page: Image.Image, question: str) -> l
         words = attention[0, ..., :-1].float().sum(-1).mean(0).cpu()
         heat = words.flatten()[reader.token_map(page.size, question, words.shape)]
         heat = (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=1e-12)
-        panels.append(Panel(page, f"ViLMA, stage {stage}\nAttention to the question's words").tint(heat, BLUE))
+        panels.append(
+            Panel(page, f"VisFocus, stage {stage}", "Blue parts take most notice of the question's words.").tint(
+                heat, BLUE
+            )
+        )
     return panels

@@ -16,6 +16,7 @@ from ..documents.sources import PageSource, source_name
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.reader import in_order
 from .progress import Progress
+from .remote import File, RemoteFile, files_under
 from .result_table import Row
 
 SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}
@@ -28,7 +29,7 @@ Runner = Callable[[Work, Iterator["Task"]], Iterator[tuple["Task", Any]]]
 class Task(NamedTuple):
     """A `file`, the digest of its `content`, and the `keys` of the rows that it lacks."""
 
-    file: Path
+    file: File
     content: str
     keys: list[str]
 
@@ -36,7 +37,7 @@ class Task(NamedTuple):
 class Job(Protocol):
     """What is done with each file. `work` may run anywhere, and the others run where the output is."""
 
-    def missing(self, file: Path, content: str) -> list[str]: ...
+    def missing(self, file: File, content: str) -> list[str]: ...
 
     @property
     def work(self) -> Work: ...
@@ -57,12 +58,12 @@ class QuestionJob:
     questions: list[str]
     progress: Progress
 
-    def missing(self, file: Path, content: str) -> list[str]:
+    def missing(self, file: File, content: str) -> list[str]:
         return self.progress.unanswered(file, content, self.questions)
 
     @property
     def work(self) -> Work:
-        return _answer
+        return answer_questions
 
     def record(self, task: Task, result: list[Row] | Failure) -> Iterable[str]:
         if isinstance(result, Failure):
@@ -74,14 +75,19 @@ class QuestionJob:
         return ["answered", *["truncated"] * any("truncated" in row for row in result)]
 
 
-def list_files(paths: list[Path]) -> list[Path]:
+def list_files(paths: Iterable[File]) -> list[File]:
     """
     Files as given, and the documents in folders and their subfolders, except hidden ones. Each comes once.
 
     A subfolder that cannot be listed, or a link to one that is gone, is listed itself, and so gets an error row.
     """
-    files: dict[str, Path] = {}
+    files: dict[str, File] = {}
     for path in paths:
+        if isinstance(path, RemoteFile):
+            if not (remote := files_under(path, SUFFIXES)):
+                raise ValueError(f"{path}: has no PDFs or images")
+            files |= {each.url: each for each in remote}
+            continue
         if not os.path.lexists(path):
             raise FileNotFoundError(f"{path}: no such file or folder")
         if not (found := sorted(_documents_in(path, set())) if os.path.isdir(path) else [path]):
@@ -106,7 +112,7 @@ def _documents_in(folder: Path, visited: set[str]) -> Iterator[Path]:
             yield path
 
 
-def run_job(job: Job, files: Iterable[Path], run: Runner) -> Counter[str]:
+def run_job(job: Job, files: Iterable[File], run: Runner) -> Counter[str]:
     """Gives each file its rows. It counts those that were `done` before, and the others as `job` says."""
     counts: Counter[str] = Counter()
 
@@ -139,16 +145,19 @@ def local_runner(load: Callable[[], InksiftPipeline], concurrency: int = 1) -> R
     return run
 
 
-def attempt(work: Work, qa: InksiftPipeline, source: PageSource, keys: list[str]) -> Any:
-    query, name = qa.preprocess([]), source_name(source)
+def attempt(work: Work, qa: InksiftPipeline, source: PageSource | RemoteFile, keys: list[str]) -> Any:
+    query, name = qa.preprocess([]), source.url if isinstance(source, RemoteFile) else source_name(source)
     try:
+        source = source.download() if isinstance(source, RemoteFile) else source
         return work(qa, replace(query, source=source, document=replace(query.document, allow_fewer_pages=True)), keys)
     except Exception as error:  # Whatever one file does, the run goes on.
         is_named = isinstance(error, OSError | ValueError) and str(error).startswith(name)
         return Failure(str(error) if is_named else f"{name}: {type(error).__name__} {error}".strip())
 
 
-def _digest(file: Path) -> str:
+def _digest(file: File) -> str:
+    if isinstance(file, RemoteFile):
+        return file.digest()
     with errors_named(file):
         if stat.S_ISDIR(mode := file.stat().st_mode):
             raise ValueError("is a folder that cannot be listed")
@@ -159,6 +168,6 @@ def _digest(file: Path) -> str:
             return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def _answer(qa: InksiftPipeline, query: Query, questions: list[str]) -> list[Row]:
+def answer_questions(qa: InksiftPipeline, query: Query, questions: list[str]) -> list[Row]:
     results = qa.postprocess(qa.forward(replace(query, questions=tuple(each.strip() for each in questions))))
     return [{"question": text} | best for text, (best, *_) in zip(questions, results, strict=True)]

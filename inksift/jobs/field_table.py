@@ -1,10 +1,8 @@
 """`inksift extract`: a row for each document, and a further table for each list of rows."""
 
-import datetime
 import functools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from ..answering.answer import Query
 from ..extraction.extract import Extractor
@@ -13,6 +11,7 @@ from ..extraction.schema import FieldSpec, Schema
 from ..pipeline.document_qa import InksiftPipeline
 from .batch import Failure, Task, Work
 from .progress import Note, Progress
+from .remote import File
 from .result_table import Layout, Row
 from .workbook import open_any_table
 
@@ -41,12 +40,12 @@ class FieldJob:
             path = output if self._kind == ".xlsx" else output.with_stem(f"{output.stem}.{name}")
             self._lists[name] = Progress(open_any_table(path, _list_layout(name, spec)), settings)
 
-    def missing(self, file: Path, content: str) -> list[str]:
+    def missing(self, file: File, content: str) -> list[str]:
         return self._progress.unanswered(file, content, [""])
 
     @property
     def work(self) -> Work:
-        return functools.partial(_extract, self._extractor)
+        return functools.partial(extract_fields, self._extractor)
 
     def record(self, task: Task, result: Record | Failure) -> Iterable[str]:
         if isinstance(result, Failure):
@@ -57,7 +56,7 @@ class FieldJob:
         for name, progress in self._lists.items():
             doubts, entries = result[name].doubts, result[name].value or []
             review = {"review": ", ".join(self._extractor.schema.fields[name].fields) if doubts else None}
-            rows = [{"row": at} | self._cells(entry) | review for at, entry in enumerate(entries, start=1)]
+            rows = [{"row": at} | _cells(entry) | review for at, entry in enumerate(entries, start=1)]
             gone = [{"row": int(key)} for key in progress.keys(task.file) if int(key) > len(rows)]
             progress.record(task.file, task.content, rows + gone)
         self._progress.record(
@@ -68,7 +67,7 @@ class FieldJob:
     def finish(self) -> dict[Note, Record]:
         """Settles dates by the others in their document, or else their folder. Returns earlier runs' records too."""
         records = {note: from_text(note.text) for note in self._progress.notes()}
-        by_folder: dict[Path, list[Record]] = {}
+        by_folder: dict[object, list[Record]] = {}
         for note, record in records.items():
             by_folder.setdefault(note.file.parent, []).append(record)
         orders = {folder: date_order(each) for folder, each in by_folder.items()}
@@ -79,28 +78,22 @@ class FieldJob:
         return records
 
     def _row(self, record: Record) -> Row:
-        if self._kind == ".jsonl":
-            return jsonable(as_dict(record))
-        row: Row = {
-            name: len(each.value) if isinstance(each.value, list) else each.value for name, each in record.items()
-        }
-        flagged = {name: each.doubts for name, each in record.items() if each.doubts}
-        row |= {
-            "review": ", ".join(flagged),
-            "doubts": "; ".join(f"{name}: {', '.join(each)}" for name, each in flagged.items()),
-        }
-        row |= {printed_column(name): each.text for name, each in record.items()}
-        return self._cells(
-            row | {f"{name} (currency)": each.parsed and each.parsed.currency for name, each in record.items()}
-        )
+        return jsonable(as_dict(record)) if self._kind == ".jsonl" else flat_row(record)
 
-    def _cells(self, values: Row) -> Row:
-        def cell(value: Any) -> Any:
-            if isinstance(value, bool):
-                return "yes" if value else "no"
-            return value.isoformat() if isinstance(value, datetime.date) and self._kind == ".csv" else value
 
-        return {name: cell(value) for name, value in values.items()}
+def flat_row(record: Record) -> Row:
+    row: Row = {name: len(each.value) if isinstance(each.value, list) else each.value for name, each in record.items()}
+    flagged = {name: each.doubts for name, each in record.items() if each.doubts}
+    row["review"], row["doubts"] = (
+        ", ".join(flagged),
+        "; ".join(f"{name}: {', '.join(each)}" for name, each in flagged.items()),
+    )
+    row |= {printed_column(name): each.text for name, each in record.items()}
+    return _cells(row | {f"{name} (currency)": each.parsed and each.parsed.currency for name, each in record.items()})
+
+
+def _cells(values: Row) -> Row:
+    return {name: ("yes" if each else "no") if isinstance(each, bool) else each for name, each in values.items()}
 
 
 def printed_column(name: str) -> str:
@@ -131,5 +124,5 @@ def _list_layout(name: str, spec: FieldSpec) -> Layout:
     )
 
 
-def _extract(extractor: Extractor, qa: InksiftPipeline, query: Query, _: list[str]) -> Record:
+def extract_fields(extractor: Extractor, qa: InksiftPipeline, query: Query, _: list[str]) -> Record:
     return qa.read_record(extractor, query)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
+from .remote import File, RemoteFile, as_file
 from .result_table import Line, ResultTable, Row, loosely, plain
 
 STORE_VERSION = 1
@@ -31,7 +32,7 @@ class Entry(NamedTuple):
 
 class Note(NamedTuple):
     label: str
-    file: Path
+    file: File
     text: str
 
 
@@ -45,13 +46,13 @@ class Progress:
         with self._locked():
             self._table.write([])
 
-    def unanswered(self, file: Path, content: str, questions: list[str]) -> list[str]:
+    def unanswered(self, file: File, content: str, questions: list[str]) -> list[str]:
         """Those without a row, with an error, or answered from other `content`, which is empty if it is unreadable."""
         with self._locked():
             label = self._label(file, content)
             return [text for text in questions if not self._is_done(file, label, plain(text), content)]
 
-    def record(self, file: Path, content: str, rows: list[Row], note: str | None = None) -> None:
+    def record(self, file: File, content: str, rows: list[Row], note: str | None = None) -> None:
         """
         Each row takes the place of its outdated one. If a person has typed in that, it is added below instead. The
         `note` is what the store keeps of the file beyond its rows.
@@ -69,7 +70,7 @@ class Progress:
                 self._store.execute("REPLACE INTO notes VALUES (?, ?)", [plain(label), note])
             self._table.write(changes)
 
-    def keys(self, file: Path) -> list[str]:
+    def keys(self, file: File) -> list[str]:
         """Those of the rows that `file` was given."""
         with self._locked():
             query = "SELECT question FROM rows JOIN files USING (label) WHERE path = ?"
@@ -80,7 +81,7 @@ class Progress:
         with self._locked():
             query = "SELECT label, path, note FROM notes JOIN files USING (label) WHERE note IS NOT NULL"
             found = {
-                label: Note(label, self._folder / os.fsdecode(path), note)
+                label: Note(label, _located(self._folder, path), note)
                 for label, path, note in self._store.execute(query)
             }
             return [
@@ -117,7 +118,7 @@ class Progress:
             if found.startswith("model=") and loosely(found) != loosely(plain(self._settings)):
                 raise FileExistsError(f"{self._table.path}: was made with {found}; give another output file")
 
-    def _is_done(self, file: Path, label: str, question: str, content: str) -> bool:
+    def _is_done(self, file: File, label: str, question: str, content: str) -> bool:
         line, entry = self._line(label := plain(label), question), self._entry(label, question)
         if line is None or self._layout.is_error(line):
             return False
@@ -139,8 +140,10 @@ class Progress:
             lines = [line for line, key in similar if not self._entry(*key)]
         return lines[-1] if lines else None
 
-    def _label(self, file: Path, content: str) -> str:
+    def _label(self, file: File, content: str) -> str:
         """What the table calls `file`: the name that it has there, or as given, or in full if that is another's."""
+        if isinstance(file, RemoteFile):
+            return file.url
         if known := self._store.execute("SELECT label FROM files WHERE path = ?", [self._place(file)]).fetchone():
             return str(file) if known[0] == plain(file) else known[0]
         if (other := self._path_of(plain(file))) is not None:
@@ -164,7 +167,9 @@ class Progress:
         found = self._store.execute("SELECT path FROM files WHERE label = ?", [label]).fetchone()
         return found and self._folder / os.fsdecode(found[0])
 
-    def _place(self, file: Path) -> bytes:
+    def _place(self, file: File) -> bytes:
+        if isinstance(file, RemoteFile):
+            return os.fsencode(file.url)
         real = Path(os.path.realpath(file))
         return os.fsencode(os.path.relpath(real, self._folder) if real.drive == self._folder.drive else real)
 
@@ -172,7 +177,7 @@ class Progress:
         query = "SELECT content, settings, written FROM rows WHERE label = ? AND question = ?"
         return (found := self._store.execute(query, [label, question]).fetchone()) and Entry(*found)
 
-    def _save(self, file: Path, label: str, question: str, entry: Entry) -> None:
+    def _save(self, file: File, label: str, question: str, entry: Entry) -> None:
         self._store.execute("REPLACE INTO files VALUES (?, ?)", [label, self._place(file)])
         self._store.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", [label, question, *entry])
 
@@ -189,6 +194,11 @@ class Progress:
         return found == entry.written and not any(
             line.cell(name) for name in line.values if name not in self._layout.columns
         )
+
+
+def _located(folder: Path, place: bytes) -> File:
+    file = as_file(os.fsdecode(place))
+    return file if isinstance(file, RemoteFile) else folder / file
 
 
 def labelled_files(table: Path) -> dict[str, Path]:

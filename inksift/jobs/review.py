@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 from ..documents.document import DocumentOptions, Page, open_document
 from ..extraction.record import Field, Record
 from .progress import Note
+from .remote import readable
 from .result_table import plain, replace_file
 
 _MARK = b'<meta name="generator" content="inksift review 1">'
@@ -36,7 +37,7 @@ def write_review(path: Path, records: Mapping[Note, Record], options: DocumentOp
 
 def _entries(note: Note, fields: Record, options: DocumentOptions) -> Iterator[dict[str, Any]]:
     try:
-        with open_document(note.file, options) as document:
+        with open_document(readable(note.file), options) as document:
             pictures = {name: _cut_out(document.page(each.page or 1), each) for name, each in fields.items()}
     except (OSError, ValueError):
         # The file has moved or changed since its row was written.

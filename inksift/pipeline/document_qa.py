@@ -19,7 +19,7 @@ from ..documents.questions import check_question
 from ..documents.sources import PageOf, is_single_source
 from ..extraction.extract import Extractor
 from ..extraction.record import Record, as_dict, date_order, settled
-from ..extraction.schema import SchemaLike, load_schema
+from ..extraction.schema import Schema, SchemaLike, load_schema
 from ..extraction.values import parse_locale
 from ..modeling.decoder_attention import allow_matrix_products
 from ..modeling.loading import check_downscale, save_adapter_config
@@ -128,7 +128,9 @@ class InksiftPipeline(Pipeline):
             _checked(image)
         return super().__call__((_checked(request) for request in image), **kwargs)
 
-    def extract(self, image: Any, schema: SchemaLike, locale: str | None = None, **kwargs: Any) -> dict[str, Any]:
+    def extract(
+        self, image: Any, schema: SchemaLike | Schema, locale: str | None = None, **kwargs: Any
+    ) -> dict[str, Any]:
         """
         Reads typed fields from one document, and says which a person should check.
 

@@ -1,62 +1,180 @@
-"""`inksift demo`: a page in the browser, served to this machine only."""
+"""What the page of `inksift demo` calls. Each long call is a stream of JSON lines: its steps, and then its result."""
 
-import os
-from argparse import Namespace
+import asyncio
+import base64
+import io
+import json
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from ..documents.files import MAX_DOWNLOAD_BYTES
-from ..explain.panels import explain
-from ..pipeline import pipeline
+import pydantic
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ..answering.steps import Step
+from ..benchmark.sample_page import draw_invoice, draw_letter, draw_receipt
+from ..configuration.defaults import UNSURE_BELOW
+from ..documents.document import DocumentOptions, open_document
+from ..explain.panels import can_explain, explain_panels
+from ..extraction.extract import Extractor
+from ..extraction.record import Record, date_order, settled
+from ..extraction.values import parse_locale
+from ..jobs.field_table import flat_layout, flat_row
+from ..jobs.result_table import plain
+from ..jobs.workbook import WorkbookTable
 from ..pipeline.document_qa import InksiftPipeline
-from ..readers.chat import ChatReader
-from ..readers.visfocus import VisFocusReader
+from .forms import MAX_FILES, AskForm, FileForm, Limits, SchemaSettings, Upload, read_form
+from .service import error_reply
+from .worker import Call, Worker
+
+LIMITS = Limits(megabytes=100, pages=2000)
+LIKELY_FROM = 0.7
+_EXAMPLES = {
+    "invoice.png": [draw_invoice],
+    "receipt.png": [draw_receipt],
+    "three-pages.pdf": [draw_letter, draw_invoice, draw_receipt],
+}
 
 
-def run(options: Namespace) -> None:
-    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+class DemoAskForm(AskForm):
+    methods: bool = False
+
+
+class TableForm(SchemaSettings):
+    file: list[Upload] = pydantic.Field(max_length=MAX_FILES)
+
+
+def build_demo(qa: InksiftPipeline) -> FastAPI:
+    app, worker = FastAPI(openapi_url=None), Worker(LIMITS.queue)
+    for kind in (HTTPException, ClientDisconnect, OSError, ValueError):
+        app.add_exception_handler(kind, error_reply)
+
+    @app.get("/examples/{name}")
+    def example(name: str) -> Response:
+        if name not in _EXAMPLES:
+            raise HTTPException(404, "no such example")
+        first, *others = (draw() for draw in _EXAMPLES[name])
+        first.save(content := io.BytesIO(), "PDF" if others else "PNG", save_all=bool(others), append_images=others)
+        return Response(content.getvalue())
+
+    @app.post("/preview")
+    async def preview(request: Request) -> Response:
+        return JSONResponse(await asyncio.to_thread(_preview, await read_form(request, FileForm, LIMITS)))
+
+    @app.post("/ask")
+    async def ask(request: Request) -> Response:
+        form = await read_form(request, DemoAskForm, LIMITS)
+        return StreamingResponse(_events(worker, lambda _: lambda progress: _answer(qa, form, progress)))
+
+    @app.post("/extract")
+    async def extract(request: Request) -> Response:
+        form = await read_form(request, TableForm, LIMITS)
+        return StreamingResponse(_events(worker, lambda say: lambda progress: _table(qa, form, progress, say)))
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+    return app
+
+
+async def _events(worker: Worker, prepare: Callable[[Callable[[str], object]], Call]) -> AsyncIterator[str]:
+    """`prepare` is given a function with which the call can say where it is."""
+    loop, events = asyncio.get_running_loop(), asyncio.Queue[dict[str, Any] | None]()
+
+    def say(text: str, key: str = "file") -> None:
+        loop.call_soon_threadsafe(events.put_nowait, {key: text})
+
+    work = asyncio.ensure_future(worker.run(prepare(say), lambda step: say(str(step), "step")))
+    work.add_done_callback(lambda _: events.put_nowait(None))
     try:
-        import gradio
-    except ImportError as error:
-        raise ValueError('the demo needs Gradio: pip install "inksift[demo]"') from error
-    qa = pipeline(options.model, compression=options.compression, device=options.device, dtype=options.dtype)
-    # Gradio's own themes fetch their fonts from Google.
-    theme = gradio.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"])
-    address = {"server_name": "127.0.0.1", "server_port": options.port, "share": False, "ssr_mode": False}
-    _build_page(gradio, qa).launch(**address, theme=theme, max_file_size=MAX_DOWNLOAD_BYTES, footer_links=[])
+        while (event := await events.get()) is not None:
+            yield json.dumps(event) + "\n"
+        yield json.dumps({"result": work.result()}) + "\n"
+    except (OSError, ValueError) as error:
+        yield json.dumps({"error": str(error)}) + "\n"
+    finally:
+        work.cancel()
 
 
-def _where(score: float | None, page: int | None) -> str:
-    return f"Score {score:.2f}, page {page}" if page else "Every page is blank."
+def _preview(form: FileForm) -> dict[str, Any]:
+    with open_document(
+        form.file, DocumentOptions(password=form.password, rotate="auto", longest_edge=1000)
+    ) as document:
+        replace(document, numbers=[1]).check()
+        return {"picture": _data_url(document.page(1).image), "pages": document.count}
 
 
-def _build_page(gradio: Any, qa: InksiftPipeline) -> Any:
-    # Results and errors go in text boxes, since Gradio's other components would render them as HTML.
-    def answer(file: str | None, question: str, pages: str, password: str, methods: bool) -> tuple[str, str, Any]:
-        if file is None:
-            return "", "Choose a PDF or an image first.", None
+def _answer(qa: InksiftPipeline, form: DemoAskForm, progress: Callable[[Step], bool]) -> dict[str, Any]:
+    settings = form.arguments() | {"progress": progress}
+    if can_explain(qa):
+        best, panels = explain_panels(
+            qa, form.file, form.question[0], form.methods, marked_from=UNSURE_BELOW, **settings
+        )
+    else:
+        ((best, *_),), panels = (
+            qa.forward(qa.preprocess([{"image": form.file, "question": form.question[0]}], **settings)),
+            [],
+        )
+    if not best.text:
+        trust = "none"
+    elif best.confidence is None:
+        trust = "unknown"
+    else:
+        trust = (
+            "likely" if best.confidence >= LIKELY_FROM else "unsure" if best.confidence >= UNSURE_BELOW else "guess"
+        )
+    pictures = [{"title": each.title, "text": each.text, "picture": _data_url(each.image)} for each in panels]
+    return {
+        "answer": best.text,
+        "trust": trust,
+        "page": best.page,
+        "pages_read": best.pages_read,
+        "pictures": pictures,
+    }
+
+
+def _table(
+    qa: InksiftPipeline, form: TableForm, progress: Callable[[Step], bool], say: Callable[[str], object]
+) -> dict[str, Any]:
+    extractor, found = Extractor(form.loaded_schema(), parse_locale(form.locale)), list[Record | str]()
+    for place, file in enumerate(form.file, start=1):
+        say(f"File {place} of {len(form.file)}")
         try:
-            chosen = {"pages": pages or None, "password": password or None}
-            if not isinstance(qa.reader, ChatReader | VisFocusReader):
-                result, *_ = qa(file, question or "", **chosen)
-                return result["answer"], _where(result["score"], result["page"]), None
-            best, picture = explain(qa, file, question or "", methods, **chosen)
+            found.append(
+                qa.read_record(
+                    extractor, replace(qa.preprocess([], progress=progress, **form.arguments()), source=file)
+                )
+            )
         except (OSError, ValueError) as error:
-            return "", str(error).replace(file, os.path.basename(file)), None
-        return best.text, _where(best.score, best.page), picture
+            found.append(str(error))
+    order = date_order(each for each in found if not isinstance(each, str))
+    results = [each if isinstance(each, str) else settled(each, order) for each in found]
+    rows = [
+        {"file": file.name, "path": None} | ({"error": each} if isinstance(each, str) else flat_row(each))
+        for file, each in zip(form.file, results, strict=True)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        WorkbookTable(path := Path(folder, "table.xlsx"), flat_layout(extractor.schema)).write(
+            [(row, None) for row in rows]
+        )
+        workbook = base64.b64encode(path.read_bytes()).decode()
+    shown = [
+        {"file": row["file"], "error": row.get("error")}
+        | {
+            "cells": []
+            if isinstance(each, str)
+            else [{"text": plain(row[name]), "doubts": field.doubts} for name, field in each.items()]
+        }
+        for row, each in zip(rows, results, strict=True)
+    ]
+    return {"columns": list(extractor.schema.fields), "rows": shown, "workbook": workbook}
 
-    hourly = (3600, 3600)
-    with gradio.Blocks(title="inksift", analytics_enabled=False, delete_cache=hourly) as page, gradio.Row():
-        with gradio.Column():
-            gradio.Markdown("# inksift\nAsk a scan or a PDF a question, and see where the answer was read.")
-            inputs = [gradio.File(label="Document", height=160), gradio.Textbox(label="Question", max_lines=1)]
-            with gradio.Accordion("Options", open=False):
-                inputs += [
-                    gradio.Textbox(label="Pages", placeholder="All, or such as 1-3,7"),
-                    gradio.Textbox(label="Password", type="password"),
-                    gradio.Checkbox(label="Also draw the papers' pictures, which is slower"),
-                ]
-            button = gradio.Button("Ask", variant="primary")
-            outputs = [gradio.Textbox(label=label, interactive=False) for label in ("Answer", "Details")]
-        outputs.append(gradio.Image(show_label=False, format="png", interactive=False, buttons=["download"]))
-        gradio.on([button.click, inputs[1].submit], answer, inputs, outputs, api_name="ask")
-    return page
+
+def _data_url(picture: Image.Image) -> str:
+    picture.save(content := io.BytesIO(), "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,0 +1,67 @@
+"""`inksift serve` and `inksift demo`."""
+
+import importlib
+import ipaddress
+import os
+import signal
+import socket
+import sys
+from argparse import Namespace
+from typing import Any
+
+from ..documents.files import errors_named
+from .ask import load
+
+_DEMO_PORTS = range(7860, 7960)
+
+
+def serve(options: Namespace) -> None:
+    _need("serve")
+    from ..serving.forms import Limits
+    from ..serving.service import build_service
+
+    listener, key = _bind(options.host, options.port), os.environ.get("INKSIFT_API_KEY")
+    if not key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        print("inksift: warning: anyone who reaches this address can use it; set INKSIFT_API_KEY", file=sys.stderr)
+    limits = Limits(options.max_upload_mb, options.max_document_pages, options.max_queue)
+    _run(build_service(load(options, options.device), limits, key), listener)
+
+
+def demo(options: Namespace) -> None:
+    _need("demo")
+    from ..serving.demo import build_demo
+
+    *others, last = [options.port] if options.port is not None else _DEMO_PORTS
+    for port in others:
+        try:
+            listener = _bind("127.0.0.1", port)
+            break
+        except OSError:
+            continue
+    else:
+        listener = _bind("127.0.0.1", last)
+    _run(build_demo(load(options, options.device)), listener)
+
+
+def _need(extra: str) -> None:
+    try:
+        for module in ("fastapi", "prometheus_client", "python_multipart", "uvicorn"):
+            importlib.import_module(module)
+    except ImportError as error:
+        raise ValueError(f'this needs {error.name}: pip install "inksift[{extra}]"') from error
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Before the model loads, so that a port that is taken fails at once."""
+    with errors_named(f"{host}:{port}"):
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
+def _run(app: Any, listener: socket.socket) -> None:
+    import uvicorn
+
+    host, port, *_ = listener.getsockname()
+    # Uvicorn finishes the requests in hand, and then passes the signal on to this.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    print(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -1,0 +1,62 @@
+"""A callable for Ray Data's `map_batches`, or for `map` with `batched=True` in `datasets`."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..configuration.defaults import DEFAULT_MODEL
+from ..documents.questions import check_question
+from ..extraction.extract import Extractor
+from ..extraction.record import as_dict, date_order, jsonable, settled
+from ..extraction.schema import SchemaLike, load_schema
+from ..extraction.values import parse_locale
+from ..pipeline import pipeline
+from .batch import Failure, answer_questions, attempt
+from .field_table import extract_fields
+from .remote import as_file
+
+
+class BatchMapper:
+    """
+    Loads one model, and answers the same `questions` of each document in a batch, or extracts a `schema` from it.
+
+    ```python
+    >>> files = ray.data.read_binary_files("s3://bucket/scans", include_paths=True)
+    >>> files.map_batches(inksift.BatchMapper, fn_constructor_kwargs={"schema": "receipt"}, batch_size=8)
+    ```
+
+    A document is in the column `bytes`, or else at the path or URL in `path`. Each row gains `result`, the JSON of
+    each question's best answer or of the record, and `error`. One of the two is empty. `bytes` is dropped.
+
+    Args:
+        kwargs: For [`pipeline`].
+    """
+
+    def __init__(
+        self,
+        questions: Sequence[str] = (),
+        schema: SchemaLike | None = None,
+        model: Any = DEFAULT_MODEL,
+        locale: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._questions = [questions] if isinstance(questions, str) else list(questions)
+        if bool(self._questions) == (schema is not None):
+            raise ValueError("give either questions or a schema")
+        for question in self._questions:
+            check_question(question)
+        self._extractor = None if schema is None else Extractor(load_schema(schema), parse_locale(locale))
+        self._qa = pipeline(model, **kwargs)
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        work = functools.partial(extract_fields, self._extractor) if self._extractor else answer_questions
+        sources = map(bytes, batch["bytes"]) if "bytes" in batch else (as_file(str(each)) for each in batch["path"])
+        found = [attempt(work, self._qa, source, self._questions) for source in sources]
+        return {name: batch[name] for name in batch if name != "bytes"} | {
+            "result": ["" if isinstance(each, Failure) else self._as_json(each) for each in found],
+            "error": [each.error if isinstance(each, Failure) else "" for each in found],
+        }
+
+    def _as_json(self, result: Any) -> str:
+        return json.dumps(jsonable(as_dict(settled(result, date_order([result])))) if self._extractor else result)

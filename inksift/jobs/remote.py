@@ -1,0 +1,77 @@
+"""A job's input that lies at an fsspec URL, such as `s3://bucket/scans`."""
+
+import contextlib
+import io
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from ..documents.files import check_download_size, errors_named, read_stream
+
+
+@dataclass(frozen=True, order=True)
+class RemoteFile:
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def parent(self) -> str:
+        return posixpath.dirname(self.url)
+
+    def digest(self) -> str:
+        """From what the storage says of the file, so that a resumed run downloads nothing."""
+        with _storage(self.url) as (system, path):
+            known = {key.lower(): value for key, value in system.info(path).items()}
+        return " ".join(
+            str(known[key]) for key in ("size", "etag", "mtime", "lastmodified", "updated") if key in known
+        )
+
+    def download(self) -> io.BytesIO:
+        with _storage(self.url) as (system, path):
+            check_download_size(system.size(path) or 0)
+            with system.open(path, "rb") as stream:
+                content = read_stream(stream)
+        content.name = self.url
+        return content
+
+
+File = Path | RemoteFile
+
+
+def as_file(name: str) -> File:
+    return RemoteFile(name) if re.match(r"(\w[\w+]+::)*\w[\w+]+://", name) else Path(name)
+
+
+def readable(file: File) -> Path | io.BytesIO:
+    return file.download() if isinstance(file, RemoteFile) else file
+
+
+def files_under(folder: RemoteFile, suffixes: set[str]) -> list[RemoteFile]:
+    """Itself if it is a file, and otherwise the files in it and in its subfolders, except hidden ones."""
+    first, chained, rest = folder.url.partition("::")
+    with _storage(folder.url) as (system, root):
+        if system.isfile(root):
+            return [folder]
+        if not system.exists(root):
+            raise FileNotFoundError
+        names = [name.removeprefix(root).lstrip("/") for name in system.find(root)]
+    names = [name for name in names if Path(name).suffix.lower() in suffixes and "/." not in f"/{name}"]
+    return [RemoteFile(first + "/" * (not first.endswith("/")) + name + chained + rest) for name in sorted(names)]
+
+
+@contextlib.contextmanager
+def _storage(url: str) -> Iterator[tuple[Any, str]]:
+    with errors_named(url):
+        try:
+            yield fsspec.core.url_to_fs(url)
+        except (OSError, ValueError):
+            raise
+        except Exception as error:  # Each storage has its own errors, and its package may be missing.
+            raise OSError(str(error)) from error

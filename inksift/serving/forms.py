@@ -1,0 +1,157 @@
+"""What a client may send. A document is always an upload, which stays in memory."""
+
+import asyncio
+import io
+import sys
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from ..configuration.defaults import MAX_QUEUE, MAX_SERVED_PAGES, MAX_UPLOAD_MB, SCHEMAS
+from ..documents.document import DocumentOptions, open_document
+from ..documents.questions import check_question
+from ..extraction.schema import Schema, load_schema, schema_from_text
+
+MAX_QUESTIONS, MAX_FILES, MOST_PAGES_READ = 32, 20, 20
+UPLOAD_SECONDS = 120
+
+Upload = Annotated[pydantic.InstanceOf[io.BytesIO], pydantic.WithJsonSchema({"type": "string", "format": "binary"})]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """On a request's size, a document's pages, and the requests in hand."""
+
+    megabytes: int = MAX_UPLOAD_MB
+    pages: int = MAX_SERVED_PAGES
+    queue: int = MAX_QUEUE
+
+
+class Settings(pydantic.BaseModel, extra="forbid"):
+    """These have the meaning of the pipeline's arguments."""
+
+    pages: str | None = None
+    password: str | None = None
+    rotate: Literal["auto", "0", "90", "180", "270"] | None = None
+    max_pages: Annotated[int, pydantic.Field(ge=1, le=MOST_PAGES_READ)] | Literal["all"] | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        given = self.model_dump(exclude={"file", "question", "schema_", "locale", "methods"}, exclude_none=True)
+        return given | ({} if self.rotate in (None, "auto") else {"rotate": int(self.rotate or 0)})
+
+    def check_pages(self, file: io.BytesIO, limits: Limits) -> None:
+        with open_document(file, DocumentOptions(self.pages, self.password)) as document:
+            if document.count > limits.pages:
+                raise ValueError(f"{document.name}: has more than the limit of {limits.pages:,} pages")
+            if self.max_pages == "all" and len(document.numbers) > MOST_PAGES_READ:
+                raise ValueError(f"{document.name}: at most {MOST_PAGES_READ} pages are read for a question")
+
+
+class FileForm(Settings):
+    file: Upload
+
+
+class AskForm(FileForm):
+    question: list[str] = pydantic.Field(max_length=MAX_QUESTIONS, description="Repeat it to ask several.")
+    top_k: int | None = pydantic.Field(None, ge=1, le=MOST_PAGES_READ)
+    min_score: float | None = pydantic.Field(None, ge=0, le=1)
+    min_confidence: float | None = pydantic.Field(None, ge=0, le=1)
+    handle_impossible_answer: bool | None = None
+    return_box: bool | None = None
+
+    @pydantic.field_validator("question")
+    @classmethod
+    def check(cls, questions: list[str]) -> list[str]:
+        for question in questions:
+            check_question(question)
+        return questions
+
+
+class SchemaSettings(Settings):
+    schema_: str = pydantic.Field(alias="schema", description=f"{', '.join(SCHEMAS)}, or a schema in YAML or JSON.")
+    locale: str | None = None
+
+    def loaded_schema(self) -> Schema:
+        """Never a path."""
+        return (
+            load_schema(self.schema_) if self.schema_ in SCHEMAS else schema_from_text(self.schema_.encode(), "schema")
+        )
+
+
+class ExtractForm(SchemaSettings):
+    file: Upload
+
+
+Form = TypeVar("Form", bound=Settings)
+
+
+class _InMemory(MultiPartParser):
+    spool_max_size = sys.maxsize
+
+
+async def read_form(request: Request, kind: type[Form], limits: Limits) -> Form:
+    most = limits.megabytes * 1_000_000
+    too_large = HTTPException(413, f"the request is larger than the limit of {limits.megabytes} MB")
+
+    async def limited() -> AsyncGenerator[bytes, None]:
+        size = 0
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > most:
+                raise too_large
+            yield chunk
+
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise ValueError("send multipart/form-data, with the document as an upload named file")
+    try:
+        parts = await asyncio.wait_for(
+            _InMemory(request.headers, limited(), max_files=MAX_FILES + 1).parse(), UPLOAD_SECONDS
+        )
+    except MultiPartException as error:
+        raise ValueError(error.message) from error
+    except TimeoutError as error:
+        raise HTTPException(408, f"the upload took more than {UPLOAD_SECONDS} seconds") from error
+    lists = {
+        name for name, field in kind.model_fields.items() if getattr(field.annotation, "__origin__", None) is list
+    }
+    given: dict[str, Any] = {}
+    for name in parts:
+        # A browser sends the fields that were left empty too.
+        values = [await _content(name, each) for each in parts.getlist(name) if each != "" or name in lists]
+        if len(values) > 1 and name not in lists:
+            raise ValueError(f"{name}: give only one")
+        given |= {name: values if name in lists else values[0]} if values else {}
+    await parts.close()
+    try:
+        return kind.model_validate(given)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        cause = (
+            "must be an upload" if first["type"] == "is_instance_of" else first["msg"].removeprefix("Value error, ")
+        )
+        raise ValueError(f"{first['loc'][0]}: {cause}") from error
+
+
+async def _content(name: str, part: str | UploadFile) -> str | io.BytesIO:
+    if isinstance(part, str):
+        return part
+    if name != "file":
+        return (await part.read()).decode("utf-8-sig")
+    content = io.BytesIO(await part.read())
+    content.name = PureWindowsPath(part.filename or "").name[:200] or "the upload"
+    return content
+
+
+def described(kind: type[Settings]) -> dict[str, Any]:
+    """For a route's `openapi_extra`."""
+    return {
+        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": kind.model_json_schema()}}}
+    }

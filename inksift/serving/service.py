@@ -1,0 +1,127 @@
+"""The HTTP service: `POST /ask`, `POST /extract`, `GET /health` and `GET /metrics`."""
+
+import asyncio
+import importlib.metadata
+import secrets
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import prometheus_client as prometheus
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ..extraction.record import jsonable
+from ..pipeline.document_qa import InksiftPipeline
+from .forms import AskForm, ExtractForm, Limits, described, read_form
+from .worker import Call, Worker
+
+# As in nginx. Nobody receives it, but it is counted.
+CLIENT_LEFT = 499
+_ERRORS = {401: "The API key is missing or wrong", 413: "Too large", 422: "Bad input", 429: "The queue is full"}
+
+
+def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = None) -> FastAPI:
+    app = FastAPI(title="inksift", version=importlib.metadata.version("inksift"), redoc_url=None)
+    app.add_exception_handler(HTTPException, error_reply)
+    worker, registry = Worker(limits.queue, qa.reader.concurrency), prometheus.CollectorRegistry()
+    replies = prometheus.Counter("inksift_requests", "Requests", ["route", "status"], registry=registry)
+    buckets = (0.1, 0.5, 1, 2, 5, 10, 20, 60, 300)
+    seconds = prometheus.Histogram(
+        "inksift_request_seconds", "Time to reply", ["route"], registry=registry, buckets=buckets
+    )
+    prometheus.Gauge("inksift_queue", "Requests in hand", registry=registry).set_function(lambda: worker.taken)
+    prometheus.ProcessCollector(registry=registry)
+
+    async def check_key(
+        bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+        header: Annotated[str | None, Depends(APIKeyHeader(name="X-API-Key", auto_error=False))],
+    ) -> None:
+        given = bearer.credentials if bearer else header or ""
+        if not secrets.compare_digest(given.encode(), (api_key or "").encode()):
+            raise HTTPException(401, "the API key is missing or wrong", {"WWW-Authenticate": "Bearer"})
+
+    async def reply(request: Request, kind: type[AskForm | ExtractForm], prepare: Callable[[Any], Call]) -> Response:
+        with seconds.labels(request.url.path).time():
+            try:
+                with worker.place():
+                    form = await read_form(request, kind, limits)
+                    response: Response = JSONResponse(
+                        await while_connected(request, worker, _checked(form, prepare(form), limits))
+                    )
+            except (HTTPException, ClientDisconnect, OSError, ValueError) as error:
+                response = await error_reply(request, error)
+        replies.labels(request.url.path, response.status_code).inc()
+        return response
+
+    guarded: dict[str, Any] = {"dependencies": [Depends(check_key)] if api_key else []}
+    posted: dict[str, Any] = guarded | {
+        "responses": {status: {"description": text} for status, text in _ERRORS.items()}
+    }
+
+    @app.post("/ask", openapi_extra=described(AskForm), **posted)
+    async def ask(request: Request) -> Response:
+        """A question's answers, best first. Several questions give a list of such lists."""
+
+        def prepare(form: AskForm) -> Call:
+            asked = {"image": form.file, "question": form.question if len(form.question) > 1 else form.question[0]}
+            return lambda progress: qa(asked, progress=progress, **form.arguments())
+
+        return await reply(request, AskForm, prepare)
+
+    @app.post("/extract", openapi_extra=described(ExtractForm), **posted)
+    async def extract(request: Request) -> Response:
+        """A document's typed `fields`, and under `review` those that a person should check."""
+
+        def prepare(form: ExtractForm) -> Call:
+            return lambda progress: jsonable(
+                qa.extract(form.file, form.loaded_schema(), form.locale, progress=progress, **form.arguments())
+            )
+
+        return await reply(request, ExtractForm, prepare)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """It needs no key, and answers while the model works."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", **guarded)
+    async def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(prometheus.generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+    return app
+
+
+def _checked(form: AskForm | ExtractForm, call: Call, limits: Limits) -> Call:
+    def checked(progress: Any) -> Any:
+        try:
+            form.check_pages(form.file, limits)
+            return call(progress)
+        except OSError as error:
+            # An error of the upload names it. Any other is that of a model's own server.
+            raise HTTPException(422 if str(error).startswith(form.file.name) else 502, str(error)) from error
+
+    return checked
+
+
+async def while_connected(request: Request, worker: Worker, call: Call) -> Any:
+    """After the request's body, the only message that can come is that its client has left."""
+    work, leaving = asyncio.ensure_future(worker.run(call)), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise ClientDisconnect
+        return work.result()
+    finally:
+        work.cancel()
+        leaving.cancel()
+
+
+async def error_reply(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    text = str(error).encode(errors="backslashreplace").decode()
+    return JSONResponse({"error": text}, CLIENT_LEFT if isinstance(error, ClientDisconnect) else 422)

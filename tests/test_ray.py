@@ -1,0 +1,113 @@
+"""Jobs on a cluster of two nodes, both on the loopback address."""
+
+import json
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import inksift
+from inksift.cli.main import main
+from inksift.jobs.on_ray import actor_shape, without_usage_statistics
+
+from .scripted_reader import Scripted, marked_page
+from .tiny_models import draw_page
+
+
+def rows_of(path):
+    return sorted((json.loads(line) for line in Path(path).read_text().splitlines()), key=lambda row: row["file"])
+
+
+def wait_for(condition):
+    for _ in range(3000):
+        if found := condition():
+            return found
+        time.sleep(0.05)
+    raise TimeoutError
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    # Workers would otherwise give way to every other test that is running.
+    monkeypatch.setenv("RAY_worker_niceness", "0")
+    with without_usage_statistics(is_local=True):
+        from ray.cluster_utils import Cluster
+
+        nodes = Cluster(enable_token_auth=False)
+        for _ in range(2):
+            nodes.add_node(num_cpus=1, object_store_memory=100_000_000)
+    yield nodes
+    nodes.shutdown()
+
+
+def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster, checkpoints, tmp_path, monkeypatch):
+    def busy_actors():
+        return [each for each in psutil.Process().children(True) if each.is_running() and "_Actor" in each.name()]
+
+    def written():
+        return len(Path("ray.jsonl").read_text().splitlines()) if Path("ray.jsonl").exists() else 0
+
+    monkeypatch.chdir(tmp_path)
+    Path("scans").mkdir()
+    for seed in range(24):
+        draw_page(seed=seed).save(f"scans/{seed}.png")
+    Path("scans/bad.png").write_text("words")
+    job = ["batch", "scans", "-q", "Total?", "--model", str(checkpoints("idefics3")), "--dtype", "float32"]
+    job += ["--max-new-tokens", "16", "-o"]
+    on_ray = [sys.executable, "-m", "inksift", *job, "ray.jsonl", "--ray", cluster.address]
+    with subprocess.Popen(on_ray) as driver:
+        try:
+            wait_for(written)
+            first, _ = busy_actors()
+            first.kill()
+            done = written()
+            wait_for(lambda: written() > done + 2)
+        finally:
+            driver.kill()
+    assert written() < 25
+    subprocess.run(on_ray, check=True, timeout=300)
+    assert main([*job, "local.jsonl"]) == 0
+    assert rows_of("ray.jsonl") == [
+        row | {"score": row["score"] and pytest.approx(row["score"], rel=1e-3)} for row in rows_of("local.jsonl")
+    ]
+    assert not any("dashboard.py" in " ".join(each.cmdline()) for each in psutil.Process().children())
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ([{"CPU": 2}], (1, {"num_cpus": 2})),
+        ([{"CPU": 16}, {"CPU": 6}, {}], (5, {"num_cpus": 4})),
+        ([{"CPU": 8}, {"CPU": 4, "GPU": 2}], (2, {"num_gpus": 1, "num_cpus": 2})),
+    ],
+)
+def test_each_actor_gets_a_gpu_or_some_cores(nodes, shape):
+    assert actor_shape(nodes) == shape
+
+
+def test_inputs_may_be_at_an_fsspec_url(run, tmp_path, page_file):
+    with zipfile.ZipFile(tmp_path / "scans.zip", "w") as archive:
+        for name in ("in/a.png", "in/.hidden.png", "in/notes.txt"):
+            archive.write(page_file, name)
+    sources, flags = (
+        [f"zip://in::{tmp_path / 'scans.zip'}", page_file],
+        ["-q", "Total?", "--max-new-tokens", 2, "-o", tmp_path / "o.jsonl"],
+    )
+    assert run("batch", *sources, *flags)[0] == 0
+    local, remote = rows_of(tmp_path / "o.jsonl")
+    assert remote == local | {"file": f"zip://in/a.png::{tmp_path / 'scans.zip'}"}
+    assert "2 done before" in run("batch", *sources, *flags)[2]
+    assert "memory://none: no such file" in run("batch", "memory://none", *flags)[2]
+
+
+def test_the_mapper_takes_bytes_or_paths(tmp_path):
+    marked_page(0).save(path := tmp_path / "a.png")
+    reader = Scripted({"total": "8.20"})
+    asked = inksift.BatchMapper(["total"], model=reader)({"path": ["a", "b"], "bytes": [path.read_bytes(), b"words"]})
+    assert json.loads(asked["result"][0])[0]["answer"] == "8.20" and "not a readable" in asked["error"][1]
+    extracted = inksift.BatchMapper(schema={"total": "amount"}, model=reader)({"path": [path]})
+    assert json.loads(extracted["result"][0])["fields"]["total"]["value"] == 8.2 and extracted["error"] == [""]
