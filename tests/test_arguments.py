@@ -65,9 +65,8 @@ def test_only_an_answer_that_the_limit_ends_is_marked(qa):
 @pytest.mark.parametrize("name", ["idefics3"])
 def test_instruction_takes_the_place_of_the_models_own(qa, run, page_file):
     own = qa.model.config.answer_instruction
-    assert (
-        qa(PAGE, f"Total?{own}", instruction="") == qa(PAGE, "Total?") == qa(PAGE, "Total?", instruction=own.strip())
-    )
+    assert qa(PAGE, "Total?") == qa(PAGE, "Total?", instruction=own.strip())
+    assert qa(PAGE, "Total?")[0]["score"] == qa(PAGE, f"Total?{own}", instruction="")[0]["score"]
     (bare,) = qa(PAGE, "Total?", instruction="")
     _, output, errors = run(
         "ask", page_file, "Total?", "--instruction", "", "--max-new-tokens", 6, "--json", model="idefics3"

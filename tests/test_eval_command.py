@@ -47,7 +47,7 @@ def test_report_has_conditions_intervals_and_plots(evaluate, data):
     assert report["settings"]["skip-blank"]["compression"]["skip_blank"] and "--report out" in report["command"]
     assert len(skipping["difference"]["interval"]) == 2 and skipping["by_words"][0]["at_least"] == 1
     assert len(skipping["crop_shares"]) == 12 and min(skipping["crop_shares"]) < 1 and skipping["seconds"] > 0
-    assert len(plots := list(data.glob("out/*.png"))) == 3 and all(f"({plot.name})" in text for plot in plots)
+    assert len(plots := list(data.glob("out/*.png"))) == 4 and all(f"({plot.name})" in text for plot in plots)
 
 
 def test_rows_of_the_first_release_are_reused(evaluate, data):

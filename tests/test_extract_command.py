@@ -147,7 +147,7 @@ def test_an_output_reads_back_as_labels(output):
     assert (second.values["company"], second.values["total"]) == ("007", Decimal("1234.5"))
 
 
-def test_a_corrected_workbook_is_scored_and_trained_on(run, capsys):
+def test_a_corrected_workbook_is_scored_and_trained_on(run, checkpoints):
     marked_page(1).save("scans/b.png")
     extract("out.xlsx")
     correct("out.xlsx", D2=9.2, C3=datetime.date(2018, 3, 26))
@@ -162,5 +162,6 @@ def test_a_corrected_workbook_is_scored_and_trained_on(run, capsys):
         cells[1].strip(): cells[2][1:5] for cells in (line.split("|") for line in out.splitlines() if "|" in line)
     }
     assert (figures["total: exact"], figures["total: exact if unflagged"]) == ("0.50", "1.00")
-    status, _, error = run("train", "--data", "out.xlsx", "--schema", "receipt", "--output-dir", "t", "--max-steps", 1)
-    assert status == 0 and Path("t/adapter_model.safetensors").exists(), error
+    flags = ["--model", str(checkpoints("idefics3")), "--output-dir", "tuned", "--max-steps", "1"]
+    assert main(["train", "--data", "out.xlsx", "--schema", "receipt", *flags]) == 0
+    assert Path("tuned/adapter_model.safetensors").exists()

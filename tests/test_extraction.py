@@ -113,6 +113,7 @@ def test_what_is_absent_is_empty():
     schema = {"total": "amount", "tip": "optional amount", "date": "date"}
     values, record = extract({"printed here": "No", "total": "9.00", "tip": "9.00", "date": ("1/1/11", 0.001)}, schema)
     assert values == {"total": 9, "tip": None, "date": None} and record["review"] == ["date"]
+    assert extract(RECEIPT | {"address": ("Acme Ltd", 0.3)})[0]["address"] is None
     assert extract({"printed here": "Yes", "tip": "1.50"}, schema)[0]["tip"] == Decimal("1.50")
     assert extract({"printed here": "No", "tip": "1.50"}, schema)[1]["fields"]["tip"]["doubts"]
 

@@ -95,7 +95,8 @@ class Search:
             for each in answers:
                 score = each.score and each.score * math.exp(fit - read[numbers[0]][0])
                 signals = each.signals and each.signals._replace(score=log_odds(score or 0))
-                confidence = confidence_of(signals) if signals else score
+                # An estimate has no use for the digits in which batches and devices differ.
+                confidence = None if score is None else round(confidence_of(signals) if signals else score, 3)
                 weighed.append(replace(each, score=score, confidence=confidence, pages_read=numbers, signals=signals))
         return weighed
 

@@ -60,7 +60,8 @@ class TimedModel:
         model.model.text_model.register_forward_hook(self._measure_cache)
 
     def _start(self, phase: str, again: bool = False) -> None:
-        if again or phase not in self._starts:
+        # The blank page that confidence is judged against is read after the answer has started.
+        if (again and "decode" not in self._starts) or phase not in self._starts:
             if self.device.type != "cpu":
                 torch.accelerator.synchronize(self.device)
             self._starts[phase] = time.perf_counter()

@@ -12,7 +12,7 @@ CONCURRENCY = 4
 CACHED_PAGES = 5
 MAX_PAGES_READ = 3
 # The confidence under which an answer is declined, or shown with a warning.
-UNSURE_BELOW = 0.3
+UNSURE_BELOW = 0.25
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MAX_NEW_TOKENS = 64
 SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"

@@ -105,16 +105,14 @@ class Extractor:
     ) -> Field:
         spec, likeliest = self.schema.fields[name], max(ballot.votes, key=lambda vote: vote.weight, default=None)
         choice, unread = choices.get(name), likeliest.answer.text if likeliest else ""
-        if (
-            choice is None
-            or likeliest is None
-            or (choice.vote and choice.support < INVENTED_BELOW and not spec.fields)
-        ):
+        if choice is None or likeliest is None or self._is_invented(name, choices):
             return Field() if spec.optional else Field(text=unread, doubts=("not found",))
         answer = (choice.vote or likeliest).answer
         if choice.vote and not spec.fields and first and choice.vote != first.vote:
             box = answer.box or looker.locate(choice.vote)
-        confidence = None if answer.score is None else 1 / (1 + math.exp(_SLOPE * (_EVEN_MARGIN - choice.margin)))
+        confidence = (
+            None if answer.score is None else round(1 / (1 + math.exp(_SLOPE * (_EVEN_MARGIN - choice.margin))), 3)
+        )
         field = Field(choice.parsed, answer.text if choice.vote else "", confidence, answer.page, box)
         if (
             spec.optional
@@ -132,6 +130,14 @@ class Extractor:
             "unsure": choice.margin < DOUBTFUL_BELOW and not spec.fields,
         }
         return field.doubting(*(doubt for doubt, applies in doubts.items() if applies))
+
+    def _is_invented(self, name: str, choices: dict[str, Choice]) -> bool:
+        """Asked for a text that is not there, a model also repeats another field's, with less conviction."""
+        own, spec = choices[name], self.schema.fields[name]
+        if own.vote is None or spec.type == "rows":
+            return False
+        is_copy = any(each.parsed == own.parsed and each.margin > own.margin for each in choices.values())
+        return own.support < INVENTED_BELOW or (spec.type == "text" and is_copy and own.margin < DOUBTFUL_BELOW)
 
     def _checked(self, record: Record, values: dict[str, object], rules: list[Rule]) -> Record:
         """A helper is often absent and so invented. A rule with one sways the choice, but flags only rows."""

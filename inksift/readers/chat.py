@@ -138,11 +138,10 @@ class ChatReader(GenerativeReader):
             return self._prefilled(self.page_inputs(sheet, whole), whole)
 
         def on_blank() -> list[list[float]]:
-            return self._log_probabilities(
-                self.cache.blanks.get(None, state, prefill).cache, self._token_ids(questions)
-            )
+            blank = self.cache.blanks.get(None, state, prefill)
+            return self._log_probabilities(blank.cache, self._token_ids(questions))
 
-        state = whole.compression, self.state()
+        state = whole.compression, options.compression.is_active, self.state()
         blanks = self.cache.blank_fits.get(None, (state, questions), on_blank)
         return [
             (sum(fit[:-1]) - sum(blank[:-1])) / max(len(fit) - 1, 1) for fit, blank in zip(fits, blanks, strict=True)
