@@ -165,3 +165,17 @@ def test_a_corrected_workbook_is_scored_and_trained_on(run, checkpoints):
     flags = ["--model", str(checkpoints("idefics3")), "--output-dir", "tuned", "--max-steps", "1"]
     assert main(["train", "--data", "out.xlsx", "--schema", "receipt", *flags]) == 0
     assert Path("tuned/adapter_model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("1.2345E+03", "1234.5"), ("\uff18\uff0e\uff12", "8.2"), ("#DIV/0!", None)]
+)
+def test_a_spreadsheet_s_spelling_of_an_amount_is_never_misread(cell, value):
+    Path("own.csv").write_text(f"File;Total\nscans/a #1.png;{cell}\n", encoding="utf-8")
+    if value is None:
+        with pytest.raises(ValueError, match=r"own.csv, the row of .* not a number"):
+            read_field_labels(Path("own.csv"), Extractor(load_schema("receipt")))
+    else:
+        assert read_field_labels(Path("own.csv"), Extractor(load_schema("receipt")))[0].values == {
+            "total": Decimal(value)
+        }

@@ -47,21 +47,21 @@ def trust_figures(data: QuestionSet, rows: Mapping[Question, Row]) -> dict[str, 
         for kind in (False, True)
     )
 
+    def read(question: Question) -> list[int]:
+        # Rows from before there was a search are of single pages.
+        return rows[question].get("pages_read", [1])
+
     def was_read(question: Question) -> bool:
-        return set(question.evidence_pages or ()) <= set(rows[question]["pages_read"])
+        return set(question.evidence_pages or ()) <= set(read(question))
 
     def score(question: Question) -> float:
         return anls(rows[question]["answer"], question.answers, docowl=False)
 
     shares: dict[str, dict[Question, float]] = {
-        "One-page evidence comes first": {
-            each: tuple(rows[each]["pages_read"][:1]) == each.evidence_pages for each in one
-        },
+        "One-page evidence comes first": {each: tuple(read(each)[:1]) == each.evidence_pages for each in one},
         "One-page evidence was read": {each: was_read(each) for each in one},
         "All of longer evidence was read": {each: was_read(each) for each in several},
-        "Pages read": {
-            each: len(rows[each]["pages_read"]) for each in data.questions if each.evidence_pages is not None
-        },
+        "Pages read": {each: len(read(each)) for each in data.questions if each.evidence_pages is not None},
         "ANLS where one-page evidence was read": {each: score(each) for each in one if was_read(each)},
         "ANLS with longer evidence": {each: score(each) for each in several},
         "Unanswerable questions declined": {

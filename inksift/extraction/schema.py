@@ -46,12 +46,15 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
     def spell_out(cls, given: Any) -> Any:
         """`tip: optional amount` and `paid_by: [cash, card]` are short for the whole form."""
         if isinstance(given, str):
-            given = {"type": given.removeprefix("optional "), "optional": given.startswith("optional ")}
+            given = {
+                "type": given.lower().removeprefix("optional "),
+                "optional": given.lower().startswith("optional "),
+            }
         given = {"choices": given} if isinstance(given, list) else given or {}
         if not isinstance(given, Mapping):
             return given
         kind = given.get("type", "choice" if "choices" in given else "rows" if "fields" in given else "text")
-        return {**given, "type": _OTHER_NAMES.get(kind, kind) if isinstance(kind, str) else kind}
+        return {**given, "type": _OTHER_NAMES.get(kind.lower(), kind.lower()) if isinstance(kind, str) else kind}
 
     @pydantic.model_validator(mode="after")
     def check(self) -> Self:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -28,7 +29,7 @@ PATTERNS = {
     "amount": rf"[(-]?(?:{_CURRENCY} ?)?-?{_NUMBER}(?:[.,][0-9]{{1,2}})?(?: ?\p{{Sc}})?[)-]?",
     "integer": rf"-?{_NUMBER}",
     "date": "|".join(_DATES),
-    "identifier": r"#?[\p{L}0-9](?:[-/._\p{L}0-9]{0,38}[\p{L}0-9])?(?: [0-9]{2,6}){0,6}",
+    "identifier": r"#?[\p{L}0-9](?:[-/._\p{L}0-9]{0,38}[\p{L}0-9])?(?: [0-9][-/0-9]{0,15}){0,6}",
     "yes_no": "Yes|No|yes|no",
 }
 SAMPLES = {"amount": Decimal(1), "integer": 1, "date": datetime.date.min, "yes_no": True}
@@ -69,6 +70,8 @@ def parse(
     if kind == "yes_no":
         answer = _YES_NO.get(re.split(r"\W", text.lower())[0])
         return None if answer is None else Parsed(answer)
+    if kind in ("amount", "integer", "date"):
+        text = unicodedata.normalize("NFKC", text)
     if kind in ("amount", "integer"):
         found = _amount(text, locale)
         return found if kind == "amount" else Parsed(int(found.value)) if found and found.value % 1 == 0 else None

@@ -1,6 +1,7 @@
 """The right values of documents' fields: a corrected output of `inksift extract`, or a table or file like it."""
 
 import datetime
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -93,6 +94,12 @@ def _typed(name: str, spec: FieldSpec, cell: Any, extractor: Extractor) -> Parse
         return None
     if (spec.type, type(cell)) in (("amount", Decimal), ("date", datetime.date)):
         return Parsed(cell)
+    if spec.type in ("amount", "integer"):
+        # A spreadsheet may write an exponent, or an error such as #DIV/0!, where a document never does.
+        if re.fullmatch(r"-?\d([.,]\d+)?[eE][-+]?\d\d?", text):
+            return Parsed(Decimal(text.replace(",", ".")))
+        if text.startswith(("#", "=")) or re.search(r"\d[^\d]*[^\W\d][^\d]*\d", text):
+            raise ValueError(f"{name} is {text!r}, which is not a number")
     if (found := parse(spec.type, text, extractor.locale, spec.choices)) is None and spec.type not in (
         "text",
         "identifier",
