@@ -11,8 +11,9 @@ from ..answering.weighing import Answer
 from .rules import Rule
 from .values import Parsed
 
-# What a value gains if a sum of sure numbers gives it, and if the text layer has it. A sure reading counts 1.
-RULE_WEIGHT, PRINTED_WEIGHT = 1.0, 0.3
+# A sure reading counts 1. A value gains the first if a sum of sure numbers gives it, and loses the second if the text
+# layer lacks it. Being printed earns nothing, since every other field's value is printed too.
+RULE_WEIGHT, UNPRINTED_COST = 1.0, 0.6
 # A long text is less probable as a whole without being less right, so it is judged by stretches of this length.
 _STRETCH = 12
 
@@ -69,8 +70,9 @@ def _tally(ballot: Ballot) -> dict[Any, Choice]:
     for key, (first, *others) in by_value.items():
         assert first.parsed is not None
         support = min((first.weight + sum(vote.weight for vote in others)) / ballot.rounds, 1)
-        printed = {True: 1, False: -1, None: 0}[first.answer.is_printed]
-        tallied[key] = Choice(first.parsed, first, support, support + PRINTED_WEIGHT * printed)
+        tallied[key] = Choice(
+            first.parsed, first, support, support - UNPRINTED_COST * (first.answer.is_printed is False)
+        )
     return tallied
 
 

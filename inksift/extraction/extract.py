@@ -60,7 +60,9 @@ class Extractor:
             first = choose(ballots, rules)
             boxes = {name: looker.locate(vote) for name, vote in self._votes_to_locate(first, ballots).items()}
             for name, box in boxes.items():
-                if box and first[name].margin < CLOSER_BELOW.get(specs[name].type, -math.inf):
+                # What the text layer has was not misread. A closer look would only say it again.
+                is_spelt_right = (vote := first[name].vote) is not None and vote.answer.is_printed
+                if box and not is_spelt_right and first[name].margin < CLOSER_BELOW.get(specs[name].type, -math.inf):
                     ballots[name] = self._looked_closer(looker, name, ballots[name], first[name], box)
             choices = choose(ballots, rules)
             record = {
@@ -145,7 +147,8 @@ class Extractor:
         for name, field in record.items():
             own = [rule for rule in rules if name in rule.names]
             if self.schema.fields[name].type == "rows":
-                is_borne_out = bool(own) and all(rule.holds(values) for rule in own)
+                # A single row may merely repeat the total.
+                is_borne_out = len(field.value or ()) > 1 and bool(own) and all(rule.holds(values) for rule in own)
                 record[name] = (
                     field if is_borne_out or field.value is None else field.doubting("no sum bears the rows out")
                 )
