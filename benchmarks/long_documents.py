@@ -1,13 +1,12 @@
 """
 Times questions about a long PDF, with its text and as a scan: `long_documents.py PDF QUESTION...`.
 
-The PDF's pages are repeated to the length that is wanted. Each case runs in a process of its own.
+The PDF's pages are repeated to the length that is wanted. Each case runs in a process of its own, on Linux.
 """
 
 import argparse
 import io
 import multiprocessing
-import resource
 import statistics
 import tempfile
 import time
@@ -39,7 +38,8 @@ def timed(path, calls):
         start = time.perf_counter()
         read.append(len(qa(path, question, pages=pages)[0]["pages_read"]))
         seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # `getrusage` would give the parent's peak.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e6
     return [" ".join(f"{each:.1f}" for each in seconds), f"{statistics.mean(seconds):.1f}", sum(read), f"{peak:.2f}"]
 
 
