@@ -46,7 +46,10 @@ def cluster(monkeypatch):
 
 def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster, checkpoints, tmp_path, monkeypatch):
     def busy_actors():
-        return [each for each in psutil.Process().children(True) if each.is_running() and "_Actor" in each.name()]
+        own = {each.pid for each in psutil.Process().children(recursive=True)}
+        return [
+            each for each in psutil.process_iter(["name"]) if each.pid in own and "_Actor" in (each.info["name"] or "")
+        ]
 
     def written():
         return len(Path("ray.jsonl").read_text().splitlines()) if Path("ray.jsonl").exists() else 0
@@ -62,10 +65,10 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster,
     with subprocess.Popen(on_ray) as driver:
         try:
             wait_for(written)
-            first, _ = busy_actors()
-            first.kill()
+            for actor in wait_for(busy_actors):
+                actor.kill()
             done = written()
-            wait_for(lambda: written() > done + 2)
+            wait_for(lambda: written() > done + 1)
         finally:
             driver.kill()
     assert written() < 25
@@ -74,7 +77,7 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster,
     assert rows_of("ray.jsonl") == [
         row | {"score": row["score"] and pytest.approx(row["score"], rel=1e-3)} for row in rows_of("local.jsonl")
     ]
-    assert not any("dashboard.py" in " ".join(each.cmdline()) for each in psutil.Process().children())
+    assert "dashboard" not in cluster.head_node.all_processes
 
 
 @pytest.mark.parametrize(

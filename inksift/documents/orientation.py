@@ -15,6 +15,8 @@ PATCH, REACH = 16, 1.7
 MOST_PATCHES, FEWEST_PATCHES = 400, 20
 # A page is turned only if its letters prefer that by this many nats each, and by this many standard errors.
 LEAST_MARGIN, LEAST_CERTAINTY = 0.5, 4.0
+# A chart's labels may mostly run upwards. It stays if this share of its letters is surely upright as it is.
+MOST_UPRIGHT, SURELY = 0.06, 0.9
 WEIGHTS = importlib.resources.files(__package__) / "orientation.safetensors"
 
 
@@ -26,7 +28,8 @@ def upright_turn(page: Image.Image) -> int:
     best = int(votes.mean(0).argmax())
     gain = votes[:, best] - votes[:, 0]
     is_clear = gain.mean() > max(LEAST_MARGIN, LEAST_CERTAINTY * gain.std() / math.sqrt(len(gain)))
-    return 90 * best if is_clear else 0
+    is_chart = best % 2 == 1 and (votes[:, 0] > math.log(SURELY)).mean() > MOST_UPRIGHT
+    return 90 * best if is_clear and not is_chart else 0
 
 
 def letter_patches(page: Image.Image) -> np.ndarray:
