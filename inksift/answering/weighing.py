@@ -17,7 +17,7 @@ from .ranking import Candidate
 
 # No further page is read after an answer of this confidence.
 SURE = 0.6
-# The reranker's logit for a page that is halfway to certain.
+# The reranker's logits run to about this on either side.
 _RELEVANCE_SCALE = 8
 
 

@@ -16,7 +16,7 @@ from ..sifting.sift import inked_pages
 from .data import Question, QuestionSet, by_page
 from .uncertainty import estimate
 
-# An answer counts as right from this ANLS on, which forgives a currency sign but hardly a digit.
+# An answer counts as right from this ANLS on, which forgives one character in ten.
 RIGHT_FROM = 0.9
 BINS = 5
 _RESAMPLES = 500
