@@ -104,6 +104,10 @@ def _answer(
 
 @contextlib.contextmanager
 def _sharing_the_encoder(variants: list[Variant]) -> Iterator[CropMemory]:
+    # A caller's own memory may also serve other pages and models.
+    if (given := CropMemory.in_use.get()) is not None:
+        yield given
+        return
     selecting = [variant.compression for variant in variants if variant.compression.selects_tokens]
     memory = CropMemory({layer for each in selecting for layer in (each.low_layer, each.deep_layer) if layer})
     token = CropMemory.in_use.set(memory if sum(each.compression.is_active for each in variants) > 1 else None)

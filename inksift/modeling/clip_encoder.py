@@ -1,5 +1,6 @@
 """The blocks that CLIP and SigLIP vision encoders have in common, as compression sees them."""
 
+import functools
 from typing import Any
 
 import torch
@@ -42,7 +43,11 @@ class Int8Encoder(ClipStyleEncoder):
     def __init__(self, encoder: ClipStyleEncoder) -> None:
         super().__init__(encoder.model, encoder.grid.cell_shape)
         self._exact, self.prefix_tokens = encoder, encoder.prefix_tokens
-        self._rounded = {layer: [Int8Linear(linear) for linear in _linears(layer)] for layer in self.layers}
+
+    @functools.cached_property
+    def _rounded(self) -> dict[Any, list[Int8Linear]]:
+        # Not needed if every crop's output is remembered.
+        return {layer: [Int8Linear(linear) for linear in _linears(layer)] for layer in self.layers}
 
     def embed(self, pixels: Tensor) -> Tensor:
         return self._exact.embed(pixels)
