@@ -4,11 +4,14 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # Modules are compiled as they are first imported. Compiling all that are installed would take minutes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test
+.PHONY: demo demo-visfocus test
 
 demo: .venv/installed
 	$(BIN)/python -m inksift.benchmark.sample_page build/invoice.png
 	$(BIN)/inksift ask build/invoice.png "What is the invoice number?" "What is the total due?"
+
+demo-visfocus: .venv/installed
+	$(BIN)/python benchmarks/small_visfocus.py build/visfocus
 
 test: .venv/installed
 	$(BIN)/ruff check .

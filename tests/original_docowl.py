@@ -1,9 +1,9 @@
-"""Random checkpoints in DocOwl's original format. `python -m tests.original_docowl FOLDER` writes the 8B size."""
+"""Random checkpoints in DocOwl's original format. `python -m tests.original_docowl FOLDER` writes the real size."""
 
+import argparse
 import json
 import math
 import shutil
-import sys
 from pathlib import Path
 
 import torch
@@ -71,4 +71,15 @@ def save_original(folder, config, dtype=torch.float32):
 
 
 if __name__ == "__main__":
-    save_original(Path(sys.argv[1]), {}, torch.bfloat16)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", metavar="FOLDER", type=Path)
+    parser.add_argument(
+        "--divide-depth", type=int, choices=(1, 2, 4, 8), default=1, help="of encoder and decoder alike"
+    )
+    parser.add_argument("--dtype", choices=("bfloat16", "float32"), default="bfloat16")
+    options = parser.parse_args()
+    text, vision = (
+        {"num_hidden_layers": each["num_hidden_layers"] // options.divide_depth}
+        for each in (RELEASED, RELEASED_ENCODER)
+    )
+    save_original(options.folder, text | {"visual_config": {"visual_model": vision}}, getattr(torch, options.dtype))

@@ -50,11 +50,3 @@ def test_training_scripts_change_the_model(checkpoint, page_file, tmp_path, monk
     trained = inksift.pipeline(tmp_path / "out" / result, dtype="float32", compression="none")
     original = inksift.pipeline(checkpoint, dtype="float32", compression="none")
     assert trained(page_file, "Total?", max_new_tokens=2) != original(page_file, "Total?", max_new_tokens=2)
-
-
-def test_visfocus_experiment_runs_its_stages_and_draws_their_curves(tmp_path):
-    experiment = runpy.run_path(str(EXAMPLES.with_name("benchmarks") / "visfocus_learning.py"))
-    table = experiment["run"](tmp_path, ["prompt-dropout"], steps=(1, 1, 1), pages=(4, 2))
-    assert "prompt-dropout | 0.0 ± 0.0" in table and (tmp_path / "losses.png").exists()
-    assert not inksift.VisFocusConfig.from_pretrained(tmp_path / "ltr").vilma_stages
-    assert inksift.VisFocusConfig.from_pretrained(tmp_path / "prompt-dropout").vilma_stages == [1, 2]

@@ -1,0 +1,153 @@
+"""
+Tests TokenCorr's claims on SmolVLM-256M, with and without fine-tuning, and finds how few tokens a sheet needs.
+
+DATA has the folders funsd-train and receipts to train on, and funsd, docvqa and sroie to score. A stopped run goes on
+from what is in OUT, and several processes can share it, each with other `--parts`.
+"""
+
+import argparse
+import contextlib
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from tokencorr_claims import PARTS, SHEET, TOKENCORR, Results, report
+from transformers import TrainerState, TrainingArguments, set_seed
+
+from inksift.configuration.compression import resolve_compression
+from inksift.evaluation.data import by_page, read_questions
+from inksift.evaluation.predictions import predict
+from inksift.evaluation.variants import Variant, load_pipeline
+from inksift.jobs.prediction_file import PredictionFile
+from inksift.modeling.compression.crop_cache import CropMemory, CropStore
+from inksift.modeling.compression.sequence import IGNORED_LABEL
+from inksift.pipeline.document_qa import InksiftPipeline
+from inksift.training import ChatCollator, add_lora
+from inksift.training.data import Example, Turn
+from inksift.training.output_folder import checkpoint_to_resume
+from inksift.training.trainer import ExampleTrainer
+
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+TRAINING_SETS, TEST_SETS = ("funsd-train", "receipts"), ("funsd", "docvqa", "sroie")
+QUESTIONS_IN_A_ROW, HELD_OUT_EVERY, EPOCHS = 8, 15, 2
+# The compression under which each model is tuned.
+TUNED = {"control": SHEET.compression, "tuned": TOKENCORR.compression}
+
+
+class SharedEncoder(CropStore):
+    """The frozen vision encoder runs once on each crop, in 8 bits, for both trainings and for every setting."""
+
+    seconds_saved = 0.0
+
+    def __init__(self, folder, model):
+        super().__init__(folder, model.model.vision_model.parameters())
+        with torch.no_grad():
+            self.encoder = model._vision_encoder().in_int8()
+        selecting = model.config.resolve_compression("tokencorr")
+        self.layers = selecting.low_layer, selecting.deep_layer
+
+    def encode_crops(self, encoder, pixels, stand_ins, observed_layers=()):
+        return super().encode_crops(self.encoder, pixels, stand_ins, {*self.layers, *observed_layers})
+
+
+class AnswersOnly(InksiftPipeline):
+    """Leaves out the passes that estimate confidence, which change no answer."""
+
+    def preprocess(self, requests, **settings):
+        query = super().preprocess(requests, **settings)
+        return replace(query, reading=replace(query.reading, ground=False))
+
+
+def conversations(data, max_pages):
+    """A row for each page, so that one pass over it teaches several questions."""
+    pages = [page for name in TRAINING_SETS for page in by_page(read_questions(data / name, max_pages)).items()]
+    return [
+        Example(image, tuple(Turn(each.text, each.answers) for each in questions[:QUESTIONS_IN_A_ROW]))
+        for image, questions in pages
+    ]
+
+
+def with_answer_logits(batch):
+    """For one row. Logits at the page's positions would take a third of a step. Compression keeps the row's end."""
+    labels = batch["labels"][0]
+    answers = (labels != IGNORED_LABEL).nonzero()[:, 0]
+    return batch | {"logits_to_keep": answers - 1 - len(labels), "shift_labels": labels[None, answers]}
+
+
+def tune(source, name, root, rows):
+    """The paper's recipe, LoRA on the decoder alone, with a rank and a batch that suit a small model and few pages."""
+    if (root / name).exists():
+        return
+    set_seed(0)
+    qa = load_pipeline(source, "cpu", "float32")
+    model, run = qa.model, root / f"{name}-training"
+    model.config.compression = TUNED[name]
+    model._crop_store = SharedEncoder(root / "crops", model)
+    collator, held_out = ChatCollator(model.config, qa.processor), rows[::HELD_OUT_EVERY]
+    schedule = {"learning_rate": 2e-4, "lr_scheduler_type": "cosine", "warmup_steps": 0.03, "num_train_epochs": EPOCHS}
+    records = {"eval_strategy": "steps", "eval_on_start": True, "eval_steps": 0.25, "logging_steps": 0.05}
+    batches = {"per_device_train_batch_size": 1, "per_device_eval_batch_size": 1, "use_cpu": True}
+    trainer = ExampleTrainer(
+        add_lora(model, dropout=0.0),
+        TrainingArguments(run, **schedule, **records, **batches, save_steps=20, save_total_limit=1),
+        lambda batch: with_answer_logits(collator(batch)),
+        [row for row in rows if row not in held_out],
+        held_out,
+        callbacks=[collator],
+    )
+    with sharing(model._crop_store), contextlib.redirect_stdout(sys.stderr):
+        trainer.train(checkpoint_to_resume(run, resume=True))
+    merged = run / "merged"
+    trainer.model.merge_and_unload().save_pretrained(merged)
+    qa.processor.save_pretrained(merged)
+    trainer.state.save_to_json(merged / "trainer_state.json")
+    merged.rename(root / name)
+
+
+@contextlib.contextmanager
+def sharing(encoder):
+    token = CropMemory.in_use.set(encoder)
+    try:
+        yield
+    finally:
+        CropMemory.in_use.reset(token)
+
+
+def answer(source, setting, root, questions):
+    """For each draw, the prediction for each question."""
+    loaded = load_pipeline(source if setting.model == "untuned" else str(root / setting.model), "cpu", "float32")
+    qa = AnswersOnly(loaded.model, processor=loaded.processor, device="cpu", cached_pages=0, rotate=0)
+    names = [f"{setting.compression},int8=true,seed={seed}" for seed in range(setting.draws)]
+    variants = [Variant(name, resolve_compression(qa.model.config, name), setting.longest_edge) for name in names]
+    with sharing(SharedEncoder(root / "crops", qa.model)):
+        saved = PredictionFile(root / "predictions.jsonl")
+        return list(predict(qa, questions, variants, saved, max_new_tokens=32, batch_size=8).values())
+
+
+def run(source, root, data, parts, max_pages=None):
+    """The report, if `parts` are all there are."""
+    sets = {name: read_questions(data / name, max_pages) for name in TEST_SETS}
+    questions, predictions = [question for each in sets.values() for question in each], {}
+    for part in parts:
+        if part in TUNED:
+            tune(source, part, root, conversations(data, max_pages))
+        predictions |= {setting: answer(source, setting, root, questions) for setting in PARTS[part]}
+    if set(parts) < set(PARTS):
+        return "Run it without --parts for the report."
+    logs = {name: TrainerState.load_from_json(root / name / "trainer_state.json").log_history for name in TUNED}
+    return report(Results(sets, predictions), logs, root)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", metavar="OUT", type=Path)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--quick", action="store_true", help="every step, on one page of each set, in OUT/quick")
+    options = parser.parse_args()
+    if options.quick:
+        print(run(options.model, options.output / "quick", options.data, options.parts, max_pages=1))
+    else:
+        print(run(options.model, options.output, options.data, options.parts))

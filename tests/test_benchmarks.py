@@ -1,0 +1,137 @@
+"""The experiments on the two papers, at sizes too small to show anything but that they are run and scored rightly."""
+
+import importlib
+import json
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import inksift
+from inksift.evaluation.data import Question
+from inksift.training import ChatCollator, VisFocusCollator
+
+from .original_docowl import ORACLE
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    return importlib.import_module
+
+
+def modified(folder, pattern):
+    return {path: path.stat().st_mtime_ns for path in folder.glob(pattern)}
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "bar", "verdict"),
+    [(5, 2, 0, "Holds"), (3, 2, 0, "Undecided"), (-5, 2, 0, "Fails"), (80, 2, 89, "Fails"), (0, 0, 0, "Undecided")],
+)
+def test_a_verdict_needs_two_standard_errors(script, value, error, bar, verdict):
+    assert script("verdicts").Claim("", "", value, error, bar).verdict == verdict
+
+
+@pytest.mark.parametrize("density", [3, 9, 23])
+def test_a_form_has_ink_in_its_fields_alone_and_one_answer(script, density):
+    form = script("boxed_forms").Form.draw(random.Random(density), density)
+
+    def inked(pixels):
+        return np.flatnonzero(pixels.reshape(4, 32, 6, 32).min((1, 3)) < 128).tolist()
+
+    assert inked(form.pixels()) == list(form.fields) and len(dict(form.fields.values())) == density
+    assert inked(form.pixels(with_question=True)) == [0, *form.fields]
+
+
+def test_the_small_model_is_trained_on_what_the_collator_would_give_it(script):
+    small, form = script("small_visfocus"), script("boxed_forms").Form.draw(random.Random(0), 9)
+    processor = small.new_processor()
+    row = {"image": Image.fromarray(form.pixels()), "question": form.question, "answers": [form.answer]}
+    batch = small.make_batch(processor, [form], small.Stage("qa", 1), draws=None)
+    torch.testing.assert_close(batch, VisFocusCollator(processor)([row]))
+    caption = processor.tokenizer.decode(batch["input_ids"][0, script("visfocus_density").CAPTION_TOKEN])
+    assert form.answer.startswith(caption)
+
+
+def test_the_small_model_is_asked_through_the_pipeline(script, tmp_path):
+    replies = script("small_visfocus").demonstrate(tmp_path, steps=(1, 1))
+    qa = inksift.pipeline(tmp_path / "model")
+    assert qa.model.config.vilma_stages == [1, 2, 3] and len({question for question, *_ in replies}) == 3
+    assert qa(tmp_path / "form.png", replies[0][0])[0]["answer"] == replies[0][1]
+
+
+def test_the_density_experiment_gives_every_arm_equal_steps_and_resumes(script, tmp_path):
+    density = script("visfocus_density")
+    size = density.Size(reading=1, steps=3, masking=1, forms=3)
+    report = density.run(tmp_path, size)
+    assert report.count("0.0 ± 0.0") >= 15 and len(list(tmp_path.glob("*.png"))) == 2
+    for arm, seeds in {"baseline": 3, "drawn": 1, "vilma": 1, "full": 3}.items():
+        states = [json.loads(path.read_text()) for path in tmp_path.glob(f"*/{arm}-*/trainer_state.json")]
+        assert sum(state["global_step"] for state in states) == seeds * size.steps
+        config = inksift.VisFocusConfig.from_pretrained(tmp_path / "seed-0" / f"{arm}-qa")
+        assert bool(config.vilma_stages) == (arm in ("vilma", "full"))
+    assert inksift.VisFocusConfig.from_pretrained(tmp_path / "seed-0" / "full-lmpm").prompt_dropout == 0.5
+
+    stopped, others = tmp_path / "seed-2" / "full-qa", modified(tmp_path, "seed-[01]/*/model.safetensors")
+    weights = (stopped / "model.safetensors").read_bytes()
+    stopped.rename(stopped.with_suffix(".partial"))
+    assert density.run(tmp_path, size) == report and (stopped / "model.safetensors").read_bytes() == weights
+    assert modified(tmp_path, "seed-[01]/*/model.safetensors") == others
+
+
+def test_a_single_seed_borrows_the_spread_of_its_like(script):
+    exact = {"baseline": np.array([[0.0, 0, 40], [0, 0, 50], [0, 0, 60]]), "drawn": np.array([[0.0, 0, 80]])}
+    scores = script("visfocus_density").Scores(exact, forms=10**12)
+    assert scores.lead("drawn", "baseline", (0, 0, 1)) == pytest.approx((30, (100 + 100 / 3) ** 0.5))
+
+
+@pytest.mark.parametrize("name", ["idefics3"])
+@pytest.mark.parametrize("compression", ["none", "tokencorr,keep_ratio=0.3"])
+def test_logits_at_the_answers_alone_give_the_same_loss(script, model, processor, page_file, compression):
+    messages = [{"role": role, "content": text} for text in ("8", "ACME") for role in ("user", "assistant")]
+    batch = ChatCollator(model.config, processor)([{"image": [page_file], "messages": messages}])
+    short = model(**script("tokencorr_tuning").with_answer_logits(batch), compression=compression)
+    assert short.logits.shape[1] == (batch["labels"] >= 0).sum()
+    torch.testing.assert_close(short.loss, model(**batch, compression=compression).loss)
+
+
+def test_the_tuning_experiment_trains_both_models_and_resumes(script, checkpoints, data, tmp_path_factory):
+    tuning, sets, out = script("tokencorr_tuning"), tmp_path_factory.mktemp("sets"), tmp_path_factory.mktemp("out")
+    for name in (*tuning.TRAINING_SETS, *tuning.TEST_SETS):
+        shutil.copytree(data, sets / name)
+    arguments = str(checkpoints("idefics3")), out, sets, list(tuning.PARTS), 1
+    report = tuning.run(*arguments)
+    assert "page downscaled to 512" in report and (out / "score-against-tokens.png").exists()
+    rows = [json.loads(line)["settings"] for line in (out / "predictions.jsonl").read_text().splitlines()]
+    assert len({row["model_sha256"] for row in rows}) == 3
+    assert len(rows) == sum(setting.draws for part in tuning.PARTS.values() for setting in part)
+    before = modified(out, "*/model.safetensors"), (out / "predictions.jsonl").read_text()
+    assert tuning.run(*arguments) == report
+    assert (modified(out, "*/model.safetensors"), (out / "predictions.jsonl").read_text()) == before
+
+
+def test_the_fewest_tokens_are_chosen_on_other_pages_than_they_are_scored_on(script):
+    claims = script("tokencorr_claims")
+    questions = [Question(Path(f"{page}.png"), "Total?", ("8",)) for page in range(4)]
+    (few, more), right = claims.by_question("untuned"), "8888"
+
+    def answered(answers, tokens):
+        rows = ({"answer": answer, "compression": {"tokens_kept": tokens}} for answer in answers)
+        return [dict(zip(questions, rows, strict=True))]
+
+    predictions = {claims.STOCK: answered(right, 100), few: answered("888x", 15), more: answered(right, 30)}
+    table = claims.budget_table(claims.Results({"set": questions}, predictions))
+    assert "keep_ratio=0.2 | 15%      | 50 ± 50" in table and table.count("None is enough") == 3
+
+
+def test_docowl_is_converted_scored_and_set_beside_the_paper(script, page_file, tmp_path):
+    chat = [{"role": "user", "content": "<|image|>Total?"}, {"role": "assistant", "content": "8"}]
+    (tmp_path / "test").mkdir()
+    (tmp_path / "test" / "ChartQA_test.jsonl").write_text(json.dumps({"image": [page_file.name], "messages": chat}))
+    table = script("docowl_table").run(ORACLE / "checkpoint", tmp_path / "out", tmp_path, ["--max-new-tokens", 2])
+    rows = [[cell.strip() for cell in line.split("|")[1:6]] for line in table.splitlines()[2:]]
+    assert len(rows) == 4 and rows[-1] == ["ChartQA", "tokencorr", "64.0", "0.0", "-64.0"]
