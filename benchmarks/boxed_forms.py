@@ -44,6 +44,11 @@ class Form:
     def texts(self) -> list[str]:
         return [" ".join(field) for field in self.fields.values()]
 
+    def three_questions(self) -> list["Form"]:
+        """This form, asked about fields in its first, second and last third."""
+        boxes = list(self.fields)
+        return [Form(self.fields, boxes[third * len(boxes) // 3]) for third in range(3)]
+
     def pixels(self, with_question: bool = False) -> np.ndarray:
         """Grey levels, uint8 (height, width). A drawn question is its caption, white on black."""
         boxes = np.full((ROWS * COLUMNS, 2, BOX // 2, BOX), 255, np.uint8)

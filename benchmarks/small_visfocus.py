@@ -177,7 +177,7 @@ def demonstrate(root, steps=(1200, 1000)):
     qa = inksift.pipeline(train(reading, root / "model", Stage("qa", steps[1], ALL_STAGES), seed=0))
     form = Form.draw(random.Random("demonstration"), max(DENSITIES))
     Image.fromarray(form.pixels()).save(root / "form.png")
-    asked = [Form(form.fields, box) for box in list(form.fields)[::8]]
+    asked = form.three_questions()
     return [(each.question, qa(root / "form.png", each.question)[0]["answer"], each.answer) for each in asked]
 
 

@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from small_visfocus import ALL_STAGES, Stage, make_batch, new_processor, train
 from tabulate import tabulate
+from transformers import TrainerState
 from verdicts import Claim, verdict_table
 
 from inksift import VisFocusForConditionalGeneration
@@ -30,10 +31,12 @@ TITLES = {
     "full": "ViLMA, masked prompts and dropout",
 }
 # An arm with one seed is taken to vary as much as the one that it resembles.
-VARIES_LIKE = {"baseline": "baseline", "wide": "baseline", "drawn": "baseline", "vilma": "full", "full": "full"}
+VARIES_LIKE = {"baseline": "baseline", "wide": "full", "drawn": "baseline", "vilma": "full", "full": "full"}
 # The place of the caption among the tokens of "What is the total?".
 CAPTION_TOKEN = 3
 SCORED_AT_ONCE = 100
+# The training loss under which a model has learnt to answer.
+LEARNT = 0.1
 
 
 class Size(NamedTuple):
@@ -138,8 +141,10 @@ def claims(scores, hits):
 def draw_scores(scores):
     figure = Figure((7, 4), layout="constrained")
     plot = figure.add_subplot()
-    for (arm, title), style in zip(TITLES.items(), ("o-", "o:", "^-", "s-", "x--"), strict=True):
-        plot.errorbar(DENSITIES, *zip(*scores.by_density(arm), strict=True), fmt=style, label=title, elinewidth=0.8)
+    for number, ((arm, title), style) in enumerate(zip(TITLES.items(), ("o-", "o:", "^-", "s-", "x--"), strict=True)):
+        # Side by side, since several arms have the same scores.
+        places = np.add(DENSITIES, 0.25 * (number - 2))
+        plot.errorbar(places, *zip(*scores.by_density(arm), strict=True), fmt=style, label=title, elinewidth=0.8)
     plot.set(xlabel="Fields on the form", ylabel="Exact match, in percent", xticks=DENSITIES, ylim=(0, 103))
     plot.spines[["top", "right"]].set_visible(False)
     plot.legend(frameon=False)
@@ -162,23 +167,38 @@ def draw_attention(forms, attention):
     return figure
 
 
+def steps_to_learn(folder):
+    log = TrainerState.load_from_json(folder / "trainer_state.json").log_history
+    return next((entry["step"] for entry in log if entry.get("loss", LEARNT) < LEARNT), "never")
+
+
+def study_attention(root, folders, stage, forms):
+    """Draws the first seed's attention. For each seed, how often it is highest and lowest on the asked field."""
+    shown = forms[0].three_questions()
+    draw_attention(shown, answer(folders[0], stage, shown)[1]).savefig(root / "vilma-attention.png", dpi=100)
+    attention, asked = np.stack([answer(each, stage, forms)[1] for each in folders]), [form.asked for form in forms]
+    return [100 * (boxes == asked).mean(1) for boxes in (attention.argmax(-1), attention.argmin(-1))]
+
+
 def run(root, size):
-    forms, exact, hits = [unseen_forms(density, size.forms) for density in DENSITIES], {}, []
-    for name, stage, folders in train_arms(root, size):
-        answers = [[answer(folder, stage, each) for each in forms] for folder in folders]
-        exact[name] = np.array([[100 * right.mean() for right, _ in seed] for seed in answers])
-        if name == "full":
-            hits = [100 * np.mean(seed[-1][1].argmax(1) == [form.asked for form in forms[-1]]) for seed in answers]
-            shown = [Form(forms[-1][0].fields, form.asked) for form in forms[-1][:3]]
-            draw_attention(shown, answer(folders[0], stage, shown)[1]).savefig(root / "vilma-attention.png", dpi=100)
-    scores = Scores(exact, size.forms)
+    arms = {name: (stage, folders) for name, stage, folders in train_arms(root, size)}
+    forms = [unseen_forms(density, size.forms) for density in DENSITIES]
+    exact = {
+        name: np.array([[100 * answer(folder, stage, each)[0].mean() for each in forms] for folder in folders])
+        for name, (stage, folders) in arms.items()
+    }
+    scores, lines = Scores(exact, size.forms), []
     draw_scores(scores).savefig(root / "score-against-density.png", dpi=100)
-    lines = [
-        [title, len(exact[arm]), *(f"{value:.1f} ± {error:.1f}" for value, error in scores.by_density(arm))]
-        for arm, title in TITLES.items()
-    ]
-    table = tabulate(lines, ["Exact match", "Seeds", *(f"{density} fields" for density in DENSITIES)], "github")
-    return f"{table}\n\n{verdict_table(claims(scores, hits))}"
+    for name, (_, folders) in arms.items():
+        lines.append([TITLES[name], *(f"{value:.1f} ± {error:.1f}" for value, error in scores.by_density(name))])
+        lines[-1].append(", ".join(str(steps_to_learn(folder)) for folder in folders))
+    headers = ["Exact match", *(f"{density} fields" for density in DENSITIES), "Each seed's steps to learn"]
+
+    stage, folders = arms["full"]
+    peaks, troughs = study_attention(root, folders, stage, forms[-1])
+    note = f"By seed, attention is highest on the asked field in {peaks.round(1)}% and lowest in {troughs.round(1)}%."
+    table = tabulate(lines, headers, "github", disable_numparse=True)
+    return "\n\n".join([table, verdict_table(claims(scores, peaks)), note])
 
 
 if __name__ == "__main__":
