@@ -45,7 +45,7 @@ PRUMERGE, PRUMERGE_PLUS = Setting("prumerge,sift=true"), Setting("prumerge+,sift
 
 
 def by_question(model):
-    return [Setting(f"question,sift=true,keep_ratio={ratio}", model) for ratio in (0.2, 0.4)]
+    return [Setting(f"question,sift=true,keep_ratio={ratio}", model) for ratio in (0.2, 0.4, 0.6)]
 
 
 PARTS = {

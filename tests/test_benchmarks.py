@@ -117,7 +117,7 @@ def test_the_tuning_experiment_trains_both_models_and_resumes(script, checkpoint
 def test_the_fewest_tokens_are_chosen_on_other_pages_than_they_are_scored_on(script):
     claims = script("tokencorr_claims")
     questions = [Question(Path(f"{page}.png"), "Total?", ("8",)) for page in range(4)]
-    (few, more), right = claims.by_question("untuned"), "8888"
+    (few, more, _), right = claims.by_question("untuned"), "8888"
 
     def answered(answers, tokens):
         rows = ({"answer": answer, "compression": {"tokens_kept": tokens}} for answer in answers)
