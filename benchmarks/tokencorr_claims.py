@@ -36,6 +36,7 @@ class Setting(NamedTuple):
 
 
 STOCK, SHEET, CONTROL = Setting("none"), Setting("sift"), Setting("sift", "control")
+ON_PAGES = Setting("tokencorr")
 DOWNSCALED = [Setting("none", longest_edge=edge) for edge in (1024, 512)]
 TOKENCORR, TUNED = (Setting("tokencorr,sift=true", model, draws=3) for model in ("untuned", "tuned"))
 RANDOM, UNIFORM, LOCAL = map(TOKENCORR.but, ("sampling=random", "sampling=uniform", "global_branch=false"))
@@ -49,7 +50,7 @@ def by_question(model):
 
 
 PARTS = {
-    "pages": [Setting("tokencorr"), STOCK, *DOWNSCALED],
+    "pages": [ON_PAGES, STOCK, *DOWNSCALED],
     "sheets": [TOKENCORR, SHEET],
     "control": [CONTROL],
     "tuned": [TUNED, TUNED.but("keep_ratio=0.33"), *by_question("tuned")],
@@ -105,7 +106,8 @@ def claims(results):
 
     loss, tuned_loss = results[SHEET] - results[TOKENCORR], results[CONTROL] - results[TUNED]
     return [
-        keeps("Untuned, it keeps this percentage of the score", 89, TOKENCORR, SHEET),
+        keeps("On whole pages, it keeps this percentage of the score", 89, ON_PAGES, STOCK),
+        keeps("On sheets, it keeps this percentage of the score", 89, TOKENCORR, SHEET),
         keeps("Tuned, it keeps this percentage of the control's", 96, TUNED, CONTROL),
         Claim("Tuning narrows the loss, by these points", "+5.7", *results.mean(loss - tuned_loss)),
         Claim("Tuning wins back this percentage of the loss", "63", *results.percent(loss - tuned_loss, loss), bar=63),
@@ -164,7 +166,7 @@ def spreads(results):
 def draw_scores(results):
     curves = {
         "Stock, and downscaled": ("grey", [STOCK, *DOWNSCALED]),
-        "tokencorr on the page": ("C4", [Setting("tokencorr")]),
+        "tokencorr on the page": ("C4", [ON_PAGES]),
         "sift": ("C2", [SHEET, CONTROL]),
         "tokencorr on the sheet": (
             "C0",
