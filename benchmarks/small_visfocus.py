@@ -109,13 +109,13 @@ class Stage:
 
 
 def make_batch(processor, forms, stage, draws):
-    """What `VisFocusCollator` would make of these forms. Its steps for real pages would take half the time."""
+    """As `VisFocusCollator`, but with short masked prompts, and without its slow steps for real pages."""
     levels = torch.from_numpy(np.stack([form.pixels(stage.draws_question) for form in forms]))
     pixels = levels.float().div_(255).sub_(PAPER_LEVEL).div_(INK_SCALE)[:, None].expand(-1, 3, -1, -1)
     if stage.task == "lmpm":
         texts = masked_prompts(processor.tokenizer, forms, draws)
     elif stage.task == "ltr":
-        # In raster order the decoder never learns to find a number by its caption, and the baseline stays at chance.
+        # A random order teaches the decoder to find a number by its caption, which the baseline depends on.
         texts = processor(
             text_target=[" ".join(draws.sample(form.texts, len(form.texts))) for form in forms], return_tensors="pt"
         )
@@ -160,7 +160,7 @@ def train(source, output, stage, seed):
     partial, muon = output.with_suffix(".partial"), MuonForMatrices(model)
     schedule = {"max_steps": stage.steps, "warmup_steps": 0.05, "lr_scheduler_type": "warmup_stable_decay"}
     schedule["lr_scheduler_kwargs"] = {"num_decay_steps": stage.steps // 3}
-    records = {"logging_steps": min(stage.steps, 50), "save_strategy": "no", "dataloader_pin_memory": False}
+    records = {"logging_steps": min(stage.steps, 50), "save_strategy": "no", "use_cpu": True}
     arguments = TrainingArguments(partial, per_device_train_batch_size=BATCH, seed=seed, **schedule, **records)
     parts = {"processing_class": processor, "callbacks": [muon], "optimizers": (muon.adamw, None)}
     trainer = Trainer(model, arguments, collate, range(stage.steps * BATCH), **parts)

@@ -69,7 +69,7 @@ def conversations(data, max_pages):
 
 
 def with_answer_logits(batch):
-    """For one row. Logits at the page's positions would take a third of a step. Compression keeps the row's end."""
+    """For one row. It saves the logits at the page's positions. Compression keeps the row's end."""
     labels = batch["labels"][0]
     answers = (labels != IGNORED_LABEL).nonzero()[:, 0]
     return batch | {"logits_to_keep": answers - 1 - len(labels), "shift_labels": labels[None, answers]}

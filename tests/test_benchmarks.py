@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 import inksift
 from inksift.evaluation.data import Question
@@ -135,3 +136,23 @@ def test_docowl_is_converted_scored_and_set_beside_the_paper(script, page_file, 
     table = script("docowl_table").run(ORACLE / "checkpoint", tmp_path / "out", tmp_path, ["--max-new-tokens", 2])
     rows = [[cell.strip() for cell in line.split("|")[1:6]] for line in table.splitlines()[2:]]
     assert len(rows) == 4 and rows[-1] == ["ChartQA", "tokencorr", "64.0", "0.0", "-64.0"]
+
+
+def test_tuning_that_was_stopped_ends_as_an_unbroken_run(script, checkpoints, page_file, tmp_path, monkeypatch):
+    tuning, source = script("tokencorr_tuning"), str(checkpoints("idefics3"))
+    rows = [tuning.Example(page_file, (tuning.Turn("Total?", (str(total),)),)) for total in range(14)]
+    tuning.tune(source, "tuned", tmp_path / "unbroken", rows)
+    step, steps = tuning.ExampleTrainer.training_step, []
+
+    def stopping_once(trainer, *args):
+        steps.append(trainer.state.global_step)
+        if len(steps) == 23:
+            raise KeyboardInterrupt
+        return step(trainer, *args)
+
+    monkeypatch.setattr(tuning.ExampleTrainer, "training_step", stopping_once)
+    with pytest.raises(KeyboardInterrupt):
+        tuning.tune(source, "tuned", tmp_path / "stopped", rows)
+    tuning.tune(source, "tuned", tmp_path / "stopped", rows)
+    assert steps[23:] == list(range(20, 26))
+    torch.testing.assert_close(*(load_file(path) for path in tmp_path.glob("*/tuned/model.safetensors")))
