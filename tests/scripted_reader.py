@@ -1,7 +1,9 @@
 """A reader whose answers are written down, for the colour of the page's corner."""
 
 import threading
+import time
 
+import torch
 from PIL import Image, ImageDraw
 
 import inksift
@@ -41,3 +43,26 @@ class Gated(Scripted):
         self.started.release()
         assert self.gate.acquire(timeout=60)
         return super().read(sheet, questions, options)
+
+
+class Batching(inksift.Reader):
+    """
+    Repeats each question, and notes the `sizes` of its batches. It has memory for `fits` pages. Its first batch lasts
+    until `waits_for` further requests are waiting in its `engine`.
+    """
+
+    def __init__(self, fits=99, waits_for=0):
+        self.fits, self.waits_for, self.sizes, self.engine = fits, waits_for, [], None
+
+    def read(self, sheet, questions, options):
+        return [[inksift.Reading(question)] for question in questions]
+
+    def read_batch(self, requests):
+        self.sizes.append(len(requests))
+        deadline = time.monotonic() + 60
+        while self.waits_for and len(self.sizes) == 1 and len(self.engine._waiting) < self.waits_for:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        if len(requests) > self.fits:
+            raise torch.OutOfMemoryError
+        return super().read_batch(requests)

@@ -25,4 +25,4 @@ def assert_close(actual, expected):
 def prefill(qa, page, compression):
     """What the pipeline's reader keeps of `page` for its questions."""
     options = qa.preprocess([], compression=compression).reading
-    return qa.reader._prefill(qa.reader.sheet(page, options), options)
+    return qa.reader._prefill([qa.reader.sheet(page, options)], options)[0]

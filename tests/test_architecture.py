@@ -20,8 +20,9 @@ ROOT = Path(inksift.__file__).parent
 SOURCES = {path.relative_to(ROOT): ast.parse(path.read_text()) for path in ROOT.rglob("*.py")}
 # Each may import only those before it.
 LAYERS = """
-    import_hook transformers_internals configuration documents sifting processing modeling conversion_scripts readers
-    answering extraction pipeline jobs training evaluation benchmark explain serving cli __main__
+    import_hook concurrency transformers_internals configuration documents sifting processing modeling
+    conversion_scripts readers answering extraction pipeline jobs training evaluation
+    benchmark explain serving cli __main__
 """.split()  # noqa: SIM905
 
 

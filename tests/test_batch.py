@@ -75,6 +75,7 @@ def test_killed_run_is_finished_by_two_processes(flags, tmp_path):
 def test_any_failure_is_one_files_error_and_is_tried_again(flags, folder, tmp_path, monkeypatch, capsys):
     (folder / "broken.pdf").unlink()
     arguments = [*flags, str(output := tmp_path / "out.csv"), "--strict", "--pages", "1-3", "--max-new-tokens", "2"]
+    arguments += ["--workers", "0"]
     with monkeypatch.context() as patch:
         patch.setattr(PdfPages, "render", lambda *_: bytearray(2**60))
         for summary in ("3 answered, 1 unreadable, 0 done", "0 answered, 1 unreadable, 3 done"):

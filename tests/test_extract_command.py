@@ -29,7 +29,7 @@ SCRIPTS = [
 def reader(monkeypatch, tmp_path):
     reader = Scripted(*SCRIPTS)
     monkeypatch.setattr(ask, "pipeline", lambda *_, device, dtype, **kwargs: inksift.pipeline(reader, **kwargs))
-    monkeypatch.setattr(evaluate, "load_pipeline", lambda *_: inksift.pipeline(reader))
+    monkeypatch.setattr(evaluate, "load_pipeline", lambda *_, **__: inksift.pipeline(reader))
     monkeypatch.chdir(tmp_path)
     Path("scans").mkdir()
     marked_page(0).save("scans/a #1.png")

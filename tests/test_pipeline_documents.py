@@ -8,7 +8,7 @@ from PIL import Image
 import inksift
 from inksift.answering.weighing import Answer, best_answers
 from inksift.processing.prompts import encode_page_prompt
-from inksift.readers import page_cache
+from inksift.readers import recent
 from inksift.readers.chat import ChatReader
 from inksift.readers.reader import Cost
 
@@ -110,10 +110,10 @@ def test_cache_drops_the_page_that_was_used_longest_ago(qa, prefills, monkeypatc
         prefills.clear()
         for index in indices:
             qa(PAGES[index], "Total?", compression="none")
-        return [PAGES.index(sheet.image) for _, sheet, _ in prefills]
+        return [PAGES.index(sheet.image) for _, (sheet,), _ in prefills]
 
     assert prefilled(0, 2, 0, 3, 0, 2) == [0, 2, 3, 2]
-    monkeypatch.setattr(page_cache, "MAX_BYTES_PER_PAGE", 1)
+    monkeypatch.setattr(recent, "MAX_BYTES_PER_PAGE", 1)
     assert prefilled(3, 3, 2) == [3, 2]
 
 

@@ -19,12 +19,12 @@ NAMES = ["out.csv", "out.jsonl"]
 
 @pytest.fixture(autouse=True)
 def reader(monkeypatch, tmp_path):
-    def answer(work, qa, file, questions):
+    def answer(file, questions):
         if (text := file.read_text()) == "locked":
             return batch.Failure(f"{file}: needs a password")
-        return [{"question": question, "answer": text, "score": 0.5} for question in questions]
+        return json.dumps([{"question": question, "answer": text, "score": 0.5} for question in questions])
 
-    monkeypatch.setattr(batch, "attempt", answer)
+    monkeypatch.setattr(batch, "attempt_all", lambda work, qa, files, on_page: (answer(*each) for each in files))
     monkeypatch.chdir(tmp_path)
 
 

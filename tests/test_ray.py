@@ -9,10 +9,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from accelerate.utils import patch_environment
 
 import inksift
 from inksift.cli.main import main
-from inksift.jobs.on_ray import actor_shape, without_usage_statistics
+from inksift.jobs.on_ray import actor_shape, local_settings
 
 from .scripted_reader import Scripted, marked_page
 from .tiny_models import draw_page
@@ -34,14 +35,14 @@ def wait_for(condition):
 def cluster(monkeypatch):
     # Workers would otherwise give way to every other test that is running.
     monkeypatch.setenv("RAY_worker_niceness", "0")
-    with without_usage_statistics(is_local=True):
+    with local_settings() as settings, patch_environment(**settings):
         from ray.cluster_utils import Cluster
 
         nodes = Cluster(enable_token_auth=False)
         for _ in range(2):
             nodes.add_node(num_cpus=1, object_store_memory=100_000_000)
-    yield nodes
-    nodes.shutdown()
+        yield nodes
+        nodes.shutdown()
 
 
 def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster, checkpoints, tmp_path, monkeypatch):
@@ -77,7 +78,6 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster,
     assert rows_of("ray.jsonl") == [
         row | {"score": row["score"] and pytest.approx(row["score"], rel=1e-3)} for row in rows_of("local.jsonl")
     ]
-    assert "dashboard" not in cluster.head_node.all_processes
 
 
 @pytest.mark.parametrize(

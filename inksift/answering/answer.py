@@ -1,21 +1,28 @@
 """The way of a question: from a document, through its likeliest pages and their readings, to answers."""
 
+import contextlib
 import itertools
 import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from ..documents.document import Document, DocumentOptions, Page, open_document
+from ..concurrency import in_order
+from ..documents.document import DocumentOptions
 from ..documents.sources import PageSource
-from ..readers.page_cache import Recent
-from ..readers.reader import Reader, Reading, ReadingOptions, in_order
-from ..sifting.ink import is_blank
-from ..sifting.sheet import Sheet
+from ..documents.workers import Workers
+from ..readers.engine import Engine
+from ..readers.page_cache import PageCache
+from ..readers.reader import Reading, ReadingOptions
+from ..sifting.prepare import PreparedPage
 from .index import PageIndex
+from .pages import Pages
 from .printed import find_printed
 from .ranking import MOST_PAGES_TOGETHER, Candidate, SearchOptions, shortlists
 from .steps import Tracker
 from .weighing import Answer, Search, best_answers
+
+# Every document in hand may have so many sheets waiting, which bounds their memory.
+_MOST_PAGES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -30,88 +37,95 @@ class Query:
     min_confidence: float = 0
     search: SearchOptions = field(default_factory=SearchOptions)
     tracker: Tracker = field(default_factory=Tracker)
+    workers: Workers = field(default_factory=Workers)
 
     def __post_init__(self) -> None:
         check_probability("min_score", self.min_score)
         check_probability("min_confidence", self.min_confidence)
 
 
-def answer(reader: Reader, query: Query, indexes: Recent[PageIndex]) -> list[list[Answer]]:
-    """For each question, its answers with the best first. `indexes` keeps what later calls can use."""
-    with open_document(query.source, query.document) as document:
-        return answer_in(document, reader, query, indexes)
+@contextlib.contextmanager
+def open_pages(engine: Engine, query: Query, cache: PageCache) -> Iterator[Pages]:
+    """The query's document. One that is past a limit is refused before any page is decoded."""
+    with (
+        query.workers.open(query.source, query.document) as apply,
+        Pages(apply, engine, query.tracker, cache.prepared) as document,
+    ):
+        yield document
 
 
-def answer_in(document: Document, reader: Reader, query: Query, indexes: Recent[PageIndex]) -> list[list[Answer]]:
+def answer(engine: Engine, query: Query, cache: PageCache) -> list[list[Answer]]:
+    """For each question, its answers with the best first. `cache` keeps what later calls can use."""
+    with open_pages(engine, query, cache) as document:
+        return answer_in(document, query, cache)
+
+
+def answer_in(document: Pages, query: Query, cache: PageCache) -> list[list[Answer]]:
     """The same, of the query's document when it is open."""
-    document.check()
     options = replace(query.reading, score_questions=len(document.numbers) > 1)
     may_stop = query.search.max_pages != "all" and options.top_k == 1
     searches = [
         Search(question, candidates, len(document.numbers), may_stop)
-        for question, candidates in zip(query.questions, _candidates(document, reader, query, indexes), strict=True)
+        for question, candidates in zip(query.questions, _candidates(document, query, cache), strict=True)
     ]
     read = _read_together if query.search.together else _read_in_turn
-    read(document, reader, searches, options, query.tracker)
+    read(document, searches, options)
     return [best_answers(each.answers(), options.top_k, query.min_score, query.min_confidence) for each in searches]
 
 
-def _candidates(document: Document, reader: Reader, query: Query, indexes: Recent[PageIndex]) -> list[list[Candidate]]:
+def _candidates(document: Pages, query: Query, cache: PageCache) -> list[list[Candidate]]:
     if query.search.max_pages == "all" or len(document.numbers) == 1:
         return [[Candidate(number) for number in document.numbers] for _ in query.questions]
-    state = indexes.capacity and (document.digest(), query.reading.compression, reader.state())
-    index = indexes.get(None, state, lambda: PageIndex.of(document, query.tracker))
-    return shortlists(document, index, query.questions, reader, query.reading, query.search, query.tracker)
+    reading, indexes = query.reading, cache.indexes
+    key = indexes.capacity and (document.digest, reading.compression, reading.autocast, document.reader.state())
+    return shortlists(
+        document, indexes.get(key, lambda: PageIndex.of(document)), query.questions, reading, query.search
+    )
 
 
-def _read_in_turn(
-    document: Document, reader: Reader, searches: list[Search], options: ReadingOptions, tracker: Tracker
-) -> None:
+def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptions) -> None:
     """Each page is read once, for all the questions that may yet need it."""
     by_rank = itertools.zip_longest(*(search.candidates for search in searches))
     order = dict.fromkeys(each.number for same_rank in by_rank for each in same_rank if each)
     wanted = (number for number in order if any(search.wants(number) for search in searches))
+    jobs = (
+        (number, [search for search in searches if search.wants(number)])
+        for number in document.tracker.each("reading", wanted, len(order))
+    )
 
-    def inked() -> Iterator[tuple[Page, list[Search]]]:
-        for number in tracker.each("reading", wanted, len(order)):
-            page, asking = document.page(number), [search for search in searches if search.wants(number)]
-            if not is_blank(page.image):
-                yield page, asking
-                continue
-            for search in asking:
-                search.skip(number)
+    def read(job: tuple[int, list[Search]]) -> tuple[PreparedPage, list[Search], list[list[Reading]]]:
+        page, asking = document.page(job[0], options), job[1]
+        questions = tuple(search.question for search in asking)
+        return page, asking, document.read(page.sheet, questions, options) if page.sheet else []
 
-    def read(job: tuple[Page, list[Search]]) -> tuple[Page, Sheet, list[Search], list[list[Reading]]]:
-        page, asking = job
-        sheet = reader.sheet(page.image, options)
-        return page, sheet, asking, reader.read(sheet, tuple(search.question for search in asking), options)
-
-    for page, sheet, asking, by_question in in_order(read, inked(), reader.concurrency):
-        for search, readings in zip(asking, by_question, strict=True):
-            search.add(page, sheet, readings)
+    # Pages that will be read whatever the earlier ones say can share a batch.
+    at_once = 1 if any(search.may_stop for search in searches) else document.engine.batch_size(options)
+    at_once = max(min(at_once, _MOST_PAGES_AT_ONCE), document.reader.concurrency)
+    for page, asking, by_question in in_order(read, jobs, min(at_once, len(order)) or 1):
+        for at, search in enumerate(asking):
+            if page.sheet is None:
+                search.skip(page.number)
+            else:
+                search.add(page, by_question[at])
 
 
-def _read_together(
-    document: Document, reader: Reader, searches: list[Search], options: ReadingOptions, tracker: Tracker
-) -> None:
+def _read_together(document: Pages, searches: list[Search], options: ReadingOptions) -> None:
     """An answer belongs to the first page that has it in print, or else to the likeliest."""
     for search in searches:
         numbers = [each.number for each in search.candidates]
         if len(numbers) > MOST_PAGES_TOGETHER:
             raise ValueError(f"{document.name}: this model cannot rank pages without text; choose some with pages")
-        drawn = map(document.page, tracker.each("reading", numbers, len(numbers)))
-        if not (pages := [page for page in drawn if not is_blank(page.image)]):
+        drawn = (document.page(number, options) for number in document.tracker.each("reading", numbers, len(numbers)))
+        if not (pages := [page for page in drawn if page.sheet]):
             continue
-        sheets = {page.number: reader.sheet(page.image, options) for page in pages}
-        if len(pages) == 1:
-            (readings,) = reader.read(sheets[pages[0].number], (search.question,), options)
+        sheets = [page.sheet for page in sorted(pages, key=lambda page: page.number) if page.sheet]
+        if len(sheets) == 1:
+            (readings,) = document.read(sheets[0], (search.question,), options)
         else:
-            readings = reader.read_together([sheets[number] for number in sorted(sheets)], search.question, options)
+            readings = document.run(options, document.reader.read_together, sheets, search.question, options)
         homes = [next((page for page in pages if find_printed(each.text, page.words)), pages[0]) for each in readings]
         for page in pages:
-            search.add(
-                page, sheets[page.number], [each for each, home in zip(readings, homes, strict=True) if home is page]
-            )
+            search.add(page, [each for each, home in zip(readings, homes, strict=True) if home is page])
 
 
 def check_probability(name: str, value: object) -> None:

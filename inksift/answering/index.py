@@ -8,9 +8,8 @@ import bm25s
 import numpy as np
 import Stemmer
 
-from ..documents.document import Document
 from ..readers.reader import Glance
-from .steps import Tracker
+from .pages import Pages
 
 # A passage has this many words, and the next starts this many words later.
 PASSAGE_WORDS, PASSAGE_STRIDE = 80, 50
@@ -33,8 +32,8 @@ class PageIndex:
     glances: dict[int, Glance | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, document: Document, tracker: Tracker) -> "PageIndex":
-        texts = dict(tracker.each("indexing", document.texts(), len(document.numbers)))
+    def of(cls, document: Pages) -> "PageIndex":
+        texts = dict(document.tracker.each("indexing", document.texts(), len(document.numbers)))
         passages = [
             (number, " ".join(words[start : start + PASSAGE_WORDS]))
             for number, words in ((number, text.split()) for number, text in texts.items() if text.strip())

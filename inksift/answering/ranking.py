@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..configuration.defaults import MAX_PAGES_READ, RERANKER
-from ..documents.document import Document
-from ..readers.reader import Reader, ReadingOptions
-from ..sifting.ink import is_blank
+from ..readers.reader import ReadingOptions
 from .index import PageIndex, has_text
+from .pages import Pages
 from .references import named_pages
 from .reranker import rerank
-from .steps import Tracker
 
 RERANKED_PASSAGES = 24
 # In the reranker's logits: what the best match of words adds, and what a passage gets that it has not seen.
@@ -50,13 +48,11 @@ class Candidate:
 
 
 def shortlists(
-    document: Document,
+    document: Pages,
     index: PageIndex,
     questions: Sequence[str],
-    reader: Reader,
     reading: ReadingOptions,
     search: SearchOptions,
-    tracker: Tracker,
 ) -> list[list[Candidate]]:
     """For each question, the pages to read. Pages that can be judged neither by text nor at a glance come on top."""
     limit = int(search.max_pages)
@@ -66,18 +62,18 @@ def shortlists(
     by_text = [_by_text(index, question, "" if is_short else search.reranker) for question in questions]
     if is_short or not textless:
         ranked = by_text
-    elif not reader.can_glance():
+    elif not document.reader.can_glance():
         ranked = [[each for each in pages if each.number not in textless] for pages in by_text]
     else:
         # The best pages with text get a glance too, so that both kinds have a place on one scale.
         rivals = [[each for each in pages if each.number not in textless][:limit] for pages in by_text]
-        fits = _glance(document, index, dict.fromkeys(textless, questions), reader, reading, tracker)
+        fits = _glance(document, index, dict.fromkeys(textless, questions), reading)
         if fits:
             asked: dict[int, list[str]] = {}
             for question, pages in zip(questions, rivals, strict=True):
                 for each in pages:
                     asked.setdefault(each.number, []).append(question)
-            fits = {**fits, **_glance(document, index, asked, reader, reading, tracker)}
+            fits = {**fits, **_glance(document, index, asked, reading)}
         ranked = [
             _merged(pages, textless, {number: fit[question] for number, fit in fits.items() if question in fit})
             if fits
@@ -85,7 +81,7 @@ def shortlists(
             for question, pages in zip(questions, rivals, strict=True)
         ]
 
-    unjudged = [] if is_short or reader.can_glance() else textless
+    unjudged = [] if is_short or document.reader.can_glance() else textless
     lists = []
     for question, pages, known in zip(questions, ranked, by_text, strict=True):
         named = named_pages(question, index.texts, document.count)
@@ -116,21 +112,20 @@ def _by_text(index: PageIndex, question: str, reranker: str) -> list[Candidate]:
 
 
 def _glance(
-    document: Document,
+    document: Pages,
     index: PageIndex,
     asked: Mapping[int, Sequence[str]],
-    reader: Reader,
     reading: ReadingOptions,
-    tracker: Tracker,
 ) -> dict[int, dict[str, np.ndarray]]:
     """For each page that is not blank, and each question that is `asked` of it, its tokens' log-probabilities."""
     fits = {}
-    for number, questions in tracker.each("glancing", asked.items(), len(asked)):
+    for number, questions in document.tracker.each("glancing", asked.items(), len(asked)):
         if number not in index.glances:
-            image = document.page(number).image
-            index.glances[number] = None if is_blank(image) else reader.glance(image, reading)
+            image, look = document.picture(number), document.reader.glance
+            index.glances[number] = None if image is None else document.run(reading, look, image, reading)
         if (glance := index.glances[number]) is not None:
-            fits[number] = dict(zip(questions, map(np.array, glance.fit(questions)), strict=True))
+            found = document.run(reading, glance.fit, questions)
+            fits[number] = dict(zip(questions, map(np.array, found), strict=True))
     return fits
 
 

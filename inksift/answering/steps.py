@@ -1,8 +1,9 @@
-"""Telling a caller how far a question has come."""
+"""Telling a caller how far a question has come, and stopping it."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 Item = TypeVar("Item")
@@ -24,9 +25,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Tracker:
-    """Its `callback` cancels the work by returning `False`."""
+    """Its `callback` cancels the work by returning `False`, and any thread does by calling `stop`."""
 
     callback: Callable[[Step], object] | None = None
+    _stopped: Future[None] = field(default_factory=Future, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.callback is not None and not callable(self.callback):
@@ -34,6 +36,24 @@ class Tracker:
 
     def each(self, stage: Stage, items: Iterable[Item], total: int) -> Iterator[Item]:
         for done, item in enumerate(items):
+            self._check()
             if self.callback is not None and self.callback(Step(stage, done, total)) is False:
                 raise CancelledError("the progress callback returned False")
             yield item
+
+    def wait(self, future: Future[Item]) -> Item:
+        """Its result. Work that has not started when this is stopped or interrupted never starts."""
+        try:
+            wait([future, self._stopped], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
+            self._check()
+            return future.result()
+        finally:
+            future.cancel()
+
+    def stop(self) -> None:
+        with contextlib.suppress(InvalidStateError):
+            self._stopped.set_result(None)
+
+    def _check(self) -> None:
+        if self._stopped.done():
+            raise CancelledError("nobody waits for the answer any more")

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..configuration.defaults import MAX_PAGES_READ
-from ..documents.document import Page
 from ..readers.reader import Cost, Reading
-from ..sifting.sheet import Sheet
+from ..sifting.prepare import PreparedPage
 from .confidence import Signals, confidence_of, log_odds
 from .evidence import strongest_box
 from .index import has_text
@@ -62,9 +61,9 @@ class Search:
     def skip(self, number: int) -> None:
         self._found[number] = None
 
-    def add(self, page: Page, sheet: Sheet, readings: list[Reading]) -> None:
+    def add(self, page: PreparedPage, readings: list[Reading]) -> None:
         fit = readings[0].question_fit if readings else -math.inf
-        self._found[page.number] = fit, [self._on_page(each, sheet, page) for each in readings]
+        self._found[page.number] = fit, [self._on_page(each, page) for each in readings]
 
     def answers(self) -> list[Answer]:
         return self._weighed(self.candidates[: self._sure_after()])
@@ -100,9 +99,9 @@ class Search:
                 weighed.append(replace(each, score=score, confidence=confidence, pages_read=numbers, signals=signals))
         return weighed
 
-    def _on_page(self, reading: Reading, sheet: Sheet, page: Page) -> Answer:
-        attention, box = reading.attention, None
-        if attention is not None:
+    def _on_page(self, reading: Reading, page: PreparedPage) -> Answer:
+        attention, sheet, box = reading.attention, page.sheet, None
+        if attention is not None and sheet is not None:
             attention = attention if sheet.is_whole_page else sheet.map_to_page(attention, fill=0)
             box = strongest_box(attention, page.size, not sheet.is_whole_page) if reading.text else None
         printed, text = find_printed(reading.text, page.words), " ".join(word.text for word in page.words)

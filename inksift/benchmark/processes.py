@@ -1,6 +1,7 @@
 """The processes that take turns in a benchmark: ours or the stock model's, or another runtime's."""
 
 import contextlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -10,16 +11,18 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import replace
+from typing import Any
 
 import psutil
 import torch
 
 from ..evaluation.data import Question
 from ..evaluation.variants import Variant
+from ..modeling.hardware import hardware, versions
 from . import timed_model
 from .timed_model import Timing
 
-_MEMORY_SAMPLING_SECONDS = 0.02
+_MEMORY_SAMPLING_SECONDS, _SAMPLES_A_SEARCH = 0.02, 50
 _EXIT_SECONDS = 10
 
 # From a question and the most tokens in its answer.
@@ -65,10 +68,27 @@ def runtime_process(name: str, command: str, instruction: str) -> Iterator[Timer
 
 
 def _watch(turn: futures.Future[Timing], process: psutil.Process) -> Timing:
-    """The turn's result, with the highest resident size of `process` and its children."""
-    family, resident = [process, *process.children(recursive=True)], 0
-    while True:
+    resident = peak_memory(turn, process)
+    return replace(turn.result(), peak_memory=turn.result().peak_memory or resident)
+
+
+def peak_memory(turn: futures.Future[Any], process: psutil.Process) -> int:
+    """The highest resident size of `process` and its children until `turn` is done."""
+    family, resident = [process], 0
+    for sample in itertools.count():
         with contextlib.suppress(psutil.NoSuchProcess):
+            # Finding the children takes far longer than measuring them.
+            family = family if sample % _SAMPLES_A_SEARCH else [process, *process.children(recursive=True)]
             resident = max(resident, sum(each.memory_info().rss for each in family))
         if futures.wait([turn], _MEMORY_SAMPLING_SECONDS).done:
-            return replace(turn.result(), peak_memory=turn.result().peak_memory or resident)
+            break
+    return resident
+
+
+def conditions(model: str, device: torch.device, dtype: torch.dtype | None) -> str:
+    """What a benchmark ran on, in words. A served model has no `dtype`."""
+    machine, software, precision = hardware(device), versions(), str(dtype or "served").removeprefix("torch.")
+    return (
+        f"{model}, {precision}, {machine['device']}, {machine['threads']} threads, "
+        f"torch {software['torch']}, transformers {software['transformers']}"
+    )

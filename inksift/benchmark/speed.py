@@ -16,11 +16,11 @@ from ..evaluation.data import Question, by_page
 from ..evaluation.metrics import tally
 from ..evaluation.uncertainty import estimate
 from ..evaluation.variants import Variant
-from ..modeling.hardware import choose_device, choose_dtype, hardware, versions
+from ..modeling.hardware import choose_device, choose_dtype
 from ..modeling.loading import is_stock_family, load_config
 from ..modeling.pretrained import adapter_base
 from ..processing.families import Family, instruction_of
-from .processes import model_process, runtime_process
+from .processes import conditions, model_process, runtime_process
 from .sample_page import SAMPLE_ANSWERS, draw_invoice
 from .timed_model import PHASES, Timing
 
@@ -82,13 +82,8 @@ def benchmark(
                 timings[name].append(timers[name](question, max_new_tokens))
                 progress.update()
 
-    machine, software = hardware(device), versions()
-    precision = "served" if base_url else str(dtype).removeprefix("torch.")
-    conditions = (
-        f"{model}, {precision}, {machine['device']}, {machine['threads']} threads, "
-        f"torch {software['torch']}, transformers {software['transformers']}; pages: {len(pages)}, repeats: {repeats}"
-    )
-    return Benchmark(timings, pages * repeats, conditions)
+    ran_on = conditions(model, device, None if base_url else dtype)
+    return Benchmark(timings, pages * repeats, f"{ran_on}; pages: {len(pages)}, repeats: {repeats}")
 
 
 def _baseline(model: str, config: transformers.PreTrainedConfig | None) -> dict[str, Variant | None]:

@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import Idefics3Config, Idefics3ForConditionalGeneration, Idefics3Processor, LogitsProcessorList
 
 from ..documents.document import load_page
 from ..documents.sources import PageSource
 from ..evaluation.variants import Variant
-from ..modeling.loading import is_stock_family, load_config
+from ..modeling.loading import is_stock_family
 from ..pipeline import pipeline
+from ..readers.cached import CachedReader
 from ..readers.page_cache import cache_bytes
+from .stock_model import StockModel
 
 PHASES = ("prepare", "vision", "compress", "prefill", "decode")
 
@@ -45,6 +46,9 @@ class TimedModel:
             # Every turn has to be the page's first question.
             qa = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
             model, self._answer = qa.model, lambda *args, **kwargs: qa(*args, **kwargs)[0]["answer"]
+        model.get_output_embeddings().register_forward_hook(self._after_logits)
+        # Ours makes logits at the end of the page too, and no token of them.
+        self._unused_logits = variant is not None and isinstance(qa.reader, CachedReader) and qa.reader.shares_cache
         if variant is not None and is_stock_family(model.config):
             # Such a model compresses nothing, and its connector counts as vision.
             model.get_encoder("image").register_forward_pre_hook(lambda *_: self._start("vision"))
@@ -66,19 +70,19 @@ class TimedModel:
                 torch.accelerator.synchronize(self.device)
             self._starts[phase] = time.perf_counter()
 
+    def _after_logits(self, *_: object) -> None:
+        if "page" in self._starts or not self._unused_logits:
+            self._start("decode")
+        self._start("page")
+
     def _measure_cache(self, module: torch.nn.Module, inputs: Any, output: Any) -> None:
         if "decode" not in self._starts:
             self._cache_size = cache_bytes(output.cache)
 
     def time(self, image: PageSource, question: str, max_new_tokens: int) -> Timing:
-        def on_logits(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            self._start("decode")
-            return scores
-
         self._starts.clear()
         self._start("prepare")
-        watcher = LogitsProcessorList([on_logits])
-        answer = self._answer(image, question, max_new_tokens=max_new_tokens, logits_processor=watcher)
+        answer = self._answer(image, question, max_new_tokens=max_new_tokens)
         # A blank page ends before the model starts.
         for phase in (*PHASES, "end"):
             self._start(phase)
@@ -88,19 +92,12 @@ class TimedModel:
 
 
 def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Callable[..., str]]:
-    config = load_config(name)
-    stock_config = Idefics3Config(**{key: value for key, value in config.to_dict().items() if key != "model_type"})
-    model = Idefics3ForConditionalGeneration.from_pretrained(name, config=stock_config, dtype=dtype).to(device)
-    processor = Idefics3Processor.from_pretrained(name)
+    stock = StockModel(name, device, dtype)
 
-    def answer(image: PageSource, question: str, **kwargs: Any) -> str:
-        content = [{"type": "image"}, {"type": "text", "text": question + config.answer_instruction}]
-        prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
-        inputs = processor(images=[load_page(image)], text=prompt, return_tensors="pt").to(device)
-        tokens = model.generate(**inputs, **kwargs)
-        return processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    def answer(image: PageSource, question: str, max_new_tokens: int) -> str:
+        return stock.answer(stock.encode([load_page(image)], question), max_new_tokens)[0]
 
-    return model, answer
+    return stock.model, answer
 
 
 _in_this_process: list[Callable[[PageSource, str, int], Timing]] = []

@@ -23,6 +23,7 @@ from ..pipeline.document_qa import InksiftPipeline
 from .bar import page_bar
 
 _PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction", "max_new_tokens", "downscale")
+SPEED = ("batch_size", "num_workers", "cache_implementation")
 _SEARCH = ("min_confidence", "max_pages", "together", "reranker")
 CUT = "cut short by the limit; raise --max-new-tokens"
 
@@ -81,7 +82,7 @@ def _source(options: Namespace) -> PageSource:
 
 
 def load(options: Namespace, device: str | torch.device | None, **kwargs: Any) -> InksiftPipeline:
-    given = {name: getattr(options, name, None) for name in (*_PASSED_ON, *_SEARCH)}
+    given = {name: getattr(options, name, None) for name in (*_PASSED_ON, *SPEED, *_SEARCH)}
     kwargs |= {name: value for name, value in given.items() if value is not None}
     if base_url := getattr(options, "base_url", None):
         kwargs |= {"base_url": base_url, "concurrency": options.concurrency}

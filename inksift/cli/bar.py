@@ -1,6 +1,7 @@
-"""A document's progress on a terminal."""
+"""The progress of a document or of a folder, on a terminal."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
@@ -18,3 +19,23 @@ def page_bar() -> Iterator[Callable[[Step], None]]:
             bar.set_description_str(str(step))
 
         yield show
+
+
+class FolderBar(tqdm):
+    """It counts finished files, and beside them the pages that each stage has come to, so a long file shows too."""
+
+    def __init__(self, files: int, position: int) -> None:
+        self._pages = Counter[str]()
+        # Files that were done before fly by, which must not make the bar wait for as many again.
+        super().__init__(total=files, unit="file", position=position, miniters=1)
+
+    def on_page(self, step: Step) -> None:
+        """A callback for `progress`, from any thread."""
+        with self.get_lock():
+            self._pages[step.stage] += 1
+            self.set_postfix_str(
+                "pages: " + ", ".join(f"{stage} {count}" for stage, count in self._pages.items()), False
+            )
+            # Indexing takes a millisecond a page.
+            if step.stage != "indexing":
+                self.refresh()

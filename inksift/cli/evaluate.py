@@ -6,10 +6,12 @@ import tempfile
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..answering.ranking import SearchOptions
 from ..benchmark.speed import benchmark, speed_table
-from ..configuration.defaults import CACHED_PAGES
+from ..benchmark.throughput import Workload, throughput
+from ..configuration.defaults import CACHED_PAGES, TIMED_PAGES
 from ..evaluation.accuracy import LEGEND, accuracy_table, compare, with_total
 from ..evaluation.data import QuestionSet, evenly_spaced
 from ..evaluation.field_scores import field_figures, predict_fields
@@ -22,9 +24,11 @@ from ..evaluation.variants import list_variants, load_pipeline
 from ..extraction.extract import Extractor
 from ..extraction.schema import load_schema
 from ..extraction.values import parse_locale
+from ..jobs.batch import list_files
 from ..jobs.field_labels import read_field_labels
 from ..jobs.prediction_file import PredictionFile
-from ..modeling.hardware import choose_device, hardware, versions
+from ..modeling.hardware import choose_device, choose_dtype, hardware, versions
+from .ask import SPEED
 
 
 def evaluate(options: Namespace) -> None:
@@ -39,13 +43,29 @@ def evaluate(options: Namespace) -> None:
 
 
 def bench(options: Namespace) -> None:
-    sets = [each for path in options.data for each in read_sets(path, options.max_pages, options.images)]
+    if options.throughput:
+        return _bench_throughput(options)
+    if _speed(options):
+        raise ValueError("--batch-size, --workers and --compile need --throughput")
+    sets = [
+        each for path in options.data for each in read_sets(path, options.max_pages or TIMED_PAGES, options.images)
+    ]
     questions = [question for each in sets for question in each.questions]
     variants = list_variants(
         options.model, options.compression, options.downscale, options.sweep, bool(options.base_url)
     )
     settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
     print(speed_table(benchmark(options.model, questions, variants, *settings, options.runtime, options.base_url)))
+
+
+def _bench_throughput(options: Namespace) -> None:
+    if not options.data or options.base_url or options.runtime or options.images:
+        raise ValueError("--throughput needs files or folders, and takes none of --base-url, --runtime and --images")
+    files = evenly_spaced([Path(str(each)) for each in list_files(options.data)], options.max_pages)
+    variants = list_variants(options.model, options.compression, options.downscale, options.sweep)
+    dtype = choose_dtype(device := choose_device(options.device), options.dtype)
+    work = Workload(options.model, files, options.question, options.max_new_tokens, device, dtype, _speed(options))
+    print(throughput(work, variants, options.repeats, options.warm_up))
 
 
 def _evaluate_fields(options: Namespace) -> None:
@@ -55,13 +75,19 @@ def _evaluate_fields(options: Namespace) -> None:
     sets = {path: evenly_spaced(read_field_labels(path, extractor), options.max_pages) for path in options.data}
     variants = list_variants(options.model, options.compression, [], [], bool(options.base_url))
     saved, search = PredictionFile(options.predictions), _search(options)
-    qa = load_pipeline(options.model, options.device, options.dtype, options.base_url, CACHED_PAGES)
+    qa = load_pipeline(
+        options.model, options.device, options.dtype, options.base_url, cached_pages=CACHED_PAGES, **_speed(options)
+    )
     for path, documents in sets.items():
         columns: dict[str, dict[str, Figure]] = {}
         for variant in variants:
             found = predict_fields(qa, extractor, documents, variant, search, saved, options.plain)
             columns |= {f"{variant.name}{way}": field_figures(documents, records) for way, records in found.items()}
         print(f"{path}: {len(documents)} documents\n\n{figure_table(columns)}\n")
+
+
+def _speed(options: Namespace) -> dict[str, Any]:
+    return {name: value for name in SPEED if (value := getattr(options, name)) is not None}
 
 
 def _search(options: Namespace) -> SearchOptions:
@@ -97,7 +123,8 @@ def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
 
     results: Results = {}
     for model, variants in [(options.model, own), *others.items()]:
-        qa = load_pipeline(model, options.device, options.dtype, options.base_url if variants is own else None)
+        base_url = options.base_url if variants is own else None
+        qa = load_pipeline(model, options.device, options.dtype, base_url, **_speed(options))
         results |= predict(
             qa, questions, variants, saved, options.max_new_tokens, options.batch_size, options.instruction, search
         )

@@ -1,5 +1,6 @@
 """`inksift batch` and `inksift extract`: the commands that turn many files into a table."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -8,9 +9,7 @@ from collections import Counter
 
 import torch
 from accelerate.utils import get_int_from_env
-from tqdm import tqdm
 
-from ..configuration.defaults import MAX_PAGES_READ
 from ..documents.document import DocumentOptions
 from ..documents.questions import read_question_list
 from ..extraction.extract import Extractor
@@ -27,6 +26,7 @@ from ..modeling.hardware import choose_device
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.server import public_address
 from .ask import CUT, check, load
+from .bar import FolderBar
 
 # What a resumed run must repeat, so that its rows can be compared. The password is never written down.
 _RECORDED = "model compression pages rotate min_score downscale max_new_tokens instruction"
@@ -39,7 +39,7 @@ def batch(options: Namespace) -> None:
         raise ValueError("give --question or --questions")
     check(options, questions)
     files = _share(options)
-    counts = _run(options, QuestionJob(questions, Progress(open_table(options.output), _recorded(options))), files, 0)
+    counts = _run(options, QuestionJob(questions, Progress(open_table(options.output), _recorded(options))), files)
     if counts["truncated"]:
         print(f"inksift: warning: in {counts['truncated']} of them, an answer was {CUT}", file=sys.stderr)
     _be_strict(options, counts, files)
@@ -53,7 +53,7 @@ def extract(options: Namespace) -> None:
     files = _share(options)
     job = FieldJob(extractor, options.output, _recorded(options))
     try:
-        counts = _run(options, job, files, cached_pages=MAX_PAGES_READ + 1)
+        counts = _run(options, job, files)
     finally:
         records = job.finish()
     flagged = [[field for field in record.values() if field.doubts] for record in records.values()]
@@ -82,27 +82,27 @@ def _recorded(options: Namespace) -> str:
     return " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
 
 
-def _run(options: Namespace, job: Job, files: list[File], cached_pages: int) -> Counter[str]:
+def _run(options: Namespace, job: Job, files: list[File]) -> Counter[str]:
     def load_own() -> InksiftPipeline:
         if options.base_url:
-            return load(options, options.device)
+            return load(options, options.device, cached_pages=0)
         device = choose_device(options.device)
         if device.type != "cpu" and device.index is None:
             device = torch.device(device.type, _rank("LOCAL_RANK") % torch.accelerator.device_count())
-        return load(options, device, cached_pages=cached_pages)
+        return load(options, device, cached_pages=0)
 
-    # Files that were done before fly by, which must not make the bar wait for as many again.
-    shown = tqdm(files, unit="file", position=_rank("LOCAL_RANK"), miniters=1)
-    if options.ray is None:
-        counts = run_job(job, shown, local_runner(load_own, options.concurrency if options.base_url else 1))
-    else:
-        # A worker starts in another folder, and sees only its own GPU.
-        model = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
-        remote = functools.partial(
-            load, Namespace(**vars(options) | {"model": model}), options.device, cached_pages=cached_pages
-        )
-        with ray_runner(options.ray or None, remote) as runner:
-            counts = run_job(job, shown, runner)
+    with contextlib.ExitStack() as stack:
+        bar = stack.enter_context(FolderBar(len(files), _rank("LOCAL_RANK")))
+        if options.ray is None:
+            runner = local_runner(load_own, bar.on_page)
+        else:
+            # An actor starts in another folder, and sees only its own GPU.
+            model = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
+            remote = functools.partial(
+                load, Namespace(**vars(options) | {"model": model}), options.device, cached_pages=0
+            )
+            runner = stack.enter_context(ray_runner(options.ray or None, remote))
+        counts = run_job(job, files, runner, bar.update)
     summary = f"{counts['answered']} answered, {counts['failed']} unreadable, {counts['done']} done before"
     print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
     return counts

@@ -47,5 +47,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"inksift: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
+        if arguments is None and "torch" in sys.modules:
+            # The model runs in a thread that Python would wait for. This ends it at its next layer.
+            sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook(_interrupt)
         return 130
     return 0
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt

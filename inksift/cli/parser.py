@@ -25,6 +25,7 @@ from ..configuration.defaults import (
     SWINV2_MODEL,
     SYNTHETIC_LAYOUTS,
     T5_MODELS,
+    TIMED_PAGES,
     UNSURE_BELOW,
 )
 
@@ -96,6 +97,8 @@ def build_parser() -> argparse.ArgumentParser:
         if name in ("ask", "batch", "extract", "serve"):
             text = f"the requests in flight to that server (default: {CONCURRENCY})"
             command.add_argument("--concurrency", metavar="N", type=_positive, default=CONCURRENCY, help=text)
+        if name in ("batch", "extract", "serve", "eval", "bench"):
+            _add_speed(command)
         return command
 
     ask = add_command("ask", "answer questions about a document")
@@ -132,7 +135,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_evaluation(add_command("eval", "score compressions and models side by side on labelled questions"))
 
-    _add_benchmark(add_command("bench", "time a page's first question against the stock model"))
+    _add_benchmark(add_command("bench", "time a page's first question, or a folder, against the stock model"))
     _add_converters(commands.add_parser("convert", help="convert an original checkpoint", allow_abbrev=False))
     _add_training(commands.add_parser("train", help="train or fine-tune a model", allow_abbrev=False))
     _add_data_makers(commands.add_parser("data", help="make training data", allow_abbrev=False))
@@ -149,6 +152,15 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     text = f"the longest answer (default: {MAX_NEW_TOKENS})"
     command.add_argument("--max-new-tokens", metavar="N", type=_positive, help=text)
     command.add_argument("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
+
+
+def _add_speed(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--batch-size", metavar="N", type=_positive, help="the most pages that are read at once (default: what fits)")
+    text = "the processes that prepare pages; with 0, a file that crashes ends the run (default: by the cores)"
+    add("--workers", metavar="N", dest="num_workers", type=_count, help=text)
+    text = "on CUDA, compile the steps of decoding, which pays in a long run"
+    add("--compile", dest="cache_implementation", action="store_const", const="static", help=text)
 
 
 def _add_job(command: argparse.ArgumentParser) -> None:
@@ -230,7 +242,7 @@ def _add_sifting(command: argparse.ArgumentParser) -> None:
 def _add_evaluation(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("data", metavar="DATA", nargs="+", type=Path, help=_DATA_HELP)
-    _add_comparison(command, max_pages=None)
+    _add_comparison(command, max_pages="all")
     _add_search(command, "--pages-read")
     _add_schema(command, "score fields, against a corrected table as DATA")
     add("--plain", action="store_true", help="with --schema, also score each field's question alone, unchecked")
@@ -240,7 +252,6 @@ def _add_evaluation(command: argparse.ArgumentParser) -> None:
     add("--protocol", choices=("benchmark", "docowl"), help="whose rules (default: docowl for DocDownstream alone)")
     add("--max-new-tokens", metavar="N", type=_positive, help="the longest answer (default: 64)")
     add("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
-    add("--batch-size", metavar="N", type=_positive, default=1, help="questions on a page at once (default: 1)")
     text = "where answers are saved as they come, and reused from (default: %(default)s)"
     add("--predictions", metavar="FILE", type=Path, default=Path("predictions.jsonl"), help=text)
     add("--report", metavar="DIR", type=Path, help="also write JSON, Markdown and plots there")
@@ -255,7 +266,10 @@ def _add_evaluation(command: argparse.ArgumentParser) -> None:
 def _add_benchmark(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("data", metavar="DATA", nargs="*", type=Path, help=f"{_DATA_HELP} (default: a drawn page)")
-    _add_comparison(command, max_pages=5)
+    add("--throughput", action="store_true", help="take DATA for files and folders, and time them from files to rows")
+    text = "with --throughput, what each file is asked (default: %(default)s)"
+    add("-q", "--question", metavar="TEXT", default="What is the date?", help=text)
+    _add_comparison(command, max_pages=f"{TIMED_PAGES}, but all with --throughput")
     add("--repeats", metavar="N", type=_positive, default=1, help="runs of each page (default: 1)")
     add(
         "--max-new-tokens",
@@ -351,7 +365,7 @@ def _add_converters(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_comparison(command: argparse.ArgumentParser, max_pages: int | None) -> None:
+def _add_comparison(command: argparse.ArgumentParser, max_pages: str) -> None:
     add = command.add_argument
     add("--compression", metavar="C", type=_compression, default=[], help=_COMPRESSION_HELP, **_MANY)
     text = "try each compression with every combination of these values"
@@ -359,8 +373,8 @@ def _add_comparison(command: argparse.ArgumentParser, max_pages: int | None) -> 
     add("--images", metavar="DIR", type=Path, help="where DATA's pages are, if not beside it")
     text = "also compare no compression, with the page's longest edge scaled to this"
     add("--downscale", metavar="PIXELS", type=_positive, default=[], help=text, **_MANY)
-    text = f"use this many pages of each DATA, evenly spaced (default: {max_pages or 'all'})"
-    add("--max-pages", metavar="N", type=_positive, default=max_pages, help=text)
+    text = f"use this many pages of each DATA, evenly spaced (default: {max_pages})"
+    add("--max-pages", metavar="N", type=_positive, help=text)
 
 
 def _compression(text: str) -> str:
@@ -381,6 +395,12 @@ def _assignment(text: str) -> tuple[str, str]:
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"must be a number up to 65535, got {text!r}")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number, 0 or more, got {text!r}")
     return int(text)
 
 

@@ -9,6 +9,8 @@ PRINT_SIZE = 9
 BRIEF_ANSWER = "\nGive a very brief answer."
 # The requests that are in flight to a server.
 CONCURRENCY = 4
+# The most pages in a batch. A CPU gains only in the steps of decoding, and a few pages take most of that gain.
+BATCH_SIZE, CPU_BATCH_SIZE = 32, 4
 CACHED_PAGES = 5
 MAX_PAGES_READ = 3
 # The confidence under which an answer is declined, or shown with a warning.
@@ -19,6 +21,8 @@ SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"
 T5_MODELS = {"small": "google-t5/t5-small", "base": "google-t5/t5-base"}
 # The limits of `inksift serve`.
 MAX_UPLOAD_MB, MAX_SERVED_PAGES, MAX_QUEUE = 25, 500, 32
+# Those of each set that `inksift bench` times one by one.
+TIMED_PAGES = 5
 SCHEMAS = ("receipt", "invoice", "receipt-items", "invoice-items")
 STAGES = ("ltr", "lmpm", "qa")
 SYNTHETIC_LAYOUTS = ("form", "table", "paragraph")

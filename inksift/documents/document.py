@@ -7,7 +7,7 @@ import operator
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from PIL import Image
 
@@ -19,8 +19,6 @@ from .sources import PageOf, PageSource, is_single_source, open_source, source_n
 from .text_layer import Word
 
 MAX_PAGES = 2000
-# PDFium keeps what it has read until the file is closed.
-_PAGES_AN_OPENING = 16
 
 PageNumbers = int | str | Iterable[int]
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:([-\N{EN DASH}])\s*(\d{1,9})?\s*)?")
@@ -78,6 +76,14 @@ class _Part:
         return errors_named(f"{self.name}, page {index + 1}" if len(self.numbers) > 1 else self.name)
 
 
+class Outline(NamedTuple):
+    """What a `Document` knows without drawing a page."""
+
+    name: str
+    numbers: list[int]
+    page_count: int
+
+
 @dataclass(frozen=True)
 class Document:
     """An open document, and the `numbers` of its chosen pages. A page is decoded only when it is asked for."""
@@ -106,15 +112,19 @@ class Document:
                     digest.update(hashlib.file_digest(part.content, "sha256").digest())  # type: ignore[call-overload]
         return digest.hexdigest()
 
-    def texts(self) -> Iterator[tuple[int, str]]:
-        """The number and the text layer of each chosen page. No page is drawn."""
+    def outline(self) -> Outline:
+        """It is given only after `check`."""
+        self.check()
+        return Outline(self.name, self.numbers, self.count)
+
+    def texts(self, numbers: list[int]) -> list[str]:
+        """The text layer of each of the pages with these ascending `numbers`. No page is drawn."""
+        texts = []
         for part in self._parts:
-            numbers = [number for number in self.numbers if number in part.numbers]
-            for start in range(0, len(numbers), _PAGES_AN_OPENING):
-                some = numbers[start : start + _PAGES_AN_OPENING]
+            if indices := [part.numbers.index(number) for number in numbers if number in part.numbers]:
                 with errors_named(part.name):
-                    texts = part.decoder.texts([part.numbers.index(number) for number in some])
-                yield from zip(some, texts, strict=True)
+                    texts += part.decoder.texts(indices)
+        return texts
 
     def check(self) -> None:
         """Raises for a page past the size limit, without decoding any."""
@@ -140,10 +150,10 @@ class Document:
 
 @contextlib.contextmanager
 def open_document(
-    source: PageSource, options: DocumentOptions | None = None, frames: int = MAX_PAGES + 1
+    source: PageSource, options: DocumentOptions | None = None, frames: int = MAX_PAGES + 1, name: str | None = None
 ) -> Iterator[Document]:
-    """Of an image with several pages, only the first `frames` are looked at."""
-    options, name = options or DocumentOptions(), source_name(source)
+    """Of an image with several pages, only the first `frames` are looked at. Errors call the document by `name`."""
+    options, name = options or DocumentOptions(), name or source_name(source)
     is_list = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
     members: Any = source if is_list else [source.path if isinstance(source, PageOf) else source]
     parts: list[_Part] = []

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from .files import DECODING
 from .pixels import in_8_bits, on_paper, reduction
 
 MAX_PIXELS = 80_000_000
@@ -106,6 +107,14 @@ class ImagePages:
             page, size = page.transpose(_UPRIGHT[orientation]), size[::-1] if orientation in _SIDEWAYS else size
         dpi = dpi[::-1] if tags.get(ExifTags.Base.Orientation) in _SIDEWAYS else dpi
         return *_square_pixels(page, size, dpi), ()
+
+
+def loaded_copy(image: Image.Image) -> Image.Image | None:
+    """One that gives the same page, or `None` if that depends on the frames, tags or limits of its file's format."""
+    if image.format in (*_WITH_PAGES, "EPS") or not 0 < image.width * image.height <= MAX_PIXELS:
+        return None
+    with DECODING, _pillow_errors():
+        return image.copy()
 
 
 def check_size(width: int, height: int, is_photo: bool = False) -> None:

@@ -2,12 +2,13 @@
 
 import base64
 import contextlib
+import copy
 import io
 import os
 import re
 import urllib.request
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,7 +24,7 @@ from .files import (
     open_file,
     read_stream,
 )
-from .images import check_size
+from .images import check_size, loaded_copy
 
 # A longer text is quoted only in part, and only if it is a path or a URL.
 _LONGEST_NAME = 255
@@ -97,6 +98,47 @@ def reopenable(source: Any, timeout: float = DOWNLOAD_TIMEOUT) -> PageSource:
         content = io.BytesIO(file.getvalue())
         content.name = name
         return content
+
+
+def portable(source: Any, timeout: float) -> PageOf | Path | bytes | None:
+    """A file in a form that another process can open, any number of times. For pictures and lists it is `None`."""
+    if isinstance(source, PageOf):
+        return replace(source, path=source.path.resolve())
+    if isinstance(source, Image.Image) or _is_array(source) or not is_single_source(source):
+        return None
+    with errors_named(source_name(source)), open_source(source, timeout) as file:
+        if isinstance(file, io.BytesIO):
+            return file.getvalue()
+        # A worker has another folder, and other files behind names such as /dev/stdin.
+        path = Path(os.fsdecode(source)).resolve()
+        return path if path.is_file() else file.read()  # type: ignore[union-attr]
+
+
+def snapshot(source: Any) -> PageSource | None:
+    """A copy that stays as it is when the caller reuses `source`, or `None` if there is no cheap one."""
+    if isinstance(source, list | tuple):
+        pages = [snapshot(each) for each in source]
+        return None if any(each is None for each in pages) else pages
+    if isinstance(source, PageOf) or not is_single_source(source):
+        return source
+    if _is_array(source):
+        return source.detach().clone() if hasattr(source, "detach") else copy.copy(source)
+    with errors_named(name := source_name(source)):
+        if isinstance(source, Image.Image):
+            return loaded_copy(source)
+        if isinstance(source, str | os.PathLike):
+            # A URL or base64 stays what it is.
+            if not os.path.isfile(source):
+                return source
+            content = io.BytesIO(Path(source).read_bytes())
+        else:
+            content = _own_view(source) if hasattr(source, "read") else io.BytesIO(source)
+    content.name = name
+    return content
+
+
+def _is_array(source: Any) -> bool:
+    return hasattr(source, "ndim") and not isinstance(source, memoryview)
 
 
 def _is_data_url(text: str) -> bool:

@@ -2,10 +2,12 @@
 
 import dataclasses
 import hashlib
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from ..answering.answer import Query
 from ..answering.matching import anls
 from ..answering.printed import bare
 from ..answering.ranking import SearchOptions
@@ -13,7 +15,7 @@ from ..extraction.extract import Extractor
 from ..extraction.record import Field, Record, date_order, from_text, settled, to_text
 from ..extraction.values import parse
 from ..jobs.field_labels import LabelledDocument
-from ..jobs.prediction_file import PredictionFile
+from ..jobs.prediction_file import PredictionFile, Row
 from ..pipeline.document_qa import InksiftPipeline
 from .predictions import model_settings, variant_settings
 from .trust import Figure, mean
@@ -33,22 +35,29 @@ def predict_fields(
     (model, settings), arguments = model_settings(qa), variant.call_arguments | dataclasses.asdict(search)
     settings |= variant_settings(variant) | dataclasses.asdict(search) | {"locale": str(extractor.locale)}
     ways = {"": qa.read_record} | ({", plain questions": lambda *given: _plain(qa, *given)} if with_plain else {})
-    records: dict[str, list[Record]] = {way: [] for way in ways}
-    for document in tqdm(documents, unit="document"):
-        page = {"image": str(document.path), "image_sha256": hashlib.sha256(document.path.read_bytes()).hexdigest()}
-        for way, read in ways.items():
-            request = {"settings": settings, "question": f"schema {extractor.schema.digest()}{way}"} | page
-            if request not in saved:
-                record = read(extractor, dataclasses.replace(qa.preprocess([], **arguments), source=document.path))
-                saved.add(
-                    [{"model": model, "variant": variant.name, "answer": to_text(record), "compression": {}} | request]
-                )
-            records[way].append(from_text(saved[request]["answer"]))
+    pages = [
+        {"image": str(each.path), "image_sha256": hashlib.sha256(each.path.read_bytes()).hexdigest()}
+        for each in documents
+    ]
+    requests = {
+        way: [{"settings": settings, "question": f"schema {extractor.schema.digest()}{way}"} | page for page in pages]
+        for way in ways
+    }
+    missing = [(way, each[at]) for at in range(len(pages)) for way, each in requests.items() if each[at] not in saved]
+
+    def read(query: Query, asked: tuple[str, Row]) -> Row:
+        way, request = asked
+        record = ways[way](extractor, dataclasses.replace(query, source=Path(request["image"])))
+        return {"model": model, "variant": variant.name, "answer": to_text(record), "compression": {}} | request
+
+    for row in tqdm(qa.map_documents(read, missing, **arguments), total=len(missing), unit="record"):
+        saved.add([row])
+    records = {way: [from_text(saved[request]["answer"]) for request in each] for way, each in requests.items()}
     orders = {way: date_order(each) for way, each in records.items()}
     return {way: [settled(record, orders[way]) for record in each] for way, each in records.items()}
 
 
-def _plain(qa: InksiftPipeline, extractor: Extractor, query: Any) -> Record:
+def _plain(qa: InksiftPipeline, extractor: Extractor, query: Query) -> Record:
     """What a user gets by asking for each field by its name, and parsing the answer."""
     specs = {name: spec for name, spec in extractor.schema.fields.items() if not spec.fields}
     questions = tuple(spec.questions(name)[0] for name, spec in specs.items())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..answering.answer import Query
 from ..answering.ranking import SearchOptions
 from ..documents.document import open_document
 from ..documents.sources import PageOf
@@ -33,7 +35,7 @@ def predict(
     variants: list[Variant],
     saved: PredictionFile,
     max_new_tokens: int | None = None,
-    batch_size: int = 1,
+    batch_size: int | None = None,
     instruction: str | None = None,
     search: SearchOptions | None = None,
 ) -> Results:
@@ -42,30 +44,28 @@ def predict(
     model, shared = model_settings(qa)
     limit |= {} if instruction is None else {"instruction": instruction}
     results: Results = {variant.name: {} for variant in variants}
+    pages, search = list(by_page(questions).items()), search or SearchOptions()
+    step = qa.engine.batch_size(qa.preprocess([], batch_size=batch_size).reading) * qa.reader.concurrency
     with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
-        for image, on_page in by_page(questions).items():
-            page = {"image": str(image), "image_sha256": hashlib.sha256(Path(str(image)).read_bytes()).hexdigest()}
-            with open_document(image) as document:
-                searching = dataclasses.asdict(search or SearchOptions()) if len(document.numbers) > 1 else {}
+        # The variants take turns on a batch of pages, so that they share its pass through the vision encoder.
+        for some in (dict(pages[start : start + step]) for start in range(0, len(pages), step)):
+            described = {image: _described(image, search) for image in some}
             with _sharing_the_encoder(variants) as memory:
                 for variant in variants:
-                    asked = {"settings": shared | variant_settings(variant) | limit | searching | _place(image)} | page
-                    requests = {question.text: asked | {"question": question.text} for question in on_page}
-                    missing = [request for request in requests.values() if request not in saved]
-                    if missing:
-                        rows = _answer(
-                            qa,
-                            image,
-                            missing,
-                            memory,
-                            batch_size=batch_size,
-                            **variant.call_arguments,
-                            **limit,
-                            **searching,
-                        )
-                        saved.add([{"model": model, "variant": variant.name} | row for row in rows])
-                    results[variant.name] |= {question: saved[requests[question.text]] for question in on_page}
-                    progress.update(len(on_page))
+                    settings = shared | variant_settings(variant) | limit
+                    requests = {
+                        question: {"settings": settings | own} | page | {"question": question.text}
+                        for image, (own, page) in described.items()
+                        for question in some[image]
+                    }
+                    missing: dict[Path | PageOf, dict[str, Row]] = {}
+                    for question, request in (pair for pair in requests.items() if pair[1] not in saved):
+                        missing.setdefault(question.image, {})[question.text] = request
+                    arguments = variant.call_arguments | limit | dataclasses.asdict(search)
+                    rows = _answer(qa, missing, memory, batch_size=batch_size, **arguments) if missing else []
+                    saved.add([{"model": model, "variant": variant.name} | row for row in rows])
+                    results[variant.name] |= {question: saved[request] for question, request in requests.items()}
+                    progress.update(sum(map(len, some.values())))
     return results
 
 
@@ -76,29 +76,38 @@ def model_settings(qa: InksiftPipeline) -> tuple[str, dict[str, Any]]:
     return qa.model.name_or_path, {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
 
 
-def _place(image: Path | PageOf) -> dict[str, int]:
-    """What tells a page from the others in its file."""
-    if not isinstance(image, PageOf):
-        return {}
-    return {name: value for name, value in {"page": image.number, "rotate": image.rotate}.items() if value}
+def _described(image: Path | PageOf, search: SearchOptions) -> tuple[dict[str, Any], Row]:
+    """The settings that matter to this document alone, and what tells it from others."""
+    with open_document(image) as document:
+        settings = dataclasses.asdict(search) if len(document.numbers) > 1 else {}
+    if isinstance(image, PageOf):
+        settings |= {name: value for name, value in {"page": image.number, "rotate": image.rotate}.items() if value}
+    return settings, {"image": str(image), "image_sha256": hashlib.sha256(Path(str(image)).read_bytes()).hexdigest()}
 
 
 def _answer(
-    qa: InksiftPipeline, image: Path | PageOf, requests: list[Row], memory: CropMemory, **kwargs: Any
+    qa: InksiftPipeline, requests: dict[Path | PageOf, dict[str, Row]], memory: CropMemory, **kwargs: Any
 ) -> list[Row]:
-    """`requests`, which share a page, with their answers. A reused vision encoder pass is charged as if it ran."""
-    query = qa.preprocess([request | {"image": image} for request in requests], **kwargs)
+    """
+    `requests`, by page and question, with their answers. They are read together, and share the time evenly. A reused
+    vision encoder pass is charged as if it ran.
+    """
     start = time.perf_counter() + memory.seconds_saved
-    answers = qa.forward(query)
-    seconds = round((time.perf_counter() + memory.seconds_saved - start) / len(requests), 4)
+    by_document = qa.map_documents(functools.partial(_answer_document, qa), requests.items(), **kwargs)
+    rows = [row for each in by_document for row in each]
+    seconds = round((time.perf_counter() + memory.seconds_saved - start) / len(rows), 4)
+    return [row | {"seconds": seconds} for row in rows]
+
+
+def _answer_document(qa: InksiftPipeline, query: Query, asked: tuple[Path | PageOf, dict[str, Row]]) -> list[Row]:
+    image, requests = asked
+    answers = qa.forward(dataclasses.replace(query, source=image, questions=tuple(map(str.strip, requests))))
     return [
         request
         | result
-        | {"seconds": seconds, "crop_shares": [round(share, 3) for share in best.cost.crop_shares]}
+        | {"crop_shares": [round(share, 3) for share in best.cost.crop_shares]}
         | ({"signals": best.signals._asdict()} if best.signals else {})
-        for request, (best, *_), (result, *_) in zip(
-            requests, answers, qa.postprocess(answers, query.reading.locate), strict=True
-        )
+        for request, (best, *_), (result, *_) in zip(requests.values(), answers, qa.postprocess(answers), strict=True)
     ]
 
 

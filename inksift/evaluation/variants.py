@@ -64,16 +64,17 @@ def list_variants(
 
 
 def load_pipeline(
-    model: str, device_name: str | None, dtype_name: str | None, base_url: str | None = None, cached_pages: int = 0
+    model: str, device_name: str | None, dtype_name: str | None, base_url: str | None = None, **kwargs: Any
 ) -> InksiftPipeline:
     """A peer, or any model that `inksift.pipeline` takes. As a rule no page is asked about twice, so none is kept."""
+    kwargs = {"cached_pages": 0} | {name: value for name, value in kwargs.items() if value is not None}
     if base_url or not _is_peer(model):
-        return pipeline(model, device=device_name, dtype=dtype_name, base_url=base_url, cached_pages=cached_pages)
+        return pipeline(model, device=device_name, dtype=dtype_name, base_url=base_url, **kwargs)
     device, processor = choose_device(device_name), AutoProcessor.from_pretrained(model)
     if not getattr(processor.image_processor, "is_vqa", True):
         raise ValueError(f"{model}: this Pix2Struct does not read questions; use one that was tuned to")
     loaded = read_weights(AutoModelForImageTextToText, model, dtype=choose_dtype(device, dtype_name))
-    return InksiftPipeline(loaded, processor=processor, device=device)
+    return InksiftPipeline(loaded, processor=processor, device=device, **kwargs)
 
 
 def _is_peer(model: str) -> bool:

@@ -1,11 +1,13 @@
 """`inksift explain`: a picture of where an answer was read, and of what the papers' methods make of its page."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import torch
 from PIL import Image
 
+from ..answering.answer import Query
 from ..answering.weighing import Answer
 from ..documents.document import open_document
 from ..documents.questions import check_question
@@ -13,7 +15,7 @@ from ..documents.sources import PageSource, reopenable
 from ..modeling.compression.selection import upper_outliers
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.chat import ChatReader
-from ..readers.reader import ReadingOptions
+from ..readers.reader import Reader, ReadingOptions
 from ..readers.visfocus import VisFocusReader
 from ..sifting.sheet import Sheet
 from .drawing import BLUE, GREY, ORANGE, RED, Panel, side_by_side
@@ -23,7 +25,9 @@ def explain(
     qa: InksiftPipeline, source: PageSource, question: str, methods: bool = True, **settings: Any
 ) -> tuple[Answer, Image.Image | None]:
     """The best answer, and its picture if it comes from a page. `methods` adds the papers' panels."""
-    best, panels = explain_panels(qa, source, question, methods, **settings)
+    check_question(question)
+    query = qa.preprocess([{"image": reopenable(source), "question": question}], **settings)
+    best, panels = explain_panels(qa, query, methods)
     if not panels:
         return best, None
     panels[0].title = " ".join(question.split())[:150]
@@ -35,16 +39,14 @@ def can_explain(qa: InksiftPipeline) -> bool:
     return isinstance(qa.reader, ChatReader | VisFocusReader)
 
 
-@torch.inference_mode()
 def explain_panels(
-    qa: InksiftPipeline, source: PageSource, question: str, methods: bool, marked_from: float = 0, **settings: Any
+    qa: InksiftPipeline, query: Query, methods: bool, marked_from: float = 0
 ) -> tuple[Answer, list[Panel]]:
     """The page, its sheet, and with `methods` the papers' panels. Under the confidence `marked_from`, no box."""
-    check_question(question)
-    source = reopenable(source)
-    query, reader = (
-        qa.preprocess([{"image": source, "question": question}], **settings | {"return_box": True}),
+    query, reader, (question,) = (
+        replace(query, reading=replace(query.reading, locate=True)),
         qa.reader,
+        query.questions,
     )
     if not can_explain(qa) or query.search.together:
         raise ValueError(
@@ -53,7 +55,7 @@ def explain_panels(
     ((best, *_),) = qa.forward(query)
     if best.page is None:
         return best, []
-    with open_document(source, query.document) as document:
+    with open_document(query.source, query.document) as document:
         page = document.page(best.page).image
     if best.box and (best.confidence or 0) >= marked_from:
         box = [edge * page.width // best.page_size[0] for edge in best.box]
@@ -61,13 +63,18 @@ def explain_panels(
         panels = [Panel(page, f"Page {best.page}", text).tint(torch.from_numpy(best.attention), ORANGE).outline(box)]
     else:
         panels = [Panel(page, f"Page {best.page}", "This is the page that came closest.")]
-    if isinstance(reader, ChatReader):
-        if not (sheet := reader.sheet(page, query.reading)).is_whole_page:
-            panels.append(_sheet_panel(reader, page, sheet, best, query.reading))
-        panels += _crop_panels(reader, sheet, query.reading) if methods else []
-    if methods and isinstance(reader, VisFocusReader):
-        panels += _vilma_panels(reader, page, question)
-    return best, panels
+    draw = functools.partial(_model_panels, reader, page, question, best, query.reading, methods)
+    return best, panels + query.tracker.wait(qa.engine.call(draw, query.reading))
+
+
+def _model_panels(
+    reader: Reader, page: Image.Image, question: str, best: Answer, options: ReadingOptions, methods: bool
+) -> list[Panel]:
+    if not isinstance(reader, ChatReader):
+        return _vilma_panels(reader, page, question) if methods and isinstance(reader, VisFocusReader) else []
+    sheet = reader.sheet(page, options)
+    panels = [] if sheet.is_whole_page else [_sheet_panel(reader, page, sheet, best, options)]
+    return panels + (_crop_panels(reader, sheet, options) if methods else [])
 
 
 def _sheet_panel(reader: ChatReader, page: Image.Image, sheet: Sheet, best: Answer, options: ReadingOptions) -> Panel:

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import babel
 
-from ..answering.answer import Query, answer_in
-from ..answering.index import PageIndex
+from ..answering.answer import Query, answer_in, open_pages
+from ..answering.pages import KEPT_PAGES
 from ..answering.weighing import Answer
-from ..documents.document import open_document
-from ..readers.page_cache import Recent
-from ..readers.reader import Reader
+from ..readers.engine import Engine
+from ..readers.page_cache import PageCache
+from ..readers.recent import Recent
 from .choosing import Ballot, Choice, Vote, choose
 from .looking import Looker, held
 from .record import Field, Record
@@ -19,8 +20,6 @@ from .rules import Rule
 from .schema import FieldSpec, Schema
 from .values import Parsed, parse
 
-# Each question in a batch needs its own copy of the page's cache.
-BATCH_SIZE = 8
 # A value is doubtful under this margin over the next one, and an optional one that lacks its caption is dropped.
 DOUBTFUL_BELOW = 0.5
 # The margin under which each type gets a closer look. No sum can tell that a date or a number was misread.
@@ -41,18 +40,18 @@ class Extractor:
     schema: Schema
     locale: babel.Locale | None = None
 
-    def extract(self, reader: Reader, query: Query, indexes: Recent[PageIndex]) -> Record:
+    def extract(self, engine: Engine, query: Query, cache: PageCache) -> Record:
         """The fields of the query's document. Dates that could be read either way are left for `settled`."""
         specs = {name: spec for name, spec in self.schema.asked.items() if spec.type != "rows"}
         patterns = {question: spec.regex for name, spec in specs.items() for question in spec.questions(name)}
-        batch_size = query.reading.batch_size if query.reading.batch_size > 1 else BATCH_SIZE
-        options = replace(query.reading, top_k=1, locate=False, ground=False, batch_size=batch_size)
+        own_pages = Recent[Any](KEPT_PAGES, lambda page: page.size)
+        options = replace(query.reading, top_k=1, locate=False, ground=False, own_pages=own_pages)
         reading = replace(options, top_k=_CANDIDATES, patterns=held(patterns))
         query = replace(query, questions=tuple(patterns), reading=reading, min_score=0, min_confidence=0)
-        with open_document(query.source, query.document) as document:
-            answers = dict(zip(patterns, answer_in(document, reader, query, indexes), strict=True))
+        with open_pages(engine, query, cache) as document:
+            answers = dict(zip(patterns, answer_in(document, query, cache), strict=True))
             ballots = {name: self._ballot(name, spec, answers) for name, spec in specs.items()}
-            looker, rules = Looker(document, reader, options), self.schema.parsed_rules()
+            looker, rules = Looker(document, options), self.schema.parsed_rules()
             read = sorted({number for best, *_ in answers.values() for number in best.pages_read})
             for name, spec in (pair for pair in self.schema.fields.items() if pair[1].type == "rows"):
                 rows, listed = read_rows(looker, read if patterns else document.numbers, name, spec, self.locale)

@@ -1,14 +1,14 @@
 """Further looks at a page that has been read: where a value stands, what it says up close, and whether it is there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from ..answering.evidence import strongest_box
+from ..answering.pages import Pages
 from ..answering.printed import find_printed
 from ..answering.weighing import Answer
-from ..documents.document import Document, Page
-from ..readers.reader import Reader, Reading, ReadingOptions
-from ..sifting.ink import is_blank
+from ..readers.reader import Reading, ReadingOptions
+from ..sifting.prepare import PreparedPage
 from .choosing import Vote
 from .values import PATTERNS
 
@@ -18,22 +18,18 @@ CLOSE_PRINT_SIZE, LEAST_BAND = 14, 1 / 12
 
 @dataclass(frozen=True)
 class Looker:
-    document: Document
-    reader: Reader
+    document: Pages
     options: ReadingOptions
-    _pages: dict[int, Page] = field(default_factory=dict)
 
-    def page(self, number: int) -> Page:
-        if number not in self._pages:
-            self._pages.clear()
-            self._pages[number] = self.document.page(number)
-        return self._pages[number]
+    def page(self, number: int) -> PreparedPage:
+        return self.document.page(number, self.options)
 
     def ask(self, number: int, patterns: Mapping[str, str | None], **settings: int) -> list[Reading]:
-        """The best reading for each question, which is a key of `patterns`."""
+        """The best reading for each question, which is a key of `patterns`. A blank page says nothing."""
         options = replace(self.options.with_defaults(**settings), patterns=held(patterns))
-        sheet = self.reader.sheet(self.page(number).image, options)
-        return [best for best, *_ in self.reader.read(sheet, tuple(patterns), options)] if patterns else []
+        if not patterns or (sheet := self.page(number).sheet) is None:
+            return [Reading("") for _ in patterns]
+        return [best for best, *_ in self.document.read(sheet, tuple(patterns), options)]
 
     def locate(self, vote: Vote) -> tuple[int, ...] | None:
         answer = vote.answer
@@ -41,8 +37,10 @@ class Looker:
         page = self.page(answer.page)
         if (printed := find_printed(answer.text, page.words)) and len(printed.boxes) == 1:
             return printed.boxes[0]
-        sheet, box = self.reader.sheet(page.image, self.options), None
-        if (attention := self.reader.locate(sheet, vote.question, answer.text, self.options)) is not None:
+        sheet, box, locate = page.sheet, None, self.document.reader.locate
+        assert sheet is not None
+        attention = self.document.run(self.options, locate, sheet, vote.question, answer.text, self.options)
+        if attention is not None:
             is_cut = not sheet.is_whole_page
             box = strongest_box(sheet.map_to_page(attention, fill=0) if is_cut else attention, page.size, is_cut)
         return printed.nearest(box) if printed else box
@@ -52,17 +50,15 @@ class Looker:
     ) -> list[Answer]:
         """The answers from a band across the page, which keeps a value's caption beside it."""
         assert answer.page is not None
-        page = self.page(answer.page)
-        scale, (width, height) = page.image.height / page.size[1], page.image.size
-        middle, reach = scale * (box[1] + box[3]) / 2, max(scale * (box[3] - box[1]), LEAST_BAND * height) * 0.75
-        band = page.image.crop((0, max(int(middle - reach), 0), width, min(int(middle + reach) + 1, height)))
-        if is_blank(band):
-            return []
+        height = self.page(answer.page).size[1]
+        middle, reach = (box[1] + box[3]) / 2, max(box[3] - box[1], LEAST_BAND * height) * 0.75
         compression = self.options.compression
         compression = replace(compression, print_size=CLOSE_PRINT_SIZE) if compression.sift else compression
-        options = replace(self.options, compression=compression, patterns=held(dict.fromkeys(questions, pattern)))
-        found = []
-        for best, *_ in self.reader.read(self.reader.sheet(band, options), questions, options):
+        patterns = held(dict.fromkeys(questions, pattern))
+        # A band is read once, and must not take the place of a page that will be asked again.
+        options = replace(self.options, compression=compression, patterns=patterns, own_pages=None)
+        page, found = self.document.page(answer.page, options, (middle - reach, middle + reach)), []
+        for best, *_ in self.document.read(page.sheet, questions, options) if page.sheet else ():
             printed = find_printed(best.text, page.words)
             text, is_printed = (
                 printed.text if printed else best.text,

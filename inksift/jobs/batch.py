@@ -1,29 +1,34 @@
 """The same work on many files, and that of `inksift batch`."""
 
+import contextlib
 import functools
 import hashlib
+import itertools
+import json
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ..answering.answer import Query
+from ..answering.steps import Step
 from ..documents.files import errors_named
 from ..documents.sources import PageSource, source_name
 from ..pipeline.document_qa import InksiftPipeline
-from ..readers.reader import in_order
 from .progress import Progress
 from .remote import File, RemoteFile, files_under
-from .result_table import Row
 
 SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}
 
-# From a query without questions, and the keys of the rows that are wanted.
-Work = Callable[[InksiftPipeline, Query, list[str]], Any]
-Runner = Callable[[Work, Iterator["Task"]], Iterator[tuple["Task", Any]]]
+# From a query without questions, and the keys of the rows that are wanted, to text that any machine can
+# send back.
+Work = Callable[[InksiftPipeline, Query, list[str]], str]
+Runner = Callable[[Work, Iterator["Task"]], Generator[tuple["Task", "str | Failure"], None, None]]
+# So many files may be finished behind a long one. They are written after it, and so are lost if the run is killed.
+_FILES_AHEAD = 64
 
 
 class Task(NamedTuple):
@@ -42,7 +47,7 @@ class Job(Protocol):
     @property
     def work(self) -> Work: ...
 
-    def record(self, task: Task, result: Any) -> Iterable[str]:
+    def record(self, task: Task, result: "str | Failure") -> Iterable[str]:
         """`result` is that of `work`, or a `Failure`. Returns the words under which the file is counted."""
 
 
@@ -65,14 +70,14 @@ class QuestionJob:
     def work(self) -> Work:
         return answer_questions
 
-    def record(self, task: Task, result: list[Row] | Failure) -> Iterable[str]:
+    def record(self, task: Task, result: str | Failure) -> Iterable[str]:
         if isinstance(result, Failure):
             self.progress.record(
                 task.file, task.content, [{"question": key, "error": result.error} for key in task.keys]
             )
             return ["failed"]
-        self.progress.record(task.file, task.content, result)
-        return ["answered", *["truncated"] * any("truncated" in row for row in result)]
+        self.progress.record(task.file, task.content, rows := json.loads(result))
+        return ["answered", *["truncated"] * any("truncated" in row for row in rows)]
 
 
 def list_files(paths: Iterable[File]) -> list[File]:
@@ -112,9 +117,18 @@ def _documents_in(folder: Path, visited: set[str]) -> Iterator[Path]:
             yield path
 
 
-def run_job(job: Job, files: Iterable[File], run: Runner) -> Counter[str]:
-    """Gives each file its rows. It counts those that were `done` before, and the others as `job` says."""
+def run_job(
+    job: Job, files: Iterable[File], run: Runner, on_file: Callable[[], object] = lambda: None
+) -> Counter[str]:
+    """
+    Gives each file its rows, and then calls `on_file`. It counts those that were `done` before, and the others as
+    `job` says.
+    """
     counts: Counter[str] = Counter()
+
+    def finish(words: Iterable[str]) -> None:
+        counts.update(words)
+        on_file()
 
     def tasks() -> Iterator[Task]:
         for file in files:
@@ -123,30 +137,47 @@ def run_job(job: Job, files: Iterable[File], run: Runner) -> Counter[str]:
             except (OSError, ValueError) as error:
                 content, failure = "", Failure(str(error))
             if not (keys := job.missing(file, content)):
-                counts["done"] += 1
+                finish(["done"])
             elif failure:
-                counts.update(job.record(Task(file, content, keys), failure))
+                finish(job.record(Task(file, content, keys), failure))
             else:
                 yield Task(file, content, keys)
 
-    for task, result in run(job.work, tasks()):
-        counts.update(job.record(task, result))
+    # An error in writing, or Ctrl-C, has to stop the files that are in hand too.
+    with contextlib.closing(run(job.work, tasks())) as results:
+        for task, result in results:
+            finish(job.record(task, result))
     return counts
 
 
-def local_runner(load: Callable[[], InksiftPipeline], concurrency: int = 1) -> Runner:
-    """The model is loaded at the first file that needs it."""
+def local_runner(load: Callable[[], InksiftPipeline], on_page: Callable[[Step], object] | None = None) -> Runner:
+    """The model is loaded at the first file that needs it. `on_page` is the pipeline's `progress`."""
 
-    def run(work: Work, tasks: Iterator[Task]) -> Iterator[tuple[Task, Any]]:
-        loaded = functools.cache(load)
-        ready = ((loaded(), task) for task in tasks)
-        return in_order(lambda pair: (pair[1], attempt(work, pair[0], pair[1].file, pair[1].keys)), ready, concurrency)
+    def run(work: Work, tasks: Iterator[Task]) -> Generator[tuple[Task, str | Failure], None, None]:
+        if (first := next(tasks, None)) is not None:
+            qa, (started, drawn) = load(), itertools.tee(itertools.chain([first], tasks))
+            files = ((task.file, task.keys) for task in drawn)
+            with contextlib.closing(attempt_all(work, qa, files, on_page)) as results:
+                yield from ((next(started), result) for result in results)
 
     return run
 
 
-def attempt(work: Work, qa: InksiftPipeline, source: PageSource | RemoteFile, keys: list[str]) -> Any:
-    query, name = qa.preprocess([]), source.url if isinstance(source, RemoteFile) else source_name(source)
+def attempt_all(
+    work: Work,
+    qa: InksiftPipeline,
+    files: Iterable[tuple[PageSource | RemoteFile, list[str]]],
+    on_page: Callable[[Step], object] | None = None,
+) -> Generator[str | Failure, None, None]:
+    """The result for each file and its keys, in order. Many are read at once."""
+    return qa.map_documents(functools.partial(_attempt, work, qa), files, _FILES_AHEAD, progress=on_page)
+
+
+def _attempt(
+    work: Work, qa: InksiftPipeline, query: Query, file: tuple[PageSource | RemoteFile, list[str]]
+) -> str | Failure:
+    source, keys = file
+    name = source.url if isinstance(source, RemoteFile) else source_name(source)
     try:
         source = source.download() if isinstance(source, RemoteFile) else source
         return work(qa, replace(query, source=source, document=replace(query.document, allow_fewer_pages=True)), keys)
@@ -168,6 +199,6 @@ def _digest(file: File) -> str:
             return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def answer_questions(qa: InksiftPipeline, query: Query, questions: list[str]) -> list[Row]:
+def answer_questions(qa: InksiftPipeline, query: Query, questions: list[str]) -> str:
     results = qa.postprocess(qa.forward(replace(query, questions=tuple(each.strip() for each in questions))))
-    return [{"question": text} | best for text, (best, *_) in zip(questions, results, strict=True)]
+    return json.dumps([{"question": text} | best for text, (best, *_) in zip(questions, results, strict=True)])

@@ -8,11 +8,11 @@ from typing import Any
 from ..configuration.defaults import DEFAULT_MODEL
 from ..documents.questions import check_question
 from ..extraction.extract import Extractor
-from ..extraction.record import as_dict, date_order, jsonable, settled
+from ..extraction.record import as_dict, date_order, from_text, jsonable, settled
 from ..extraction.schema import SchemaLike, load_schema
 from ..extraction.values import parse_locale
 from ..pipeline import pipeline
-from .batch import Failure, answer_questions, attempt
+from .batch import Failure, answer_questions, attempt_all
 from .field_table import extract_fields
 from .remote import as_file
 
@@ -23,7 +23,7 @@ class BatchMapper:
 
     ```python
     >>> files = ray.data.read_binary_files("s3://bucket/scans", include_paths=True)
-    >>> files.map_batches(inksift.BatchMapper, fn_constructor_kwargs={"schema": "receipt"}, batch_size=8)
+    >>> files.map_batches(inksift.BatchMapper, fn_constructor_kwargs={"schema": "receipt"}, batch_size=64)
     ```
 
     A document is in the column `bytes`, or else at the path or URL in `path`. Each row gains `result`, the JSON of
@@ -52,11 +52,14 @@ class BatchMapper:
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         work = functools.partial(extract_fields, self._extractor) if self._extractor else answer_questions
         sources = map(bytes, batch["bytes"]) if "bytes" in batch else (as_file(str(each)) for each in batch["path"])
-        found = [attempt(work, self._qa, source, self._questions) for source in sources]
+        found = list(attempt_all(work, self._qa, ((source, self._questions) for source in sources)))
         return {name: batch[name] for name in batch if name != "bytes"} | {
             "result": ["" if isinstance(each, Failure) else self._as_json(each) for each in found],
             "error": [each.error if isinstance(each, Failure) else "" for each in found],
         }
 
-    def _as_json(self, result: Any) -> str:
-        return json.dumps(jsonable(as_dict(settled(result, date_order([result])))) if self._extractor else result)
+    def _as_json(self, result: str) -> str:
+        if self._extractor is None:
+            return result
+        record = from_text(result)
+        return json.dumps(jsonable(as_dict(settled(record, date_order([record])))))

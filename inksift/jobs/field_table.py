@@ -47,21 +47,20 @@ class FieldJob:
     def work(self) -> Work:
         return functools.partial(extract_fields, self._extractor)
 
-    def record(self, task: Task, result: Record | Failure) -> Iterable[str]:
+    def record(self, task: Task, result: str | Failure) -> Iterable[str]:
         if isinstance(result, Failure):
             empty: Row = {"fields": {}, "review": []} if self._kind == ".jsonl" else {}
             self._progress.record(task.file, task.content, [{"error": result.error} | empty])
             return ["failed"]
+        record = from_text(result)
         # The lists come first, since a document counts as done once it has its own row.
         for name, progress in self._lists.items():
-            doubts, entries = result[name].doubts, result[name].value or []
+            doubts, entries = record[name].doubts, record[name].value or []
             review = {"review": ", ".join(self._extractor.schema.fields[name].fields) if doubts else None}
             rows = [{"row": at} | _cells(entry) | review for at, entry in enumerate(entries, start=1)]
             gone = [{"row": int(key)} for key in progress.keys(task.file) if int(key) > len(rows)]
             progress.record(task.file, task.content, rows + gone)
-        self._progress.record(
-            task.file, task.content, [self._row(settled(result, date_order([result])))], to_text(result)
-        )
+        self._progress.record(task.file, task.content, [self._row(settled(record, date_order([record])))], result)
         return ["answered"]
 
     def finish(self) -> dict[Note, Record]:
@@ -124,5 +123,5 @@ def _list_layout(name: str, spec: FieldSpec) -> Layout:
     )
 
 
-def extract_fields(extractor: Extractor, qa: InksiftPipeline, query: Query, _: list[str]) -> Record:
-    return qa.read_record(extractor, query)
+def extract_fields(extractor: Extractor, qa: InksiftPipeline, query: Query, _: list[str]) -> str:
+    return to_text(qa.read_record(extractor, query))

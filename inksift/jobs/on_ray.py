@@ -1,63 +1,85 @@
-"""A job on Ray. Each actor holds one model and returns results, and only the driver writes."""
+"""A job as a Ray Data `map_batches`. Each actor holds one engine and returns results, and only the driver writes."""
 
-import collections
 import contextlib
 import functools
 import io
-import itertools
+import json
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import secrets
+import site
+import tempfile
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
+from accelerate.utils import patch_environment
 
 from ..documents.files import errors_named, read_stream
 from ..pipeline.document_qa import InksiftPipeline
-from .batch import Failure, Runner, Task, Work, attempt
-from .remote import RemoteFile
+from .batch import Failure, Runner, Task, Work, attempt_all
+from .remote import RemoteFile, as_file
 
-CPUS_AN_ACTOR = 4
-# A file that has ended this many workers gets an error row.
-ATTEMPTS = 3
+CPUS_AN_ACTOR, CPUS_A_GPU = 4, 16
+# The files that an actor is given at a time, and whose rows are written together: a few batches of its engine.
+FILES_A_BLOCK, FILES_A_GPU_BLOCK = 8, 256
+# A block whose actor is lost is given to another so many times.
+RETRIES = 3
+_HOMES = ("HOME", "USERPROFILE")
 
 
 @contextlib.contextmanager
 def ray_runner(address: str | None, load: Callable[[], InksiftPipeline]) -> Iterator[Runner]:
     """Without an `address`, a Ray is started that only this machine can reach."""
-    with without_usage_statistics(is_local=address is None) as ray:
-        try:
-            ray.init(address or "local", log_to_driver=False, logging_level="ERROR")
-        except ConnectionError as error:
-            raise OSError(f"{address}: no Ray answers there") from error
-    try:
-        yield lambda work, tasks: _run(ray, load, work, tasks)
-    finally:
-        ray.shutdown()
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    with contextlib.ExitStack() as stack:
+        own = {} if address else {"env_vars": {name: str(Path.home()) for name in _HOMES}}
+        settings = {} if address else stack.enter_context(local_settings())
+        with patch_environment(**settings):
+            try:
+                import ray
+
+                ray.init(
+                    address or "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level="ERROR",
+                    runtime_env=own,
+                )
+            except ImportError as error:
+                raise ValueError('--ray needs Ray: pip install "inksift[ray]"') from error
+            except ConnectionError as error:
+                raise OSError(f"{address}: no Ray answers there") from error
+        stack.callback(ray.shutdown)
+        yield functools.partial(_run, ray, load)
 
 
 @contextlib.contextmanager
-def without_usage_statistics(is_local: bool) -> Iterator[Any]:
-    """The module `ray`, for starting or joining a cluster."""
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if is_local:
-        # Despite its name, this keeps Ray on the loopback address on any system.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    try:
-        import ray
-    except ImportError as error:
-        raise ValueError('--ray needs Ray: pip install "inksift[ray]"') from error
-    # Even with statistics off, the dashboard's process asks cloud providers' metadata services where it runs.
-    with mock.patch("ray._private.node.Node.start_api_server"):
-        yield ray
+def local_settings() -> Iterator[dict[str, str]]:
+    """
+    The environment in which to start a Ray that talks to no other machine. Stay in the block while it runs.
+
+    Even with statistics off, Ray asks the metadata services of cloud providers where it runs, unless its home folder
+    describes the cluster. So its own processes get a home that does.
+    """
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        yield dict.fromkeys(_HOMES, home) | {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # Despite its name, this keeps Ray on the loopback address on any system.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # These would otherwise be looked for in that home.
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
 
 
 def actor_shape(nodes: Sequence[Mapping[str, float]]) -> tuple[int, dict[str, int]]:
     """From each node's resources, the number of actors and what each gets."""
     if gpus := sum(int(node.get("GPU", 0)) for node in nodes):
         cpus = min(int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU"))
-        return gpus, {"num_gpus": 1, "num_cpus": min(cpus, CPUS_AN_ACTOR)}
+        return gpus, {"num_gpus": 1, "num_cpus": min(cpus, CPUS_A_GPU)}
     if not (counts := [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]):
         raise ValueError("the Ray cluster has no node with a CPU")
     cpus = min(CPUS_AN_ACTOR, *counts)
@@ -65,70 +87,78 @@ def actor_shape(nodes: Sequence[Mapping[str, float]]) -> tuple[int, dict[str, in
 
 
 class _Actor:
-    def __init__(self, load: Callable[[], InksiftPipeline], threads: int) -> None:
+    def __init__(self, load: Callable[[], InksiftPipeline], work: Work, threads: int) -> None:
         torch.set_num_threads(max(threads, 1))
-        self._load = functools.cache(load)
+        # The model is loaded by the first call, so that the driver gets the cause of a failure.
+        self._load, self._work = functools.cache(load), work
 
-    def prepare(self) -> None:
-        """Apart from the constructor, so that the driver gets the cause of a failure as it is."""
-        self._load()
-
-    def run(self, work: Work, source: Any, keys: list[str]) -> Any:
-        return attempt(work, self._load(), source, keys)
+    def __call__(self, block: Any) -> dict[str, list[Any]]:
+        """`block` is an Arrow table of what `_shipped` gives."""
+        rows = block.to_pylist()
+        files = ((_received(row), json.loads(row["keys"])) for row in rows if not row["error"])
+        attempts = attempt_all(self._work, self._load(), files)
+        found = [Failure(row["error"]) if row["error"] else next(attempts) for row in rows]
+        return {
+            "index": [row["index"] for row in rows],
+            "outcome": [json.dumps(vars(each) if isinstance(each, Failure) else each) for each in found],
+        }
 
 
 def _run(
     ray: Any, load: Callable[[], InksiftPipeline], work: Work, tasks: Iterator[Task]
-) -> Iterator[tuple[Task, Any]]:
-    """
-    Results come as they are ready. An actor that dies is replaced, and its file is tried again. Only an actor that
-    is ready gets a file, so none waits for a node that is gone.
-    """
+) -> Generator[tuple[Task, str | Failure], None, None]:
+    """Results come as they are ready."""
+    if not (listed := list(tasks)):
+        return
     count, resources = actor_shape([node["Resources"] for node in ray.nodes() if node["Alive"]])
-    waiting = collections.deque((task, 1) for task in itertools.islice(tasks, count))
-    idle, calls, failed_starts = list[Any](), dict[Any, tuple[Any, Task | None, int]](), 0
-
-    def add_actor() -> None:
-        actor = ray.remote(**resources)(_Actor).remote(load, resources["num_cpus"])
-        calls[actor.prepare.remote()] = actor, None, 0
-
-    for _ in waiting:
-        add_actor()
-    while waiting or any(task for _, task, _ in calls.values()):
-        if waiting and idle:
-            task, tries = waiting.popleft()
-            waiting.extend((each, 1) for each in itertools.islice(tasks, not waiting))
-            try:
-                calls[idle[-1].run.remote(work, _shipped(task.file), task.keys)] = idle[-1], task, tries
-                idle.pop()
-            except (OSError, ValueError) as error:
-                yield task, Failure(str(error))
-            continue
-        (done,), _ = ray.wait(list(calls))
-        actor, ran, tries = calls.pop(done)
-        try:
-            result = ray.get(done)
-            idle.append(actor)
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from None
-        except ray.exceptions.RayError as error:
-            if (failed_starts := failed_starts + (ran is None)) > ATTEMPTS * count:
-                raise OSError(f"Ray's workers end while they load the model: {error}") from error
-            ray.kill(actor)
-            add_actor()
-            if ran and tries < ATTEMPTS:
-                waiting.append((ran, tries + 1))
-                continue
-            result = ran and Failure(f"{ran.file}: ended its worker {ATTEMPTS} times")
-        if ran:
-            yield ran, result
+    count = min(count, len(listed))
+    blocks = max(count, math.ceil(len(listed) / (FILES_A_GPU_BLOCK if "num_gpus" in resources else FILES_A_BLOCK)))
+    # Names and keys go as JSON, since Arrow takes only valid Unicode.
+    items = [
+        {"index": index, "file": json.dumps([str(task.file), os.getcwd()]), "keys": json.dumps(task.keys)}
+        for index, task in enumerate(listed)
+    ]
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    outcomes = (
+        ray.data.from_items(items, override_num_blocks=blocks)
+        .map(_shipped, num_cpus=0, label_selector=here, compute=ray.data.TaskPoolStrategy(size=2))
+        .map_batches(
+            _Actor,
+            fn_constructor_args=(load, work, resources["num_cpus"]),
+            compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=count, max_size=count),
+            batch_format="pyarrow",
+            # With GPUs, Ray insists on a size.
+            batch_size=FILES_A_GPU_BLOCK if "num_gpus" in resources else None,
+            max_task_retries=RETRIES,
+            **resources,
+        )
+    )
+    try:
+        for block in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            for row in block.to_pylist():
+                outcome = json.loads(row["outcome"])
+                yield listed[row["index"]], Failure(**outcome) if isinstance(outcome, dict) else outcome
+    except ray.exceptions.RayError as error:
+        raise OSError(f"the job failed on Ray: {str(error).strip().splitlines()[-1]}") from error
 
 
-def _shipped(file: Path | RemoteFile) -> io.BytesIO | RemoteFile:
-    """A worker fetches a URL itself, but may not see the driver's disk."""
-    if isinstance(file, RemoteFile):
+def _shipped(item: dict[str, Any]) -> dict[str, Any]:
+    """Runs on the driver's machine. An actor fetches a URL itself, but may not see that machine's disk."""
+    name, folder = json.loads(item["file"])
+    try:
+        if isinstance(as_file(name), RemoteFile):
+            return item | {"content": b"", "error": ""}
+        with errors_named(name), Path(folder, name).open("rb") as stream:
+            return item | {"content": read_stream(stream).getvalue(), "error": ""}
+    except (OSError, ValueError) as error:
+        return item | {"content": b"", "error": str(error).encode(errors="backslashreplace").decode()}
+
+
+def _received(row: dict[str, Any]) -> io.BytesIO | RemoteFile:
+    name, _ = json.loads(row["file"])
+    if isinstance(file := as_file(name), RemoteFile):
         return file
-    with errors_named(file), file.open("rb") as stream:
-        content = read_stream(stream)
-    content.name = str(file)
+    content = io.BytesIO(row["content"])
+    content.name = name
     return content

@@ -1,6 +1,5 @@
 """The blocks that CLIP and SigLIP vision encoders have in common, as compression sees them."""
 
-import functools
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from transformers.activations import GELUTanh
 
 from .compression.encoder import VisionEncoder
 from .compression.grid import PatchGrid
-from .int8 import Int8Linear, apply_all, suits_int8
+from .int8 import in_int8, suits_int8
 
 
 class ClipStyleEncoder(VisionEncoder):
@@ -38,26 +37,19 @@ class ClipStyleEncoder(VisionEncoder):
 
 
 class Int8Encoder(ClipStyleEncoder):
-    """The weights are rounded anew for each call, so that they cannot go stale, and take no memory between calls."""
-
     def __init__(self, encoder: ClipStyleEncoder) -> None:
         super().__init__(encoder.model, encoder.grid.cell_shape)
         self._exact, self.prefix_tokens = encoder, encoder.prefix_tokens
-
-    @functools.cached_property
-    def _rounded(self) -> dict[Any, list[Int8Linear]]:
-        # Not needed if every crop's output is remembered.
-        return {layer: [Int8Linear(linear) for linear in _linears(layer)] for layer in self.layers}
 
     def embed(self, pixels: Tensor) -> Tensor:
         return self._exact.embed(pixels)
 
     def before_attention(self, layer: Any, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        queries, keys, values = apply_all(self._rounded[layer][:3], layer.layer_norm1(hidden))
+        queries, keys, values = in_int8(*_linears(layer)[:3])(layer.layer_norm1(hidden)).chunk(3, dim=-1)
         return queries, keys, values
 
     def after_attention(self, layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-        out, up, down = self._rounded[layer][3:]
+        out, up, down = map(in_int8, _linears(layer)[3:])
         hidden = out(attended).add_(hidden)
         # The exact GELU is twice as fast as its approximation, and differs from it by less than the rounding.
         activate = torch.ops.aten.gelu_ if type(layer.mlp.activation_fn) is GELUTanh else layer.mlp.activation_fn

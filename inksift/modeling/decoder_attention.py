@@ -1,4 +1,4 @@
-"""A decoder's attention: read out layer by layer, or computed by matrix products where those beat the fused kernel."""
+"""A decoder's attention: read out layer by layer, or computed in the way that is fastest for shared rows."""
 
 import contextlib
 from collections.abc import Iterator
@@ -68,10 +68,9 @@ def _causal_bias(queries: int, keys: int, like: Tensor) -> Tensor:
     return like.new_full((queries, keys), torch.finfo(like.dtype).min).triu(keys - queries + 1)
 
 
-def allow_matrix_products(model: Any) -> None:
-    """Readies a decoder that was left at `sdpa` for `matrix_products`. Outside that block it still computes `sdpa`."""
-    gains = not model.config.is_encoder_decoder and attention.products_beat_fused(model.device, torch.bfloat16)
-    if gains and attention_implementation(model.get_decoder()) == "sdpa":
+def use_own_attention(model: Any) -> None:
+    """Switches a decoder that was left at `sdpa` to `_attend`, which computes the same."""
+    if attention_implementation(model.get_decoder()) == "sdpa":
         model.get_decoder().set_attn_implementation(IMPLEMENTATION)
 
 
@@ -88,21 +87,35 @@ def matrix_products(wanted: bool) -> Iterator[None]:
 def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **kwargs: Any) -> Any:
     """
     `query` is (batch, heads, queries, width), and `key` and `value` (batch, key heads, keys, width). `mask` is causal,
-    bool (batch, 1, queries, keys), or left out. The result is (batch, queries, heads, width).
+    (batch, 1, queries, keys), or left out. The result is (batch, queries, heads, width).
     """
-    if not (_wants_products.get() and attention.products_beat_fused(query.device, query.dtype)):
+    wants_products = not torch.compiler.is_compiling() and _wants_products.get()
+    if wants_products and attention.products_beat_fused(query.device, query.dtype):
+        return _by_products(query, key, value, mask, kwargs["scaling"]), None
+    if mask is None or module.training or query.shape[2] == key.shape[2]:
         return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
+    # Given a mask, the stock function repeats all cached keys for each head that shares them. Here those heads go as
+    # further queries.
+    grouped = query.reshape(*key.shape[:2], -1, query.shape[3])
+    mask = mask.repeat(1, 1, query.shape[1] // key.shape[1], 1)
+    attended = torch.nn.functional.scaled_dot_product_attention(grouped, key, value, mask, scale=kwargs["scaling"])
+    return attended.reshape(query.shape).transpose(1, 2), None
+
+
+def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scaling: float) -> Tensor:
+    """The shapes are those of `_attend`."""
     queries, keys, blocks = query.shape[2], key.shape[2], []
     bias = _causal_bias(queries, keys, like=query)[None, None]
-    bias = bias if mask is None else bias.where(mask, torch.finfo(query.dtype).min)
-    grouped = (query * kwargs["scaling"]).unflatten(1, (key.shape[1], -1))
+    if mask is not None:
+        bias = mask if mask.is_floating_point() else bias.where(mask, torch.finfo(query.dtype).min)
+    grouped = (query * scaling).unflatten(1, (key.shape[1], -1))
     for start in range(0, queries, QUERY_BLOCK):
         rows, seen = slice(start, start + QUERY_BLOCK), slice(keys - queries + start + QUERY_BLOCK)
         block = grouped[:, :, :, rows]
         scores = (block.flatten(2, 3) @ key[:, :, seen].mT).unflatten(2, block.shape[2:4])
         weights = scores.add_(bias[:, :, None, rows, seen]).softmax(-1)
         blocks.append((weights.flatten(2, 3) @ value[:, :, seen]).view(block.shape).flatten(1, 2).transpose(1, 2))
-    return torch.cat(blocks, dim=1), None
+    return torch.cat(blocks, dim=1)
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

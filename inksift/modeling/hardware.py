@@ -1,9 +1,11 @@
 """Choosing where a model runs and in which precision, and describing that for a report."""
 
+import functools
 import importlib.metadata
 import platform
 from typing import Any
 
+import psutil
 import torch
 
 
@@ -39,6 +41,13 @@ def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None) -
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16
     return torch.float16
+
+
+@functools.cache
+def total_memory(device: torch.device) -> int:
+    """In bytes. Apple's GPUs share that of the machine."""
+    is_shared = device.type in ("cpu", "mps")
+    return psutil.virtual_memory().total if is_shared else torch.get_device_module(device).mem_get_info(device)[1]
 
 
 def versions() -> dict[str, str]:

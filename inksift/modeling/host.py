@@ -45,6 +45,14 @@ class CompressionReport(ModelOutput):
     attention_mask: Tensor | None = None
     origins: Tensor | None = None
 
+    def of_row(self, row: int, length: int) -> "CompressionReport":
+        """That of a prompt of `length` tokens, which was padded on the right, as if it had been alone."""
+        crops = (self["patches"] > 0).sum(-1).tolist()
+        counts = (self[name][row, None, : crops[row]] for name in ("patches", "patches_kept", "tokens", "tokens_kept"))
+        keep = self["keep_mask"][row, None, :length]
+        origins = None if self.origins is None else self.origins.split(crops)[row]
+        return CompressionReport(*counts, keep, keep[keep][None].long(), origins)
+
 
 class CompressionHostMixin(AdapterFolderMixin):
     """Goes first among a host's bases. The host supplies the four methods that are not implemented here."""

@@ -6,25 +6,31 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .weight_copies import WeightCopies
+
 # One short of the most that fits, since a 16-bit product may round up.
 LARGEST = 126
 
 
 class Int8Linear:
-    """`layer`, with a scale for each row of its weights and for each token. It has no gradient."""
+    """
+    `layers` that take the same input, with their outputs side by side. Each row of weights and each token has a scale
+    of its own. It has no gradient.
+    """
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, *layers: nn.Linear) -> None:
+        exact = torch.cat([layer.weight for layer in layers])
         # Without VNNI, pairs of products are added in 16 bits, which leaves the weights only 7.
-        weights, steps = _quantize(layer.weight, LARGEST if _has_vnni() else LARGEST // 2)
+        weights, steps = _quantize(exact, LARGEST if _has_vnni() else LARGEST // 2)
         self._weights = weights.T if _has_vnni() else torch.ops.onednn.qlinear_prepack(weights, None)
         self._steps = steps[:, 0]
-        self._bias = torch.zeros_like(self._steps) if layer.bias is None else layer.bias
+        self._bias = torch.cat(
+            [exact.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+        )
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """(tokens, inputs) to (tokens, outputs)."""
-        return self.multiply(*_quantize(hidden))
-
-    def multiply(self, integers: Tensor, steps: Tensor) -> Tensor:
+        integers, steps = _quantize(hidden)
         if self._weights.is_mkldnn:
             products = _packed_product(integers, self._weights, self._steps.float()).to(steps.dtype)
             return torch.addcmul(self._bias, products, steps, out=products)
@@ -32,10 +38,7 @@ class Int8Linear:
         return torch.addcmul(self._bias, products, self._steps, out=products)
 
 
-def apply_all(layers: list[Int8Linear], hidden: Tensor) -> list[Tensor]:
-    """Each of `layers` on `hidden`, (tokens, inputs), which is rounded only once."""
-    rounded = _quantize(hidden)
-    return [layer.multiply(*rounded) for layer in layers]
+in_int8 = WeightCopies(Int8Linear)
 
 
 def suits_int8(layer: Any) -> bool:

@@ -1,17 +1,16 @@
 """The `question` method: a decoder's first layers read the pages, and show where a question about them looks."""
 
-import copy
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import Cache, DynamicCache
 
 from ..configuration.compression import CompressionConfig
 from .compression.grid import PageLayout
 from .compression.relevance import pointed_attention, relevant_cells
 from .compression.sequence import IGNORED_LABEL, Shortening
 from .decoder_attention import run_layers
+from .shared_rows import PreallocatedCache
 
 
 class EmbeddedPrompts(NamedTuple):
@@ -46,7 +45,7 @@ class QuestionProbe:
         self.prompt, self._depth = prompt, config.question_layers
         self._host, self._config, self._layouts = host, config, layouts
         self._pages_end = int(prompt.is_image[0].nonzero()[-1]) + 1
-        inputs, self.cache = prompt.row(0, slice(self._pages_end)).decoder_inputs(config), DynamicCache()
+        inputs, self.cache = prompt.row(0, slice(self._pages_end)).decoder_inputs(config), PreallocatedCache()
         kwargs = host._layer_kwargs(inputs["mm_token_type_ids"].bool()) | {"positions": inputs["position_ids"]}
         run_layers(host.get_decoder(), inputs["inputs_embeds"], self.cache, self._depth, **kwargs)
 
@@ -59,16 +58,17 @@ class QuestionProbe:
             raise ValueError("compression: the question method needs text after the page that carries no label")
         # The very first layers attend by position, whatever is asked.
         later_half = slice(self._depth // 2, None)
-        layers = run_layers(self._host.get_decoder(), text, copy.deepcopy(self.cache), self._depth, later_half)
+        with self.cache.borrowed():
+            layers = run_layers(self._host.get_decoder(), text, self.cache, self._depth, later_half)
         is_image, seen = self.prompt.is_image.cpu(), self.prompt.keep.cpu()
         weights = torch.zeros(seen.shape).masked_scatter(seen, pointed_attention(layers))
         by_crop = (each[is_image].view(-1, self._host._tokens_per_crop()) for each in (weights, seen))
         return seen.masked_scatter(is_image, self._choose_in_crops(*by_crop)).to(self.prompt.keep.device)
 
-    def prefill(self, keep: Tensor) -> Cache:
+    def prefill(self, keep: Tensor) -> PreallocatedCache:
         """Runs the tokens in `keep`, bool (1, length), through the whole decoder."""
         inputs = self.prompt._replace(keep=keep).decoder_inputs(self._config)
-        return self._host.model(**inputs, use_cache=True, return_dict=True).cache
+        return self._host.model(**inputs, cache=PreallocatedCache(), use_cache=True, return_dict=True).cache
 
     def _choose_in_crops(self, weights: Tensor, seen: Tensor) -> Tensor:
         """All (crops, tokens of a crop). The tokens that close a crop are no cells, and stay."""

@@ -5,7 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from ..configuration.compression import CompressionConfig, CompressionLike, resolve_compression
+from ..configuration.compression import (
+    CompressionConfig,
+    CompressionHostConfigMixin,
+    CompressionLike,
+    resolve_compression,
+)
 from ..configuration.defaults import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -45,6 +50,7 @@ def pipeline(
     # These import torch, and this module is imported with the package.
     from ..modeling.hardware import choose_device, choose_dtype
     from ..modeling.loading import load_config, load_model, load_processor
+    from ..modeling.packed_linear import pack_decoder
     from ..modeling.pretrained import HubOptions
     from ..readers.server import ServerReader
     from .document_qa import InksiftPipeline
@@ -73,6 +79,8 @@ def pipeline(
     config = load_config(name, hub)
     resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
+    if device.type == "cpu" and isinstance(config, CompressionHostConfigMixin):
+        pack_decoder(loaded)
     if placement is not None:
         # The pipeline must leave the weights where they were put.
         device = None if getattr(loaded, "hf_device_map", None) else loaded.device

@@ -1,36 +1,45 @@
 """The Transformers face of `answering`: it turns arguments into a `Query`, and answers into dicts."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, TypeVar
 
+import torch
 from transformers import GenerationConfig, Pipeline
 
 from ..answering.answer import Query, answer
 from ..answering.ranking import SearchOptions
 from ..answering.steps import Tracker
 from ..answering.weighing import Answer
+from ..concurrency import in_order
+from ..configuration.compression import CompressionHostConfigMixin
 from ..configuration.defaults import CACHED_PAGES, TASK, UNSURE_BELOW
 from ..documents.document import DocumentOptions
 from ..documents.questions import check_question
-from ..documents.sources import PageOf, is_single_source
+from ..documents.sources import PageOf, is_single_source, snapshot
+from ..documents.workers import Workers, default_workers
 from ..extraction.extract import Extractor
 from ..extraction.record import Record, as_dict, date_order, settled
 from ..extraction.schema import Schema, SchemaLike, load_schema
 from ..extraction.values import parse_locale
-from ..modeling.decoder_attention import allow_matrix_products
+from ..modeling.decoder_attention import use_own_attention
 from ..modeling.loading import check_downscale, save_adapter_config
 from ..modeling.pretrained import generation_setting
 from ..processing.sheets import enlarges_pages
 from ..readers import reader_for
+from ..readers.engine import Engine
 from ..readers.page_cache import PageCache
-from ..readers.reader import Reader, ReadingOptions, in_order
+from ..readers.reader import Reader, ReadingOptions
 from ..transformers_internals import has_adapter
 
 Request = Mapping[str, Any]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _PER_REQUEST = ("pages", "password", "rotate")
 _FOR_READING = ("compression", "top_k", "return_box", "batch_size", "instruction", "processor_kwargs")
@@ -44,12 +53,12 @@ _OURS: tuple[str, ...] = (
     "min_confidence",
     "progress",
 )
-_OURS += ("downscale", "generate_kwargs")
+_OURS += ("downscale", "generate_kwargs", "num_workers")
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model, and one
 # that `transformers.pipeline` passes on after loading.
 _IGNORED = "doc_stride lang max_question_len max_seq_len padding tesseract_config local_files_only"
 _OF_THE_BASE_CLASS = {*inspect.signature(Pipeline).parameters, "args_parser", "dtype", "torch_dtype"}
-_OF_THE_BASE_CLASS |= {"batch_size", "num_workers"}
+_STARTING = threading.Lock()
 
 
 class InksiftPipeline(Pipeline):
@@ -66,22 +75,33 @@ class InksiftPipeline(Pipeline):
     def __init__(self, model: Any, *, cached_pages: int = CACHED_PAGES, task: str = TASK, **kwargs: Any) -> None:
         self._page_cache = PageCache(cached_pages)
         self._defaults: dict[str, Any] = {}
+        self._engines: dict[tuple[int, ...], Engine] = {}
         super().__init__(model, task=task, **{name: kwargs.pop(name) for name in _OF_THE_BASE_CLASS & kwargs.keys()})
         kwargs.pop("assistant_model", None)  # Only a call's own is used.
         self._defaults = self._sanitize_parameters(**kwargs)[0]
-        if not isinstance(model, Reader) and hasattr(model.config, "resolve_compression"):
-            allow_matrix_products(model)
+        if not isinstance(model, Reader) and isinstance(model.config, CompressionHostConfigMixin):
+            use_own_attention(model)
+
+    @property
+    def engine(self) -> Engine:
+        """It starts anew after a fork, which has no threads, and when the pipeline is given another model."""
+        key = os.getpid(), id(self.model), id(self.processor)
+        with _STARTING:
+            if key not in self._engines:
+                is_own = isinstance(self.model, Reader)
+                reader = self.model if is_own else reader_for(self.model, self.processor, self._page_cache)
+                self._engines = {key: Engine(reader)}
+            return self._engines[key]
 
     @property
     def reader(self) -> Reader:
-        if isinstance(self.model, Reader):
-            return self.model
-        return reader_for(self.model, self.processor, self._page_cache)
+        return self.engine.reader
 
     def __call__(self, image: Any = None, question: str | None = None, word_boxes: Any = None, **kwargs: Any) -> Any:
         """
         Takes `image` and `question`, a dict with those keys, or a list, generator or dataset of such dicts. A dict may
-        have its own `pages`, `password` and `rotate`.
+        have its own `pages`, `password` and `rotate`. Many documents are read at once, and results keep their order. A
+        generator is read ahead only with `batch_size` or `num_workers`, since it may be waiting for an answer.
 
         Args:
             image: An image or a PDF, as a path, a URL, base64, bytes or an open file. Or a PIL image, an array or a
@@ -105,7 +125,8 @@ class InksiftPipeline(Pipeline):
             min_confidence: The same for the `confidence`.
             handle_impossible_answer: Sets `min_confidence` to its usual value, unless either limit is given.
             return_box: Adds the `box` where the model read each answer, in pixels of a page of `page_size`.
-            batch_size: How many of a list's questions about one page a decoder-only model answers at once.
+            batch_size: The most pages that the model reads at once. By default as many as suit its device.
+            num_workers: The most processes that prepare pages for a call on several documents, or 0 for none.
             timeout: The seconds to wait for a URL.
             processor_kwargs: Passed to the processor.
             kwargs: Passed to `generate`, as are `generate_kwargs`. The `top_k` of sampling goes in the latter.
@@ -116,17 +137,18 @@ class InksiftPipeline(Pipeline):
             patches and image tokens the page has and how many were kept.
             One that `max_new_tokens` cut short also has `truncated`.
         """
+        settings = self._sanitize_parameters(**kwargs)[0]
         if question is not None or isinstance(image, Mapping | None) or is_single_source(image):
             request = image if isinstance(image, Mapping) else {"image": image, "question": question}
             if not isinstance(questions := request.get("question"), list | tuple):
-                return super().__call__([_checked(request)], **kwargs)[0]
+                return self._answer_list([_checked(request)], settings)[0]
             first = _checked({**request, "question": questions[0]}) if questions else {}
             image = [{**first, "question": each} for each in questions]
         if isinstance(image, list | tuple):
-            return super().__call__([_checked(request) for request in image], **kwargs) if image else []
+            return self._answer_list([_checked(request) for request in image], settings)
         if not isinstance(image, Iterable) and not hasattr(image, "__getitem__"):
             _checked(image)
-        return super().__call__((_checked(request) for request in image), **kwargs)
+        return self._answer_stream(image, settings)
 
     def extract(
         self, image: Any, schema: SchemaLike | Schema, locale: str | None = None, **kwargs: Any
@@ -157,8 +179,34 @@ class InksiftPipeline(Pipeline):
 
     def read_record(self, extractor: Extractor, query: Query) -> Record:
         """What `forward` is to questions."""
-        with self.device_placement(), self.get_inference_context()():
-            return extractor.extract(self.reader, query, self._page_cache.indexes)
+        return extractor.extract(self.engine, query, self._page_cache)
+
+    def map_documents(
+        self, work: Callable[[Query, Item], Result], items: Iterable[Item], ahead: int = 0, **settings: Any
+    ) -> Generator[Result, None, None]:
+        """
+        Works on enough documents at once to keep the workers busy and the batches full.
+
+        Args:
+            work: Is given a query that has the `settings` but no document, and one of `items`.
+            ahead: How many further items may be finished while a slow one holds up their results.
+
+        Returns:
+            The results, in order. Closing the iterator stops the work.
+        """
+        query = dataclasses.replace(self.preprocess([], **settings), workers=self.workers(settings.get("num_workers")))
+        reading = self.engine.batch_size(query.reading) * self.reader.concurrency
+        try:
+            yield from in_order(
+                functools.partial(work, query), items, reading + max(reading, query.workers.count), ahead
+            )
+        finally:
+            query.tracker.stop()
+
+    def workers(self, count: int | None = None) -> Workers:
+        """`count` of them, or else as many as the pipeline's `num_workers` or the machine suggests."""
+        shares_cpu = self.device.type == "cpu" and not isinstance(self.model, Reader)
+        return Workers(self._defaults.get("num_workers", default_workers(shares_cpu)) if count is None else count)
 
     def _sanitize_parameters(self, generate_kwargs: Any = None, **kwargs: Any) -> tuple[dict[str, Any], ...]:
         flat = dict(generate_kwargs or {})
@@ -166,20 +214,37 @@ class InksiftPipeline(Pipeline):
         kept_apart = {"top_k": flat.pop("top_k")} if "top_k" in flat else None
         given = _given(kwargs | flat | {"generate_kwargs": kept_apart})
         # This raises for a bad setting before a stream is read, and spells out pages that were given as an iterator.
+        Workers(given.get("num_workers", 0))
         pages = self.preprocess([], **given).document.pages
         return given | ({"pages": pages} if "pages" in given else {}), {}, {}
 
-    def get_iterator(
-        self, inputs: Iterable[Request], num_workers: int, batch_size: int, settings: dict[str, Any], *_: Any
-    ) -> Iterator[list[dict[str, Any]]]:
-        def results(requests: list[Request]) -> list[list[dict[str, Any]]]:
-            query = self.preprocess(requests, batch_size=batch_size, **settings)
-            return self.postprocess(self.forward(query), query.reading.locate)
+    def _answer_list(self, requests: list[Request], settings: dict[str, Any]) -> list[Any]:
+        if len(documents := list(_by_document(requests))) <= 1:
+            return self._results(self.preprocess([], **settings), requests) if requests else []
+        return list(itertools.chain(*self.map_documents(self._results, documents, len(documents), **settings)))
 
-        if isinstance(inputs, list):
-            return itertools.chain.from_iterable(in_order(results, _by_document(inputs), self.reader.concurrency))
-        # A stream is not read ahead, since it may put its next page in the same file or PIL image.
-        return (results([request])[0] for request in inputs)
+    def _answer_stream(self, stream: Iterable[Any], settings: dict[str, Any]) -> Iterator[Any]:
+        def alone(request: Request) -> Any:
+            return self._answer_list([request], settings)[0]
+
+        def steps() -> Iterator[Callable[[Query], Any]]:
+            # A stream may put its next page in the same file or picture.
+            for request in map(_checked, stream):
+                if (kept := snapshot(request["image"])) is None:
+                    yield functools.partial(lambda result, _: result, alone(request))
+                else:
+                    yield functools.partial(
+                        lambda own, query: self._results(query, [own])[0], {**request, "image": kept}
+                    )
+
+        given = self._defaults | settings
+        if isinstance(stream, Sized) or given.get("batch_size", 1) > 1 or given.get("num_workers"):
+            return self.map_documents(lambda query, step: step(query), steps(), **settings)
+        return (alone(_checked(request)) for request in stream)
+
+    def _results(self, query: Query, requests: Sequence[Request]) -> list[list[dict[str, Any]]]:
+        """Those of `requests`, which share a document, under the settings of `query`."""
+        return self.postprocess(self.forward(_asking(query, requests)), query.reading.locate)
 
     def preprocess(self, requests: Sequence[Request], **settings: Any) -> Query:
         """The query for `requests`, which share a document, under a call's `settings` and the pipeline's own."""
@@ -187,9 +252,8 @@ class InksiftPipeline(Pipeline):
         replaced = (
             {*vars(GenerationConfig()), "generate_kwargs"} - {"top_k"} if "generation_config" in settings else ()
         )
-        first = requests[0] if requests else {}
         given = {name: value for name, value in self._defaults.items() if name not in replaced}
-        given |= _given(settings) | _own_settings(first)
+        given |= _given(settings)
         if given.pop("handle_impossible_answer", False) and "min_score" not in given:
             given.setdefault("min_confidence", UNSURE_BELOW)
         given.setdefault("rotate", "auto")
@@ -205,23 +269,22 @@ class InksiftPipeline(Pipeline):
             self.reader.resolve_compression(given.get("compression")),
             top_k=given.get("top_k", sequences or 1),
             locate=given.get("return_box", False),
-            batch_size=given.get("batch_size", 1),
+            batch_size=given.get("batch_size"),
             processor_kwargs=given.get("processor_kwargs", {}),
             generate_kwargs=generation | given.get("generate_kwargs", {}),
             instruction=given.get("instruction"),
+            autocast=torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind := self.device.type) else None,
         )
         document = DocumentOptions(
             **{name: given[name] for name in (*_PER_REQUEST, "timeout") if name in given}, longest_edge=edge
         )
-        questions = tuple(request["question"].strip() for request in requests)
         search = SearchOptions(**{name: given[name] for name in _FOR_THE_SEARCH if name in given})
         least = given.get("min_score", 0), given.get("min_confidence", 0)
-        return Query(
-            first.get("image", ""), questions, document, reading, *least, search, Tracker(given.get("progress"))
-        )
+        query = Query("", (), document, reading, *least, search, Tracker(given.get("progress")))
+        return _asking(query, requests) if requests else query
 
     def _forward(self, query: Query) -> list[list[Answer]]:
-        return answer(self.reader, query, self._page_cache.indexes)
+        return answer(self.engine, query, self._page_cache)
 
     def postprocess(self, answers: list[list[Answer]], with_box: bool = False) -> list[list[dict[str, Any]]]:
         return [[_as_dict(each, with_box) for each in ranked] for ranked in answers]
@@ -233,6 +296,9 @@ class InksiftPipeline(Pipeline):
         self.processor.save_pretrained(save_directory)
         if has_adapter(self.model):
             save_adapter_config(self.model.config, os.fspath(save_directory))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_engines": {}}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}: {self.model!r}" if isinstance(self.model, Reader) else super().__repr__()
@@ -256,6 +322,12 @@ def _checked(request: Any) -> Request:
     return {"image": request["image"], "question": request["question"]} | {
         name: getattr(options, name) for name in own
     }
+
+
+def _asking(query: Query, requests: Sequence[Request]) -> Query:
+    questions = tuple(request["question"].strip() for request in requests)
+    document = dataclasses.replace(query.document, **_own_settings(requests[0]))
+    return dataclasses.replace(query, source=requests[0]["image"], questions=questions, document=document)
 
 
 def _own_settings(request: Request) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
 from PIL import Image
@@ -14,31 +15,61 @@ from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
 from .families import Sizing, usual_crops
 
+# The settings of an image processor that say which pictures it takes.
+_GEOMETRY = (
+    *("do_resize", "size", "resample", "do_center_crop", "crop_size", "do_image_splitting", "max_image_size"),
+    *("grids", "min_patches", "max_patches", "image_grid_pinpoints", "patch_size", "merge_size"),
+)
 
-def sheet_for(
-    processor: Any,
-    page: Image.Image,
-    compression: CompressionConfig,
-    processor_kwargs: Mapping[str, Any] = {},
-    sizing: Sizing = usual_crops,
-) -> Sheet:
-    """The sheet of an RGB `page` under a resolved `compression`."""
-    images, kwargs = processor.image_processor, processor_kwargs
-    if kwargs.get("sift", compression.sift) and _setting(images, kwargs, "do_resize") is not False:
-        print_size = kwargs.get("print_size", compression.print_size if compression.sift else PRINT_SIZE)
-        return sift_page(page, print_size, sizing(functools.partial(_setting, images, kwargs), page.size))
-    # Whoever instructs the processor has chosen the size.
-    if (
-        compression.print_size
-        and not kwargs
-        and enlarges_pages(processor)
-        and images.do_resize
-        and images.do_image_splitting
-    ):
-        sides = images.max_image_size["longest_edge"], images.size["longest_edge"]
-        box, size = fit_page(page, compression.print_size, *sides)
-        return Sheet.of_box(page.resize(size, images.resample, box), box, page.size)
-    return Sheet.of_page(page)
+
+@dataclass(frozen=True)
+class SheetMaker:
+    """
+    Turns an RGB page into its sheet. It holds plain values, so a worker process runs it without Transformers.
+
+    Args:
+        sift: Whether the blank is taken out.
+        print_size: The height of the smaller print on the sheet. Without `sift`, 0 leaves the page as it is.
+        geometry: The image processor's settings. With none, the sheet is the one that `inksift.sift` gives.
+        sizing: What those settings mean in the model's family.
+    """
+
+    sift: bool
+    print_size: int
+    geometry: Mapping[str, Any] = field(default_factory=dict)
+    sizing: Sizing = usual_crops
+
+    @classmethod
+    def of(
+        cls,
+        processor: Any,
+        compression: CompressionConfig,
+        processor_kwargs: Mapping[str, Any] = {},
+        sizing: Sizing = usual_crops,
+    ) -> "SheetMaker":
+        """The one for `processor`, under a resolved `compression` and a call's arguments for the processor."""
+        kwargs = processor_kwargs
+        geometry = {name: _plain(_setting(processor.image_processor, kwargs, name)) for name in _GEOMETRY}
+        if kwargs.get("sift", compression.sift) and geometry["do_resize"] is not False:
+            print_size = kwargs.get("print_size", compression.print_size if compression.sift else PRINT_SIZE)
+            return cls(True, print_size, geometry, sizing)
+        # Whoever instructs the processor has chosen the size.
+        is_free = not kwargs and all(geometry[name] for name in ("max_image_size", "do_resize", "do_image_splitting"))
+        return cls(False, compression.print_size or 0 if is_free else 0, geometry, sizing)
+
+    def __call__(self, page: Image.Image) -> Sheet:
+        if not (self.sift or self.print_size):
+            return Sheet.of_page(page)
+        geometry = self.geometry
+        side = (geometry.get("max_image_size") or {}).get("longest_edge", 0)
+        if self.sift:
+            sheet = sift_page(page, self.print_size, self.sizing(geometry.get, page.size))
+        else:
+            box, size = fit_page(page, self.print_size, side, geometry["size"]["longest_edge"])
+            sheet = Sheet.of_box(page.resize(size, geometry["resample"], box), box, page.size)
+        if side and geometry["do_image_splitting"] and max(sheet.image.size) > side:
+            return replace(sheet, global_view=sheet.image.resize((side, side), geometry["resample"]))
+        return sheet
 
 
 def processor_arguments(processor: Any, sheet: Sheet, processor_kwargs: Mapping[str, Any] = {}) -> dict[str, Any]:
@@ -67,6 +98,11 @@ def enlarges_pages(processor: Any) -> bool:
 
 def _setting(images: Any, kwargs: Mapping[str, Any], name: str) -> Any:
     return {**kwargs, **kwargs.get("images_kwargs", {})}.get(name, getattr(images, name, None))
+
+
+def _plain(setting: Any) -> Any:
+    """A size is a dataclass of Transformers, which iterates as the pairs of a dict."""
+    return dict(setting) if is_dataclass(type(setting)) else setting
 
 
 def _unscaled(processor: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """The reader of the decoder-only models, whose questions share a sheet's cache."""
 
-import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,55 +10,61 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
 
 from ..configuration.compression import CompressionConfig
+from ..modeling.compression import page as encoding
 from ..modeling.decoder_attention import matrix_products, run_layers
 from ..modeling.host import CompressionReport
+from ..modeling.shared_rows import PreallocatedCache, Prefix
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
 from ..sifting.sheet import Sheet
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, attention_map
+from .cached import Answered, Asked, CachedReader, Row
+from .generative import OWN_FEEDING, PROCESSOR_LOCK, attention_map
 from .page_cache import PrefilledPage, ProbedPage
-from .reader import Cost, Glance, Reading, ReadingOptions
+from .reader import Cost, Glance, Reading, ReadingOptions, Request
+from .recent import digest_of
+
+# Both hosts cut an unsifted page into about this many crops.
+_CROPS_OF_A_PAGE = 13
 
 
-class ChatReader(GenerativeReader):
-    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
-        unfit = (*OWN_FEEDING, "cache_implementation", "token_healing")
+class ChatReader(CachedReader):
+    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        options, state = requests[0].options, self.state()
+        unfit = (*OWN_FEEDING, "token_healing", *(() if self._is_compiled(options) else ("cache_implementation",)))
         self._refuse(options, unfit, "whose questions go on from the page's cache; call the model's generate()")
-        distinct = list(dict.fromkeys(questions))
-        # Other generation arguments may count the padding in a batch, or follow a single sequence.
-        is_plain = options.generate_kwargs.keys() <= {"max_new_tokens"} and self._beams(options) == 1
-        step = options.batch_size if is_plain and not options.compression.follows_question else 1
-        # A batch runs as long as its longest answer, and those with a pattern are short.
-        kinds = ([each for each in distinct if (each in options.patterns) == is_held] for is_held in (True, False))
-        batches = [kind[start : start + step] for kind in kinds for start in range(0, len(kind), step)]
-        found: dict[str, list[Reading]] = {}
+        longest, found = max(len(each.questions) for each in requests), [list[list[Reading]]() for _ in requests]
+        # Under the `question` method each question has a cache of its own, so a page's questions take turns.
+        step = 1 if options.compression.follows_question else max(longest, 1)
         with matrix_products(options.compression.is_active):
-            page = self._page(sheet, options)
-            for batch in batches:
-                is_needed_again = batch is not batches[-1] or self.cache.pages.capacity > 0
-                found |= zip(batch, self._read_batch(page, batch, options, is_needed_again), strict=True)
-        return [found[question] for question in questions]
+            pages = self._pages(requests, state)
+            for start in range(0, longest, step):
+                rows = {
+                    at: self._row(page, part, request.options)
+                    for at, (page, request) in enumerate(zip(pages, requests, strict=True))
+                    if (part := request.questions[start : start + step])
+                }
+                for (at, row), answered in zip(rows.items(), self._answer(list(rows.values())), strict=True):
+                    found[at] += self._readings(row, answered, state)
+        return found
 
     def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
-        kwargs = processor_arguments(self.processor, sheets[0], options.processor_kwargs)
-        with PROCESSOR_LOCK:
-            inputs = self._on_device(encode_page_prompt(self.processor, *(each.image for each in sheets), **kwargs))
         # The `question` method chooses among one page's cells, and a map of attention covers one page.
         if options.compression.follows_question:
             raise ValueError('together is not supported with compression="question"')
+        kwargs = processor_arguments(self.processor, sheets[0], options.processor_kwargs)
+        with PROCESSOR_LOCK:
+            inputs = self._on_device(encode_page_prompt(self.processor, *(each.image for each in sheets), **kwargs))
         with matrix_products(options.compression.is_active):
-            page = self._prefilled(inputs, options)
-            return next(self._read_batch(page, [question], replace(options, locate=False), is_needed_again=False))
+            row = self._row(self._prefilled([inputs], options)[0], [question], replace(options, locate=False))
+            return self._readings(row, self._answer([row])[0], self.state())[0]
 
     def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray:
         with matrix_products(options.compression.is_active):
-            ready = self._page(sheet, options)
-            (ending,), (ids,) = self._endings([question], options), self._token_ids([f" {answer}"])
-            page = ready.prefill(ending) if isinstance(ready, ProbedPage) else ready
-            return self._attention(page, ending, ending.new_tensor(ids))
+            (ready,) = self._pages([Request(sheet, (), options)], self.state())
+            row, (ids,) = self._row(ready, [question], options), self._token_ids([f" {answer}"])
+            return self._attention(row.page, row.questions[0].ending, ids)
 
     def can_glance(self) -> bool:
         return True
@@ -68,6 +73,16 @@ class ChatReader(GenerativeReader):
         whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
         prompt, _ = self.model._embed(whole.compression, self.page_inputs(self._smallest_sheet(page), whole))
         return EmbeddedGlance(self, prompt.embeds.to("cpu", torch.bfloat16), prompt.is_image)
+
+    def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
+        """The model's inputs up to the end of the page."""
+        kwargs |= processor_arguments(self.processor, sheet, options.processor_kwargs)
+        with PROCESSOR_LOCK:
+            return self._on_device(encode_page_prompt(self.processor, sheet.image, **kwargs))
+
+    def _image_tokens(self, sheet: Sheet) -> float:
+        tiles = sheet.image.width * sheet.image.height / self.model.config.vision_config.image_size**2
+        return (tiles + 1 if sheet.is_fitted else _CROPS_OF_A_PAGE) * self.model._tokens_per_crop()
 
     def _keeping_all(self, options: ReadingOptions) -> CompressionConfig:
         """For a single crop, which has no tokens to spare."""
@@ -78,86 +93,92 @@ class ChatReader(GenerativeReader):
         )
         return options.compression if is_whole else self.resolve_compression("none")
 
-    def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
-        """The model's inputs up to the end of the page."""
-        kwargs |= processor_arguments(self.processor, sheet, options.processor_kwargs)
+    def _pages(self, requests: Sequence[Request], state: str) -> list[PrefilledPage | ProbedPage]:
+        options = requests[0].options
+        settings = digest_of((options.compression, options.processor_kwargs, options.autocast, state))
+        keys = [(each.sheet.digest, settings) for each in requests]
+        return self._kept_or_made(
+            requests, keys, lambda some: self._prefill([requests[at].sheet for at in some], options)
+        )
+
+    def _prefill(self, sheets: Sequence[Sheet], options: ReadingOptions) -> list[Any]:
+        """A CPU is kept busy by one page, and so is spared the padding and the memory of several."""
+        inputs = (self.page_inputs(sheet, options) for sheet in sheets)
+        if options.compression.follows_question:
+            return [self._probed(each, options) for each in inputs]
+        batches = [list(inputs)] if encoding.packs_crops(self.device) else ([each] for each in inputs)
+        return [page for batch in batches for page in self._prefilled(batch, options)]
+
+    def _probed(self, inputs: dict[str, Tensor], options: ReadingOptions) -> ProbedPage:
+        probe, report = self.model._probe(options.compression, inputs)
+        return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model._token_map(inputs, report))
+
+    def _prefilled(self, prompts: list[dict[str, Tensor]], options: ReadingOptions) -> list[PrefilledPage]:
+        """Runs `prompts`, which have one row each, as one batch."""
+        cache, compression, pages = PreallocatedCache(), options.compression, []
+        output = self.model(**_padded(prompts), compression=compression, cache=cache, use_cache=True, logits_to_keep=1)
+        for row, inputs in enumerate(prompts):
+            report = output.compression.of_row(row, inputs["input_ids"].shape[1])
+            ids, first = (
+                inputs["input_ids"][report.keep_mask][None],
+                int(output.compression.attention_mask[row].argmax()),
+            )
+            own = cache if len(prompts) == 1 else cache.part(row, slice(first, first + ids.shape[1]))
+            layout, *others = self.model._page_layouts(inputs)
+            token_map = ids.new_empty(0, 0) if others else self.model._token_map(inputs, report)
+            pages.append(PrefilledPage(ids, own, _cost(report, [] if others else layout.tiles), token_map))
+        return pages
+
+    def _row(self, ready: PrefilledPage | ProbedPage, questions: Sequence[str], options: ReadingOptions) -> Row:
         with PROCESSOR_LOCK:
-            return self._on_device(encode_page_prompt(self.processor, sheet.image, **kwargs))
+            endings = encode_endings(self.processor, options.prompts(questions, self.model.config.answer_instruction))
+        scored = self._token_ids(questions) if options.ground or options.score_questions else [[] for _ in questions]
+        page = ready.prefill(ready.ids.new_tensor(endings)) if isinstance(ready, ProbedPage) else ready
+        patterns = map(options.patterns.get, questions)
+        return Row(page, [Asked(*each) for each in zip(endings, patterns, scored, strict=True)], options)
 
-    def _page(self, sheet: Sheet, options: ReadingOptions) -> PrefilledPage | ProbedPage:
-        state = options.compression, options.processor_kwargs, sheet.is_fitted, self.state()
-        return self.cache.pages.get(sheet.image, state, lambda: self._prefill(sheet, options))
+    def _readings(self, row: Row, answered: list[Answered], state: str) -> list[list[Reading]]:
+        options, found = row.options, []
+        blanks = self._fits_to_blank([each.scored for each in row.questions], options, state) if options.ground else []
+        for at, (asked, each) in enumerate(zip(row.questions, answered, strict=True)):
+            # The question mark tells nothing of a page.
+            gain = (sum(each.fit[:-1]) - sum(blanks[at][:-1])) / max(len(each.fit) - 1, 1) if blanks else None
+            look = functools.partial(self._attention, row.page, asked.ending)
+            found.append(
+                [
+                    Reading(
+                        text,
+                        p,
+                        look(ids.tolist()) if options.locate else None,
+                        sum(each.fit),
+                        row.page.cost,
+                        cut,
+                        gain,
+                    )
+                    for text, p, ids, cut in each.answers
+                ]
+            )
+        return found
 
-    def _endings(self, questions: Sequence[str], options: ReadingOptions) -> list[Tensor]:
-        """What completes the prompt for each question: (1, length)."""
-        with PROCESSOR_LOCK:
-            texts = options.prompts(questions, self.model.config.answer_instruction)
-            return [torch.tensor([ids], device=self.device) for ids in encode_endings(self.processor, texts)]
-
-    def _prefill(self, sheet: Sheet, options: ReadingOptions) -> PrefilledPage | ProbedPage:
-        inputs, compression = self.page_inputs(sheet, options), options.compression
-        if compression.follows_question:
-            probe, report = self.model._probe(compression, inputs)
-            return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model._token_map(inputs, report))
-        return self._prefilled(inputs, options)
-
-    def _prefilled(self, inputs: dict[str, Tensor], options: ReadingOptions) -> PrefilledPage:
-        output = self.model(**inputs, compression=options.compression, use_cache=True, logits_to_keep=1)
-        report, (layout, *others) = output.compression, self.model._page_layouts(inputs)
-        ids = inputs["input_ids"][report.keep_mask][None]
-        if others:
-            return PrefilledPage(ids, output.cache, _cost(report, []), ids.new_empty(0, 0))
-        return PrefilledPage(ids, output.cache, _cost(report, layout.tiles), self.model._token_map(inputs, report))
-
-    def _read_batch(
-        self, ready: PrefilledPage | ProbedPage, questions: list[str], options: ReadingOptions, is_needed_again: bool
-    ) -> Iterator[list[Reading]]:
-        endings = self._endings(questions, options)
-        page = ready.prefill(endings[0]) if isinstance(ready, ProbedPage) else ready
-        fits: list[list[float]] = [[] for _ in questions]
-        if options.ground or options.score_questions:
-            fits = self._log_probabilities(page.cache, self._token_ids(questions))
-        # Generating extends the cache, so the original serves only when nothing needs it afterwards.
-        cache = copy.deepcopy(page.cache) if options.locate or (page is ready and is_needed_again) else page.cache
-        cache.batch_repeat_interleave(max(self._beams(options), self._sequences(options)) * len(questions))
-        generated = self._generate(options, questions, **_prompts(page, endings), cache=cache)
-        gains = self._gains(questions, fits, options) if options.ground else [None] * len(questions)
-        for answers, ending, fit, gain in zip(generated, endings, fits, gains, strict=True):
-            look = functools.partial(self._attention, page, ending)
-            yield [
-                Reading(text, p, look(ids) if options.locate else None, sum(fit), page.cost, cut, gain)
-                for text, p, ids, cut in answers
-            ]
-
-    def _gains(self, questions: list[str], fits: list[list[float]], options: ReadingOptions) -> list[float | None]:
-        """Of questions whose tokens have the log-probabilities `fits`. The question mark tells nothing of a page."""
+    def _fits_to_blank(self, texts: list[list[int]], options: ReadingOptions, state: str) -> list[list[float]]:
+        """The log-probabilities of `texts` after a blank page, against which those after a real page are judged."""
         whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
+        key = digest_of((whole.compression, options.compression.is_active, options.autocast, state))
 
         def prefill() -> PrefilledPage:
             sheet = self._smallest_sheet(Image.new("RGB", (512, 512), "white"))
-            return self._prefilled(self.page_inputs(sheet, whole), whole)
+            return self._prefilled([self.page_inputs(sheet, whole)], whole)[0]
 
-        def on_blank() -> list[list[float]]:
-            blank = self.cache.blanks.get(None, state, prefill)
-            return self._log_probabilities(blank.cache, self._token_ids(questions))
+        return self.cache.blank_fits.get(
+            (key, texts), lambda: self._log_probabilities(self.cache.blanks.get(key, prefill).prefix, texts)
+        )
 
-        state = whole.compression, options.compression.is_active, self.state()
-        blanks = self.cache.blank_fits.get(None, (state, questions), on_blank)
-        return [
-            (sum(fit[:-1]) - sum(blank[:-1])) / max(len(fit) - 1, 1) for fit, blank in zip(fits, blanks, strict=True)
-        ]
-
-    def _beams(self, options: ReadingOptions) -> int:
-        return self._setting("num_beams", options) or 1
-
-    def _attention(self, page: PrefilledPage, ending: Tensor, tokens: Tensor) -> np.ndarray:
-        """Where the decoder looked to write `tokens`, (new,), after `ending`, (1, length): (rows, columns)."""
-        embeds = self.model.get_input_embeddings()(torch.cat([ending, tokens[None, :-1]], dim=1))
-        layers = run_layers(self.model.get_decoder(), embeds, copy.deepcopy(page.cache), recorded=slice(None))
+    def _attention(self, page: PrefilledPage, ending: list[int], tokens: list[int]) -> np.ndarray:
+        """Where the decoder looked to write `tokens` after `ending`: (rows, columns)."""
+        embeds = self.model.get_input_embeddings()(page.ids.new_tensor([ending + tokens[:-1]]))
+        with page.cache.borrowed():
+            layers = run_layers(self.model.get_decoder(), embeds, page.cache, recorded=slice(None))
         return attention_map([layer[:, -len(tokens) :] for layer in layers], page.token_map)
-
-    def _decode(self, tokens: Tensor) -> list[str]:
-        return [text.removesuffix(".").rstrip() for text in super()._decode(tokens)]
 
 
 @dataclass(frozen=True)
@@ -173,10 +194,10 @@ class EmbeddedGlance:
         return self.embeds.nbytes
 
     def fit(self, questions: Sequence[str]) -> list[list[float]]:
-        model, cache = self.reader.model, DynamicCache()
+        model, cache = self.reader.model, PreallocatedCache()
         embeds = self.embeds.to(self.reader.device, model.dtype)
         run_layers(model.get_decoder(), embeds, cache, **model._layer_kwargs(self.is_image))
-        return self.reader._log_probabilities(cache, self.reader._token_ids(questions))
+        return self.reader._log_probabilities(Prefix(cache, embeds.shape[1]), self.reader._token_ids(questions))
 
 
 class Idefics3Reader(ChatReader):
@@ -185,18 +206,35 @@ class Idefics3Reader(ChatReader):
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
         if options.processor_kwargs.keys() - {"size", "do_resize", "sift", "print_size"}:
             return super().page_inputs(sheet, options)
-        inputs = super().page_inputs(sheet, options, do_rescale=False, do_normalize=False, do_pad=False)
-        crops, table = inputs["pixel_values"], self._pixel_table().to(self.device, self.model.dtype)
+        stock = functools.partial(
+            super().page_inputs, sheet, options, do_rescale=False, do_normalize=False, do_pad=False
+        )
+        settings = repr((self.processor.image_processor, self.processor.chat_template, self.device, self.model.dtype))
+        if sheet.global_view is None:
+            inputs = stock()
+        else:
+            # The prompt depends only on the grid of crops.
+            ids = self.cache.by_processor.get((settings, sheet.image.size), lambda: stock()["input_ids"])
+            inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": self._crops(sheet)}
+        crops, table = inputs["pixel_values"], self.cache.by_processor.get(settings, self._pixel_table)
         inputs["pixel_values"] = pixels = table.new_empty(crops.shape)
         for crop, levels in zip(pixels[0], crops[0], strict=True):
             torch.gather(table, 1, levels.flatten(1).long(), out=crop.flatten(1))
         return inputs
 
+    def _crops(self, sheet: Sheet) -> Tensor:
+        """The tiles of a fitted sheet, and then its global view: uint8 (1, crops, 3, side, side)."""
+        whole, view = (torch.from_numpy(np.array(each)).to(self.device) for each in (sheet.image, sheet.global_view))
+        side = len(view)
+        tiles = whole.unfold(0, side, side).unfold(1, side, side).flatten(0, 1)
+        return torch.cat([tiles, view.permute(2, 0, 1)[None]])[None]
+
     def _pixel_table(self) -> Tensor:
         """What the image processor makes of each level of each channel: (3, 256)."""
         ramp = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).convert("RGB")
         unscaled = {"do_resize": False, "do_image_splitting": False, "max_image_size": {"longest_edge": 16}}
-        return self.processor.image_processor(ramp, **unscaled, return_tensors="pt")["pixel_values"].view(3, 256)
+        levels = self.processor.image_processor(ramp, **unscaled, return_tensors="pt")["pixel_values"]
+        return levels.view(3, 256).to(self.device, self.model.dtype)
 
 
 def _cost(report: CompressionReport, tiles: list[int]) -> Cost:
@@ -204,9 +242,12 @@ def _cost(report: CompressionReport, tiles: list[int]) -> Cost:
     return Cost(**counts, crop_shares=tuple((report["tokens_kept"] / report["tokens"])[0, tiles].tolist()))
 
 
-def _prompts(page: PrefilledPage, endings: list[Tensor]) -> dict[str, Any]:
-    """A row for each of `endings`, (1, length). The padding comes after the page, whose cache all rows share."""
-    ids = pad_sequence([ending[0] for ending in endings], batch_first=True, padding_value=-1, padding_side="left")
-    ids = torch.cat([page.ids.expand(len(ids), -1), ids], dim=1)
-    # A token that the prompt has anyway changes no repetition penalty.
-    return {"input_ids": ids.where(ids >= 0, ids[:, -1:]), "attention_mask": (ids >= 0).long()}
+def _padded(prompts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """One batch. Padding on the right leaves every token its position, and Idefics3 skips crops of zeros."""
+    if len(prompts) == 1:
+        return prompts[0]
+    batch = {name: pad_sequence([each[name][0] for each in prompts], batch_first=True) for name in prompts[0]}
+    if prompts[0]["pixel_values"].ndim == 4:
+        # DocOwl's crops have no dimension for the batch.
+        batch["pixel_values"] = torch.cat([each["pixel_values"] for each in prompts])
+    return batch

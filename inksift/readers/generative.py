@@ -3,36 +3,36 @@
 import copy
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-from transformers import Cache, LogitsProcessorList
+from transformers import LogitsProcessorList
 
 from ..configuration.compression import CompressionConfig, CompressionLike, resolve_compression
 from ..configuration.defaults import MAX_NEW_TOKENS, PRINT_SIZE
 from ..modeling.compression.relevance import pointed_attention
 from ..modeling.pretrained import generation_setting
 from ..processing.families import family_of
-from ..processing.sheets import sheet_for
+from ..processing.sheets import SheetMaker
 from ..sifting.layout import Crops
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
+from .greedy import Greedy
 from .page_cache import PageCache, model_state
 from .patterns import PatternProcessor
-from .reader import Reader, ReadingOptions
+from .reader import Reader, Reading, ReadingOptions, Request
+from .recent import digest_of
 
 # A tokenizer stores a call's settings in itself while it runs, and several pipelines may share one.
 PROCESSOR_LOCK = threading.Lock()
 # These feed a prompt to the decoder in their own way, which changes the answer where ours has a start of its own.
 OWN_FEEDING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "prefill_chunk_size")
 _GLANCE_PIXELS = 448 * 448
-# Each text needs its own copy of a page's cache.
-_SCORED_AT_ONCE = 4
 
 
 class Generated(NamedTuple):
@@ -45,6 +45,8 @@ class Generated(NamedTuple):
 
 
 class GenerativeReader(Reader):
+    """It answers in batches, and `read` is a batch of one."""
+
     def __init__(self, model: Any, processor: Any, cache: PageCache) -> None:
         self.model, self.processor, self.cache = model, processor, cache
 
@@ -53,20 +55,25 @@ class GenerativeReader(Reader):
         # Offloaded weights are on no device. Their hooks move the inputs themselves.
         return torch.device("cpu") if self.model.device.type == "meta" else self.model.device
 
+    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        return self.read_batch([Request(sheet, questions, options)])[0]
+
+    @abstractmethod
+    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]: ...
+
+    def memory_share(self, sheet: Sheet) -> float:
+        """A batch through `generate` holds the activations of all its pages, which would gain a CPU nothing."""
+        return 1 if self.device.type == "cpu" else 0
+
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
         return resolve_compression(self.model.config, setting)
 
-    def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:
+    def sheet_maker(self, options: ReadingOptions) -> SheetMaker:
         sizing = family_of(self.model.config).sizing
+        return SheetMaker.of(self.processor, options.compression, options.processor_kwargs, sizing)
 
-        def draw() -> Sheet:
-            return sheet_for(self.processor, page, options.compression, options.processor_kwargs, sizing)
-
-        settings = options.compression, options.processor_kwargs, self.processor.image_processor
-        return self.cache.sheets.get(page, settings, draw) if options.compression.sift else draw()
-
-    def state(self) -> object:
-        return self.processor.image_processor, self.processor.chat_template, model_state(self.model)
+    def state(self) -> str:
+        return digest_of((self.processor.image_processor, self.processor.chat_template, model_state(self.model)))
 
     def _smallest_sheet(self, page: Image.Image) -> Sheet:
         """`page` on the cheapest picture of at least `_GLANCE_PIXELS` that the model takes, or on its largest."""
@@ -77,19 +84,6 @@ class GenerativeReader(Reader):
             (each for each in crops.grids if math.prod(each) >= needed), key=lambda each: (max(each), sum(each))
         )
         return sift_page(page, PRINT_SIZE, Crops(crops.size, (grid,)))
-
-    def _log_probabilities(self, cache: Cache, texts: Sequence[list[int]]) -> list[list[float]]:
-        """Those of all tokens but the first of each text, where it follows the one prompt in `cache`."""
-        found = []
-        for batch in (texts[start : start + _SCORED_AT_ONCE] for start in range(0, len(texts), _SCORED_AT_ONCE)):
-            # Padding on the right is never looked at. One more token keeps the shortest text from being no input.
-            ids = pad_sequence([torch.tensor([*each, 0]) for each in batch], batch_first=True).to(self.device)
-            (own := copy.deepcopy(cache)).batch_repeat_interleave(len(batch))
-            logits = self.model(input_ids=ids[:, : max(ids.shape[1] - 2, 1)], cache=own).logits
-            for row, targets, text in zip(logits, ids[:, 1:].to(logits.device), batch, strict=True):
-                count = max(len(text) - 1, 0)
-                found.append(row[:count].float().log_softmax(-1).gather(-1, targets[:count, None])[:, 0].tolist())
-        return found
 
     def _token_ids(self, questions: Sequence[str]) -> list[list[int]]:
         with PROCESSOR_LOCK:
@@ -119,10 +113,39 @@ class GenerativeReader(Reader):
             if self._setting(name, options) not in (None, False, "dynamic"):
                 raise ValueError(f"{name} is not supported by the pipeline, {reason}")
 
-    def _generate(
-        self, options: ReadingOptions, questions: Sequence[str] = ("",), **inputs: Any
+    def _greedy_settings(self, options: ReadingOptions) -> Greedy | None:
+        """`None` if `options` ask for more than the likeliest token at each step."""
+        return Greedy.of(self.model.generation_config, options.generate_kwargs)
+
+    def _alike(self, inputs: Sequence[Mapping[str, Any]], options: ReadingOptions) -> Iterator[list[int]]:
+        """
+        The indices of `inputs` that may share a call of `generate`. They have the same shapes, so that no padding can
+        change an answer. Other settings than greedy ones may follow a single sequence.
+        """
+        groups: dict[str, list[int]] = {}
+        for index, each in enumerate(inputs):
+            shapes = {name: value.shape if isinstance(value, Tensor) else index for name, value in each.items()}
+            groups.setdefault(repr(shapes), []).append(index)
+        default = 1 if self.device.type == "cpu" else self.batch_size
+        size = options.batch_size or default if self._greedy_settings(options) else 1
+        return (group[start : start + size] for group in groups.values() for start in range(0, len(group), size))
+
+    def _generate_each(
+        self, inputs: Sequence[Mapping[str, Any]], patterns: Sequence[str | None], options: Sequence[ReadingOptions]
     ) -> list[list[Generated]]:
-        """For each prompt in `inputs`, which asks one of `questions`, its different answers."""
+        """The different answers to each of `inputs`, which have one prompt each."""
+        found: dict[int, list[Generated]] = {}
+        for group in self._alike(inputs, options[0]) if inputs else ():
+            batch = self._on_device(concatenated([inputs[at] for at in group]))
+            found |= zip(
+                group, self._generate(options[group[0]], [patterns[at] for at in group], **batch), strict=True
+            )
+        return [found[at] for at in range(len(inputs))]
+
+    def _generate(
+        self, options: ReadingOptions, patterns: Sequence[str | None], **inputs: Any
+    ) -> list[list[Generated]]:
+        """For each prompt in `inputs`, its different answers, which match its one of `patterns`."""
         needed: dict[str, Any] = {"output_logits": True, "return_dict_in_generate": True, "use_cache": True}
         needed["num_return_sequences"] = count = self._sequences(options)
         most_new, most = self._setting("max_new_tokens", options), self._setting("max_length", options)
@@ -134,12 +157,12 @@ class GenerativeReader(Reader):
         if self._setting("stop_strings", options):
             needed["tokenizer"] = options.generate_kwargs.get("tokenizer") or self.processor.tokenizer
         ends = torch.tensor(self._setting("eos_token_id", options) or [], dtype=torch.long).flatten()
-        if any(patterns := [options.patterns.get(question) for question in questions]):
+        if any(patterns):
             held = PatternProcessor(self.processor.tokenizer, ends.tolist(), patterns)
             needed["logits_processor"] = LogitsProcessorList(
                 [*options.generate_kwargs.get("logits_processor", ()), held]
             )
-        output = self.model.generate(**inputs, **{**options.generate_kwargs, **needed})
+        output = self.model.generate(**{**options.generate_kwargs, **needed, **inputs})
         log_probabilities = self.model.compute_transition_scores(
             output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
         )
@@ -154,12 +177,23 @@ class GenerativeReader(Reader):
         lengths = (is_end.cumsum(-1) == 0).sum(-1).clamp(min=1).tolist()
         with PROCESSOR_LOCK:
             texts = self._decode(tokens)
-        answers: list[dict[str, Generated]] = [{} for _ in questions]
+        answers: list[dict[str, Generated]] = [{} for _ in patterns]
         for row in sorted(range(len(texts)), key=lambda row: -probabilities[row]):
             truncated = is_at_limit and not is_end[row].any()
             found = Generated(texts[row], probabilities[row], tokens[row, : lengths[row]], truncated)
             answers[row // count].setdefault(found.text, found)
         return [list(each.values()) for each in answers]
+
+
+def concatenated(inputs: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    """`inputs` of the same shapes as one batch."""
+    return inputs[0] if len(inputs) == 1 else {name: torch.cat([each[name] for each in inputs]) for name in inputs[0]}
+
+
+def by_request(readings: Sequence[list[Reading]], requests: Sequence[Request]) -> list[list[list[Reading]]]:
+    """The `readings` of all questions of all `requests`, parted again."""
+    remaining = iter(readings)
+    return [[next(remaining) for _ in request.questions] for request in requests]
 
 
 def attention_map(layers: list[Tensor], token_map: Tensor) -> np.ndarray:

@@ -1,24 +1,18 @@
 """What is kept of a page from one question to the next, and from call to call."""
 
-import hashlib
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-import torch
-from PIL import Image
 from torch import Tensor
 from transformers import Cache
 
 from ..modeling.question_probe import QuestionProbe
-from ..sifting.sheet import Sheet
+from ..modeling.shared_rows import FixedSizes, PreallocatedCache, Prefix
+from ..modeling.weight_copies import version_of
 from .reader import Cost
+from .recent import Recent
 
-MAX_BYTES_PER_PAGE = 200_000_000
-_BLANK_FITS = 64
-
-Kept = TypeVar("Kept")
+_BLANK_FITS, _SHEET_SIZES = 64, 64
 
 
 @dataclass(frozen=True)
@@ -29,9 +23,15 @@ class PrefilledPage:
     """
 
     ids: Tensor
-    cache: Cache
+    cache: PreallocatedCache
     cost: Cost
     token_map: Tensor
+    # The rotary position of the next token, where that is not the count of the ids.
+    position: int | None = None
+
+    @property
+    def prefix(self) -> Prefix:
+        return Prefix(self.cache, self.ids.shape[1] if self.position is None else self.position, self.ids[0].tolist())
 
     @property
     def size(self) -> int:
@@ -60,45 +60,20 @@ class ProbedPage:
         return PrefilledPage(self.ids[keep][None], self.probe.prefill(keep), cost, token_map)
 
 
-class Recent(Generic[Kept]):
-    """What was made of the last `capacity` pictures or documents. Of large things it keeps fewer, but at least one."""
-
-    def __init__(self, capacity: int, size: Callable[[Kept], int]) -> None:
-        self.capacity, self._size, self._lock = capacity, size, threading.Lock()
-        self._kept: dict[str, Kept] = {}
-
-    def get(self, picture: Image.Image | None, settings: object, make: Callable[[], Kept]) -> Kept:
-        """What `make` gave for the same pixels and the same `repr` of `settings`, or else what it gives now."""
-        if not self.capacity:
-            return make()
-        pixels = b"" if picture is None else repr(picture.size).encode() + picture.tobytes()
-        key = hashlib.sha256(repr(settings).encode() + pixels).hexdigest()
-        with self._lock:
-            if key in self._kept:
-                return self._kept.setdefault(key, self._kept.pop(key))
-            # Room is made first, so that the new page does not come on top of a full cache.
-            self._make_room()
-        made = make()
-        with self._lock:
-            self._make_room()
-            return self._kept.setdefault(key, made)
-
-    def _make_room(self) -> None:
-        largest = max(map(self._size, self._kept.values()), default=1) or 1
-        room = min(self.capacity, self.capacity * MAX_BYTES_PER_PAGE // largest) - 1
-        self._kept = dict(list(self._kept.items())[-room:]) if room > 0 else {}
-
-
 class PageCache:
     def __init__(self, capacity: int) -> None:
         if not isinstance(capacity, int) or capacity < 0:
             raise ValueError(f"cached_pages must be a whole number, 0 or more, got {capacity!r}")
-        self.sheets: Recent[Sheet] = Recent(capacity, lambda sheet: 3 * sheet.image.width * sheet.image.height)
-        self.pages: Recent[PrefilledPage | ProbedPage] = Recent(capacity, lambda page: page.size)
-        # A blank page serves every document, so it is kept even when no page is, with questions' fit to it.
-        self.blanks: Recent[PrefilledPage] = Recent(1, lambda page: page.size)
-        self.blank_fits: Recent[list[list[float]]] = Recent(_BLANK_FITS, len)
+        # `answering` keeps its prepared pages and its documents' indexes here too.
+        self.prepared: Recent[Any] = Recent(capacity, lambda page: page.nbytes)
         self.indexes: Recent[Any] = Recent(capacity, lambda index: index.size)
+        self.pages: Recent[PrefilledPage | ProbedPage] = Recent(capacity, lambda page: page.size)
+        # These serve every document, so they are kept even when no page is: a blank page, questions' fit to it, and
+        # what the processor gives for any sheet of a size.
+        self.blanks: Recent[PrefilledPage] = Recent(1)
+        self.blank_fits: Recent[list[list[float]]] = Recent(_BLANK_FITS)
+        self.by_processor: Recent[Tensor] = Recent(_SHEET_SIZES)
+        self.fixed_sizes = FixedSizes()
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return type(self), (self.pages.capacity,)
@@ -106,14 +81,14 @@ class PageCache:
 
 def model_state(model: Any) -> object:
     """Changes when `model` is trained, moved or adapted."""
-    weights = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in model.parameters()]
-    adapters = [
-        (layer.active_adapters, layer.disable_adapters, layer.merged_adapters, getattr(layer, "scaling", None))
-        for layer in model.modules()
-        if hasattr(layer, "merged_adapters")
-    ]
-    autocast = torch.is_autocast_enabled(model.device.type) and torch.get_autocast_dtype(model.device.type)
-    return weights, adapters, autocast, model.training
+    weights, adapters, waiting = list[object](), list[object](), [model]
+    while waiting:
+        waiting += (layer := waiting.pop()).children()
+        weights += map(version_of, layer.parameters(recurse=False))
+        if "merged_adapters" in vars(layer):
+            scaling = getattr(layer, "scaling", None)
+            adapters.append((layer.active_adapters, layer.disable_adapters, layer.merged_adapters, scaling))
+    return weights, adapters, model.training
 
 
 def cache_bytes(cache: Cache) -> int:

@@ -22,16 +22,25 @@ class PatternProcessor(LogitsProcessor):
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """`input_ids` is (rows, length), and `scores` (rows, vocabulary)."""
         self._start = input_ids.shape[1] if self._start is None else self._start
-        allowed = torch.ones_like(scores, dtype=torch.bool, device="cpu")
-        for row, written in enumerate(input_ids[:, self._start :].tolist()):
-            pattern = self._patterns[row * len(self._patterns) // len(input_ids)]
-            if pattern is None or set(written) & set(self._ends):
-                continue
-            matcher = _matcher(self._tokenizer, scores.shape[1], self._ends, pattern).deep_copy()
-            if matcher.consume_tokens(written):
-                bits = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little")
-                allowed[row] = torch.from_numpy(bits[: scores.shape[1]].astype(bool))
-        return scores.where(allowed.to(scores.device), -torch.inf)
+        patterns = [self._patterns[row * len(self._patterns) // len(input_ids)] for row in range(len(input_ids))]
+        return held_to(patterns, input_ids[:, self._start :].tolist(), scores, self._tokenizer, self._ends)
+
+
+def held_to(
+    patterns: Sequence[str | None], written: Sequence[list[int]], scores: Tensor, tokenizer: Any, ends: tuple[int, ...]
+) -> Tensor:
+    """`scores`, (rows, vocabulary), without the tokens that break a row's pattern after what it has `written`."""
+    if not any(patterns):
+        return scores
+    allowed = torch.ones_like(scores, dtype=torch.bool, device="cpu")
+    for row, (pattern, tokens) in enumerate(zip(patterns, written, strict=True)):
+        if pattern is None or set(tokens) & set(ends):
+            continue
+        matcher = _matcher(tokenizer, scores.shape[1], ends, pattern).deep_copy()
+        if matcher.consume_tokens(tokens):
+            bits = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little")
+            allowed[row] = torch.from_numpy(bits[: scores.shape[1]].astype(bool))
+    return scores.where(allowed.to(scores.device), -torch.inf)
 
 
 def check_pattern(pattern: str) -> None:

@@ -10,25 +10,25 @@ from torch import Tensor
 
 from ..configuration.compression import CompressionConfig, CompressionLike
 from ..processing.prompts import encode_literally
-from ..sifting.sheet import Sheet
-from .generative import PROCESSOR_LOCK, GenerativeReader
-from .reader import Reading, ReadingOptions
+from .generative import PROCESSOR_LOCK, GenerativeReader, by_request
+from .reader import Reading, Request
 
 
 class PeerReader(GenerativeReader):
-    """Each question is a call of the stock `generate`. There is no compression, and nothing is counted."""
+    """Each question is a prompt for the stock `generate`. There is no compression, and nothing is counted."""
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
         return CompressionConfig("none")
 
-    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
         with PROCESSOR_LOCK:
-            encoded = self._encode(sheet.image, options.prompts(questions))
-        generated = (self._generate(options, **self._on_device(inputs))[0] for inputs in encoded)
-        return [
-            [Reading(text, probability, truncated=cut) for text, probability, _, cut in answers]
-            for answers in generated
-        ]
+            encoded = [self._encode(each.sheet.image, each.options.prompts(each.questions)) for each in requests]
+        inputs = [each for on_page in encoded for each in on_page]
+        options = [request.options for request in requests for _ in request.questions]
+        generated = self._generate_each(inputs, [None] * len(inputs), options)
+        return by_request(
+            [[Reading(text, p, truncated=cut) for text, p, _, cut in each] for each in generated], requests
+        )
 
     @abstractmethod
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:

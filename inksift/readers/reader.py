@@ -1,25 +1,20 @@
 """What a reader is given, and what it gives back."""
 
-import collections
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from PIL import Image
 
 from ..configuration.compression import CompressionConfig, CompressionLike, sift_or_none
-from ..configuration.defaults import DEFAULT_CROPS
+from ..configuration.defaults import BATCH_SIZE, CPU_BATCH_SIZE
 from ..documents.questions import as_instruction
-from ..sifting.layout import Crops
+from ..processing.sheets import SheetMaker
 from ..sifting.sheet import Sheet
-from ..sifting.sift import sift_page
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from .recent import Recent
 
 
 @dataclass(frozen=True)
@@ -30,28 +25,34 @@ class ReadingOptions:
         top_k: The most readings that are wanted for a question.
         locate: Whether each reading's `attention` is wanted.
         score_questions: Whether `question_fit` is wanted, to weigh this page against others.
-        batch_size: How many questions may be answered at once.
+        batch_size: The most sheets to read at once. By default as many as suit the reader.
         processor_kwargs: The call's arguments for a processor.
         generate_kwargs: All its further arguments, such as `max_new_tokens`.
         instruction: What follows each question in place of the model's own instruction, if the call gives any.
         patterns: By question, the regular expression that its answer should match. A reader may ignore them.
         ground: Whether `question_gain` is wanted, to estimate an answer's confidence.
+        autocast: The dtype of the `torch.autocast` block that the call was made in, if any.
+        own_pages: Where a caller that will ask again wants its pages kept, whatever else is read meanwhile.
     """
 
     compression: CompressionConfig
     top_k: int = 1
     locate: bool = False
     score_questions: bool = False
-    batch_size: int = 1
+    batch_size: int | None = None
     processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
     generate_kwargs: Mapping[str, Any] = field(default_factory=dict)
     instruction: str | None = None
     patterns: Mapping[str, str] = field(default_factory=dict)
     ground: bool = True
+    autocast: torch.dtype | None = None
+    own_pages: Recent[Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.top_k, int) or self.top_k < 1:
             raise ValueError(f"top_k must be a whole number, 1 or more, got {self.top_k!r}")
+        if self.batch_size is not None and (not isinstance(self.batch_size, int) or self.batch_size < 1):
+            raise ValueError(f"batch_size must be a whole number, 1 or more, got {self.batch_size!r}")
         if not isinstance(self.instruction, str | None):
             raise ValueError(f"instruction must be text, got {type(self.instruction).__name__}")
 
@@ -62,6 +63,15 @@ class ReadingOptions:
         """Each question with the call's instruction, or else with the model's own."""
         ending = own_instruction if self.instruction is None else as_instruction(self.instruction)
         return [question + ending for question in questions]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One sheet with its questions."""
+
+    sheet: Sheet
+    questions: Sequence[str]
+    options: ReadingOptions
 
 
 @dataclass(frozen=True)
@@ -112,12 +122,28 @@ class Reading:
 class Reader(ABC):
     """Anything that answers questions about a picture. Write `read`, and give an instance to `inksift.pipeline`."""
 
-    # How many pages or documents it may be given at once, each in a thread of its own.
+    # How many calls it may be given at once, each in a thread of its own.
     concurrency = 1
 
     @abstractmethod
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
         """For each question, one reading of `sheet.image` or several different ones."""
+
+    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        """
+        What `read` gives for each of `requests`. Their options agree in `compression`, `processor_kwargs` and
+        `generate_kwargs`. Write this if the model is faster on several sheets at once.
+        """
+        return [self.read(each.sheet, each.questions, each.options) for each in requests]
+
+    @property
+    def batch_size(self) -> int:
+        """The most sheets in a batch, unless the caller chooses."""
+        return CPU_BATCH_SIZE if self.device.type == "cpu" else BATCH_SIZE
+
+    def memory_share(self, sheet: Sheet) -> float:
+        """What reading `sheet` takes of the memory that a batch may have, unless the caller chooses its size."""
+        return 0
 
     def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
         """Readings of several sheets in one prompt."""
@@ -141,9 +167,12 @@ class Reader(ABC):
 
     def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:
         """What this reader is shown of an RGB `page`. By default it is what `inksift.sift` gives."""
-        if not options.compression.sift:
-            return Sheet.of_page(page)
-        return sift_page(page, options.compression.print_size or 0, Crops.squares(*DEFAULT_CROPS))
+        return self.sheet_maker(options)(page)
+
+    def sheet_maker(self, options: ReadingOptions) -> SheetMaker:
+        """What `sheet` does, in a form that a worker process can run."""
+        sift = bool(options.compression.sift)
+        return SheetMaker(sift, options.compression.print_size or 0 if sift else 0)
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
         """`setting` with this reader's defaults filled in. Raises for one that it cannot honour."""
@@ -153,19 +182,6 @@ class Reader(ABC):
     def device(self) -> torch.device:
         return torch.device("cpu")
 
-
-def in_order(work: Callable[[Item], Result], items: Iterable[Item], concurrency: int) -> Iterator[Result]:
-    """`map`, on up to `concurrency` items at once. The items are drawn in this thread, and no further ahead."""
-    if concurrency == 1:
-        yield from map(work, items)
-        return
-    pool, started = ThreadPoolExecutor(concurrency), collections.deque[Future[Result]]()
-    try:
-        for item in items:
-            started.append(pool.submit(work, item))
-            if len(started) == concurrency:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    def overrides(self, method: str) -> bool:
+        """Whether it has its own `method` in place of the default."""
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Reader, method)

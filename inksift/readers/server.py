@@ -9,10 +9,11 @@ import urllib.parse
 from collections.abc import Sequence
 from typing import Any
 
+from ..concurrency import in_order
 from ..configuration.defaults import CONCURRENCY, MAX_NEW_TOKENS
 from ..processing.families import Family
 from ..sifting.sheet import Sheet
-from .reader import Cost, Reader, Reading, ReadingOptions, in_order
+from .reader import Cost, Reader, Reading, ReadingOptions
 
 # The protocol's name for each argument of `generate` that it has.
 _ARGUMENTS = {"max_new_tokens": "max_tokens", "stop_strings": "stop"}

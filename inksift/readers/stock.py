@@ -1,45 +1,58 @@
 """The reader of any other image-text-to-text model, which is used as it is."""
 
-import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
-from transformers import DynamicCache
 
+from ..modeling.shared_rows import PreallocatedCache
 from ..processing.families import family_of, instruction_of
 from ..processing.sheets import processor_arguments
 from ..processing.stock import chat_about, encode_chats, encode_question
 from ..sifting.sheet import Sheet
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader
-from .page_cache import PrefilledPage, model_state
-from .reader import Cost, Glance, Reading, ReadingOptions
+from .cached import Asked, CachedReader, Row
+from .generative import OWN_FEEDING, PROCESSOR_LOCK
+from .page_cache import PrefilledPage
+from .reader import Cost, Glance, Reading, ReadingOptions, Request
+from .recent import digest_of
 
 
-class StockReader(GenerativeReader):
-    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
-        options = _greedy(options)
+class StockReader(CachedReader):
+    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        requests = [replace(each, options=_greedy(each.options)) for each in requests]
+        options = requests[0].options
         needs_own_cache = any(self._setting(name, options) for name in (*OWN_FEEDING, "token_healing"))
-        needs_own_cache |= "cache_implementation" in options.generate_kwargs
-        shares = family_of(self.model.config).shares_cache and not needs_own_cache
-        kwargs = processor_arguments(self.processor, sheet, options.processor_kwargs)
-        page, readings = None, []
-        for question, prompt in zip(
-            questions, options.prompts(questions, instruction_of(self.model.config)), strict=True
-        ):
-            inputs = self._encode(sheet, prompt, kwargs)
-            cost, fit = self._cost(inputs), 0.0
-            if shares:
-                inputs |= self._positions(inputs)
-                page = page or self._page(sheet, inputs, kwargs)
-                fit = sum(self._fit(page, inputs, question)) if options.score_questions else 0.0
-                inputs = self._continuing(page, inputs, options)
-            (answers,) = self._generate(options, [question], **inputs)
-            readings.append([Reading(text, p, None, fit, cost, cut) for text, p, _, cut in answers])
-        return readings
+        needs_own_cache |= "cache_implementation" in options.generate_kwargs and not self._is_compiled(options)
+        if needs_own_cache or not self.shares_cache:
+            return self._read_whole_prompts(requests)
+        state = self.state()
+        rows = [self._row(each, self._prompts(each), state) for each in requests]
+        return [
+            [
+                [Reading(text, p, None, sum(fit), row.page.cost, cut) for text, p, _, cut in each.answers]
+                for each, fit in zip(answered, self._own_fits(request, [each.fit for each in answered]), strict=True)
+            ]
+            for request, row, answered in zip(requests, rows, self._answer(rows), strict=True)
+        ]
+
+    @property
+    def shares_cache(self) -> bool:
+        return family_of(self.model.config).shares_cache
+
+    def _read_whole_prompts(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        """Each question is a prompt with its own pixels, so a batch has one question of each page."""
+        found: list[list[list[Reading]]] = [[] for _ in requests]
+        for turn in range(max(len(each.questions) for each in requests)):
+            asking = {at: each for at, each in enumerate(requests) if turn < len(each.questions)}
+            inputs = [self._encode(each, self._prompts(each)[turn]) for each in asking.values()]
+            patterns = [each.options.patterns.get(each.questions[turn]) for each in asking.values()]
+            generated = self._generate_each(inputs, patterns, [each.options for each in asking.values()])
+            for at, cost, answers in zip(asking, map(self._cost, inputs), generated, strict=True):
+                found[at].append([Reading(text, p, cost=cost, truncated=cut) for text, p, _, cut in answers])
+        return found
 
     def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
         chat = chat_about(
@@ -49,26 +62,31 @@ class StockReader(GenerativeReader):
         kwargs = processor_arguments(self.processor, sheets[0], options.processor_kwargs)
         with PROCESSOR_LOCK:
             inputs = self._on_device(encode_chats(self.processor, [chat], **kwargs).to(self.model.dtype))
-        (answers,) = self._generate(_greedy(options), [question], **inputs)
+        (answers,) = self._generate(_greedy(options), [options.patterns.get(question)], **inputs)
         return [Reading(text, p, cost=self._cost(inputs), truncated=cut) for text, p, _, cut in answers]
 
     def can_glance(self) -> bool:
-        return family_of(self.model.config).shares_cache
+        return self.shares_cache
 
     def glance(self, page: Image.Image, options: ReadingOptions) -> Glance:
-        return PictureGlance(self, self._smallest_sheet(page))
+        return PictureGlance(
+            self, self._smallest_sheet(page), ReadingOptions(options.compression, score_questions=True)
+        )
 
-    def question_fits(self, sheet: Sheet, questions: Sequence[str]) -> list[list[float]]:
-        kwargs, page, fits = processor_arguments(self.processor, sheet), None, []
-        for question in questions:
-            inputs = self._encode(sheet, question, kwargs)
-            inputs |= self._positions(inputs)
-            fits.append(self._fit(page := page or self._page(sheet, inputs, kwargs), inputs, question))
-        return fits
+    def question_fits(self, request: Request) -> list[list[float]]:
+        """The log-probabilities of the tokens of each question."""
+        row = self._row(request, request.questions, self.state())
+        return self._own_fits(
+            request, self._log_probabilities(row.page.prefix, [each.scored for each in row.questions])
+        )
 
-    def _encode(self, sheet: Sheet, prompt: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _prompts(self, request: Request) -> list[str]:
+        return request.options.prompts(request.questions, instruction_of(self.model.config))
+
+    def _encode(self, request: Request, prompt: str) -> dict[str, Any]:
+        kwargs = processor_arguments(self.processor, request.sheet, request.options.processor_kwargs)
         with PROCESSOR_LOCK:
-            return self._on_device(encode_question(self.processor, sheet.image, prompt, **kwargs).to(self.model.dtype))
+            return dict(encode_question(self.processor, request.sheet.image, prompt, **kwargs).to(self.model.dtype))
 
     def _cost(self, inputs: dict[str, Any]) -> Cost:
         """Only image tokens are counted, since what a patch is differs from family to family."""
@@ -88,41 +106,43 @@ class StockReader(GenerativeReader):
         places, _ = self.model.model.get_rope_index(**inputs)
         return {"position_ids": torch.cat([torch.arange(places.shape[-1]).to(places)[None, None], places])}
 
-    def _page(self, sheet: Sheet, inputs: dict[str, Any], kwargs: dict[str, Any]) -> Any:
+    def _row(self, request: Request, prompts: Sequence[str], state: str) -> Row:
+        page, asked = None, []
+        for question, prompt, inner in zip(request.questions, prompts, self._inner_ids(request), strict=True):
+            inputs = self._on_device(self._encode(request, prompt))
+            inputs |= self._positions(inputs)
+            page = page or self._page(request, inputs, state)
+            ending = inputs["input_ids"][0, page.ids.shape[1] :].tolist()
+            ends = (at + len(inner) for at in range(1, len(ending)) if inner and ending[at : at + len(inner)] == inner)
+            pattern = request.options.patterns.get(question)
+            asked.append(Asked(ending, pattern, ending[: next(ends, 0)], inputs.get("position_ids")))
+        assert page is not None
+        return Row(page, asked, request.options)
+
+    def _page(self, request: Request, inputs: dict[str, Any], state: str) -> PrefilledPage:
         """The cache of the prompt down to its last image token."""
-        ids = inputs["input_ids"]
+        ids, options = inputs["input_ids"], request.options
         end = int((ids[0] == self.model.config.image_token_id).nonzero()[-1]) + 1
 
-        def prefill() -> PrefilledPage:
-            start = inputs | _tokens(inputs, slice(end))
-            # Every layer keeps all its keys, which the mask of a sliding window then hides.
-            cache = self.model(**start, cache=DynamicCache(), use_cache=True, logits_to_keep=1).cache
-            return PrefilledPage(ids[:, :end], cache, Cost(), ids.new_empty(0, 0))
+        def prefill(_: object) -> list[PrefilledPage]:
+            start, cache = inputs | _tokens(inputs, slice(end)), PreallocatedCache()
+            self.model(**start, cache=cache, use_cache=True, logits_to_keep=1)
+            position = int(inputs["position_ids"][-1, 0, end]) if "position_ids" in inputs else None
+            return [PrefilledPage(ids[:, :end], cache, self._cost(inputs), ids.new_empty(0, 0), position)]
 
-        state = kwargs, self.processor.image_processor, ids[0, :end].tolist(), model_state(self.model)
-        return self.cache.pages.get(sheet.image, state, prefill)
+        key = request.sheet.digest, options.processor_kwargs, options.autocast, ids[0, :end].tolist(), state
+        return self._kept_or_made([request], [digest_of(key)], prefill)[0]
 
-    def _continuing(self, page: PrefilledPage, inputs: dict[str, Any], options: ReadingOptions) -> dict[str, Any]:
-        """What `generate` needs to go on from `page`."""
-        cache = copy.deepcopy(page.cache)
-        cache.batch_repeat_interleave(max(self._setting("num_beams", options) or 1, self._sequences(options)))
-        text = {name: inputs[name] for name in ("input_ids", "attention_mask", "position_ids") if name in inputs}
-        return text | {"cache": cache, "cache_implementation": None}
+    def _inner_ids(self, request: Request) -> list[list[int]]:
+        """The tokens that each question is scored by. Its first and its last may merge with the prompt's."""
+        return [ids[1:-1] if request.options.score_questions else [] for ids in self._token_ids(request.questions)]
 
-    def _fit(self, page: PrefilledPage, inputs: dict[str, Any], question: str) -> list[float]:
-        """The log-probabilities of the question's tokens but its first and last, which may merge with the prompt's."""
-        inner = self._token_ids([question])[0][1:-1]
-        ids, cached = inputs["input_ids"][0].tolist(), page.ids.shape[1]
-        start = next((at for at in range(cached + 1, len(ids)) if ids[at : at + len(inner)] == inner), None)
-        if start is None or not inner:
-            return [0.0] * len(inner)
-        text = _tokens(inputs, slice(cached, start + len(inner) - 1))
-        text = {name: text[name] for name in ("input_ids", "position_ids") if name in text}
-        logits = self.model(**text, cache=copy.deepcopy(page.cache), logits_to_keep=len(inner)).logits[0].float()
-        return logits.log_softmax(-1)[range(len(inner)), inner].tolist()
-
-    def _decode(self, tokens: Tensor) -> list[str]:
-        return [text.removesuffix(".").rstrip() for text in super()._decode(tokens)]
+    def _own_fits(self, request: Request, fits: list[list[float]]) -> list[list[float]]:
+        """Of the log-probabilities of each prompt up to the end of its question, those of the question."""
+        return [
+            fit[-len(inner) :] if fit else [0.0] * len(inner)
+            for fit, inner in zip(fits, self._inner_ids(request), strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -131,13 +151,14 @@ class PictureGlance:
 
     reader: StockReader
     sheet: Sheet
+    options: ReadingOptions
 
     @property
     def size(self) -> int:
         return 3 * self.sheet.image.width * self.sheet.image.height
 
     def fit(self, questions: Sequence[str]) -> list[list[float]]:
-        return self.reader.question_fits(self.sheet, questions)
+        return self.reader.question_fits(Request(self.sheet, questions, self.options))
 
 
 def _greedy(options: ReadingOptions) -> ReadingOptions:

@@ -1,10 +1,9 @@
 """The reader of VisFocus, whose questions share the blocks before the first ViLMA layer."""
 
 import copy
-import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,36 +12,52 @@ from torch import Tensor
 
 from ..processing.prompts import warn_of_unknown_characters
 from ..processing.sheets import processor_arguments
-from ..sifting.sheet import Sheet
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, attention_map
-from .reader import Cost, Reading, ReadingOptions
+from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, attention_map, by_request, concatenated
+from .reader import Cost, Reading, Request
+
+
+class _Asked(NamedTuple):
+    """One `question` of a `request`, and the model's `inputs`, with the page's features in place of its pixels."""
+
+    request: Request
+    question: str
+    inputs: dict[str, Tensor]
 
 
 class VisFocusReader(GenerativeReader):
-    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
         if self.processor.decoder_prompt is not None:
-            self._refuse(options, OWN_FEEDING, "for a model that was made from Donut")
-        questions = options.prompts(questions)
+            self._refuse(requests[0].options, OWN_FEEDING, "for a model that was made from Donut")
+        asked = [each for request in requests for each in self._asked(request)]
+        found: dict[int, list[Reading]] = {}
+        for group in self._alike([each.inputs for each in asked], requests[0].options):
+            found |= zip(group, self._read_alike([asked[at] for at in group]), strict=True)
+        return by_request([found[at] for at in range(len(asked))], requests)
+
+    def _asked(self, request: Request) -> Iterator[_Asked]:
+        questions = request.options.prompts(request.questions)
         with PROCESSOR_LOCK:
             warn_of_unknown_characters(self.processor.tokenizer, questions, "the model sees <unk> in the question")
-        kwargs = processor_arguments(self.processor, sheet, options.processor_kwargs)
-        grids, readings = self.model.config.stage_grids, []
-        cost = Cost(math.prod(grids[0]), math.prod(grids[0]), math.prod(grids[-1]), math.prod(grids[-1]))
-        for question, inputs in zip(questions, self.encode(sheet.image, questions, **kwargs), strict=True):
+        kwargs = processor_arguments(self.processor, request.sheet, request.options.processor_kwargs)
+        for question, inputs in zip(questions, self.encode(request.sheet.image, questions, **kwargs), strict=True):
             if "pixel_values" in inputs:
-                page = self.model.get_page_features(inputs["pixel_values"])
-            memory = self.model.encode(inputs["input_ids"], None, inputs["attention_mask"], page)
-            prefix = {name: value for name, value in inputs.items() if name.startswith("decoder_")}
-            (answers,) = self._generate(options, encoder_outputs=memory, **prefix)
-            places = self.token_map(sheet.image.size, question, grids[-1], **kwargs) if options.locate else None
-            look = functools.partial(self._attention, memory, prefix)
-            readings.append(
-                [
-                    Reading(text, p, None if places is None else look(ids, places), 0, cost, cut)
-                    for text, p, ids, cut in answers
-                ]
-            )
-        return readings
+                page = self.model.get_page_features(inputs.pop("pixel_values"))
+            yield _Asked(request, question, inputs | {"page_features": page})
+
+    def _read_alike(self, batch: list[_Asked]) -> Iterator[list[Reading]]:
+        inputs, grids = concatenated([each.inputs for each in batch]), self.model.config.stage_grids
+        cost = Cost(math.prod(grids[0]), math.prod(grids[0]), math.prod(grids[-1]), math.prod(grids[-1]))
+        memory = self.model.encode(inputs["input_ids"], None, inputs["attention_mask"], inputs["page_features"])
+        prefixes = {name: value for name, value in inputs.items() if name.startswith("decoder_")}
+        generated = self._generate(batch[0].request.options, [None] * len(batch), encoder_outputs=memory, **prefixes)
+        for row, ((request, question, _), answers) in enumerate(zip(batch, generated, strict=True)):
+            maps: list[np.ndarray | None] = [None] * len(answers)
+            if request.options.locate:
+                kwargs = processor_arguments(self.processor, request.sheet, request.options.processor_kwargs)
+                places = self.token_map(request.sheet.image.size, question, grids[-1], **kwargs)
+                own, prefix = type(memory)(**_row_of(memory, row)), _row_of(prefixes, row)
+                maps = [self._attention(own, prefix, each.tokens, places) for each in answers]
+            yield [Reading(text, p, at, 0, cost, cut) for (text, p, _, cut), at in zip(answers, maps, strict=True)]
 
     def encode(self, page: Image.Image, questions: Sequence[str], **processor_kwargs: Any) -> list[dict[str, Any]]:
         """The model's inputs for each question. Unless it is drawn on the page, the first one's pixels serve all."""
@@ -87,3 +102,7 @@ class VisFocusReader(GenerativeReader):
 
     def _decode(self, tokens: Tensor) -> list[str]:
         return self.processor.post_process_image_text_to_text(tokens)
+
+
+def _row_of(batch: Mapping[str, Any], row: int) -> dict[str, Tensor]:
+    return {name: value[row, None] for name, value in batch.items() if isinstance(value, Tensor)}

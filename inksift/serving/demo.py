@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import io
 import json
 import tempfile
@@ -18,7 +19,7 @@ from PIL import Image
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ..answering.steps import Step
+from ..answering.answer import Query
 from ..benchmark.sample_page import draw_invoice, draw_letter, draw_receipt
 from ..configuration.defaults import UNSURE_BELOW
 from ..documents.document import DocumentOptions, open_document
@@ -30,9 +31,9 @@ from ..jobs.field_table import flat_layout, flat_row
 from ..jobs.result_table import plain
 from ..jobs.workbook import WorkbookTable
 from ..pipeline.document_qa import InksiftPipeline
-from .forms import MAX_FILES, AskForm, FileForm, Limits, SchemaSettings, Upload, read_form
+from .forms import MAX_FILES, AskForm, FileForm, Limits, SchemaSettings, Settings, Upload, read_form
 from .service import error_reply
-from .worker import Call, Worker
+from .worker import Worker
 
 LIMITS = Limits(megabytes=100, pages=2000)
 LIKELY_FROM = 0.7
@@ -52,7 +53,7 @@ class TableForm(SchemaSettings):
 
 
 def build_demo(qa: InksiftPipeline) -> FastAPI:
-    app, worker = FastAPI(openapi_url=None), Worker(LIMITS.queue)
+    app, worker = FastAPI(openapi_url=None), Worker(qa, LIMITS.queue)
     for kind in (HTTPException, ClientDisconnect, OSError, ValueError):
         app.add_exception_handler(kind, error_reply)
 
@@ -71,25 +72,27 @@ def build_demo(qa: InksiftPipeline) -> FastAPI:
     @app.post("/ask")
     async def ask(request: Request) -> Response:
         form = await read_form(request, DemoAskForm, LIMITS)
-        return StreamingResponse(_events(worker, lambda _: lambda progress: _answer(qa, form, progress)))
+        return StreamingResponse(_events(worker, form, lambda query, _: _answer(qa, form, query)))
 
     @app.post("/extract")
     async def extract(request: Request) -> Response:
         form = await read_form(request, TableForm, LIMITS)
-        return StreamingResponse(_events(worker, lambda say: lambda progress: _table(qa, form, progress, say)))
+        return StreamingResponse(_events(worker, form, functools.partial(_table, qa, form)))
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     return app
 
 
-async def _events(worker: Worker, prepare: Callable[[Callable[[str], object]], Call]) -> AsyncIterator[str]:
-    """`prepare` is given a function with which the call can say where it is."""
+async def _events(
+    worker: Worker, form: Settings, call: Callable[[Query, Callable[[str], object]], Any]
+) -> AsyncIterator[str]:
+    """`call` is also given a function with which it can say where it is."""
     loop, events = asyncio.get_running_loop(), asyncio.Queue[dict[str, Any] | None]()
 
     def say(text: str, key: str = "file") -> None:
         loop.call_soon_threadsafe(events.put_nowait, {key: text})
 
-    work = asyncio.ensure_future(worker.run(prepare(say), lambda step: say(str(step), "step")))
+    work = asyncio.ensure_future(worker.run(lambda query: call(query, say), form, lambda step: say(str(step), "step")))
     work.add_done_callback(lambda _: events.put_nowait(None))
     try:
         while (event := await events.get()) is not None:
@@ -109,17 +112,12 @@ def _preview(form: FileForm) -> dict[str, Any]:
         return {"picture": _data_url(document.page(1).image), "pages": document.count}
 
 
-def _answer(qa: InksiftPipeline, form: DemoAskForm, progress: Callable[[Step], bool]) -> dict[str, Any]:
-    settings = form.arguments() | {"progress": progress}
+def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, Any]:
+    query = replace(query, source=form.file, questions=(form.question[0].strip(),))
     if can_explain(qa):
-        best, panels = explain_panels(
-            qa, form.file, form.question[0], form.methods, marked_from=UNSURE_BELOW, **settings
-        )
+        best, panels = explain_panels(qa, query, form.methods, marked_from=UNSURE_BELOW)
     else:
-        ((best, *_),), panels = (
-            qa.forward(qa.preprocess([{"image": form.file, "question": form.question[0]}], **settings)),
-            [],
-        )
+        ((best, *_),), panels = qa.forward(query), []
     if not best.text:
         trust = "none"
     elif best.confidence is None:
@@ -138,18 +136,12 @@ def _answer(qa: InksiftPipeline, form: DemoAskForm, progress: Callable[[Step], b
     }
 
 
-def _table(
-    qa: InksiftPipeline, form: TableForm, progress: Callable[[Step], bool], say: Callable[[str], object]
-) -> dict[str, Any]:
+def _table(qa: InksiftPipeline, form: TableForm, query: Query, say: Callable[[str], object]) -> dict[str, Any]:
     extractor, found = Extractor(form.loaded_schema(), parse_locale(form.locale)), list[Record | str]()
     for place, file in enumerate(form.file, start=1):
         say(f"File {place} of {len(form.file)}")
         try:
-            found.append(
-                qa.read_record(
-                    extractor, replace(qa.preprocess([], progress=progress, **form.arguments()), source=file)
-                )
-            )
+            found.append(qa.read_record(extractor, replace(query, source=file)))
         except (OSError, ValueError) as error:
             found.append(str(error))
     order = date_order(each for each in found if not isinstance(each, str))

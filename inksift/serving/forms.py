@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import operator
 import sys
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from ..answering.answer import Query
 from ..configuration.defaults import MAX_QUEUE, MAX_SERVED_PAGES, MAX_UPLOAD_MB, SCHEMAS
-from ..documents.document import DocumentOptions, open_document
 from ..documents.questions import check_question
 from ..extraction.schema import Schema, load_schema, schema_from_text
 
@@ -46,12 +47,13 @@ class Settings(pydantic.BaseModel, extra="forbid"):
         given = self.model_dump(exclude={"file", "question", "schema_", "locale", "methods"}, exclude_none=True)
         return given | ({} if self.rotate in (None, "auto") else {"rotate": int(self.rotate or 0)})
 
-    def check_pages(self, file: io.BytesIO, limits: Limits) -> None:
-        with open_document(file, DocumentOptions(self.pages, self.password)) as document:
-            if document.count > limits.pages:
-                raise ValueError(f"{document.name}: has more than the limit of {limits.pages:,} pages")
-            if self.max_pages == "all" and len(document.numbers) > MOST_PAGES_READ:
-                raise ValueError(f"{document.name}: at most {MOST_PAGES_READ} pages are read for a question")
+    def check_pages(self, query: Query, limits: Limits) -> None:
+        with query.workers.open(query.source, query.document) as apply:
+            name, numbers, count = apply(operator.methodcaller("outline"))
+        if count > limits.pages:
+            raise ValueError(f"{name}: has more than the limit of {limits.pages:,} pages")
+        if self.max_pages == "all" and len(numbers) > MOST_PAGES_READ:
+            raise ValueError(f"{name}: at most {MOST_PAGES_READ} pages are read for a question")
 
 
 class FileForm(Settings):

@@ -1,9 +1,11 @@
 """The HTTP service: `POST /ask`, `POST /extract`, `GET /health` and `GET /metrics`."""
 
 import asyncio
+import functools
 import importlib.metadata
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import prometheus_client as prometheus
@@ -13,10 +15,13 @@ from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBea
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ..extraction.record import jsonable
+from ..answering.answer import Query
+from ..extraction.extract import Extractor
+from ..extraction.record import as_dict, date_order, jsonable, settled
+from ..extraction.values import parse_locale
 from ..pipeline.document_qa import InksiftPipeline
 from .forms import AskForm, ExtractForm, Limits, described, read_form
-from .worker import Call, Worker
+from .worker import Worker
 
 # As in nginx. Nobody receives it, but it is counted.
 CLIENT_LEFT = 499
@@ -26,7 +31,7 @@ _ERRORS = {401: "The API key is missing or wrong", 413: "Too large", 422: "Bad i
 def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = None) -> FastAPI:
     app = FastAPI(title="inksift", version=importlib.metadata.version("inksift"), redoc_url=None)
     app.add_exception_handler(HTTPException, error_reply)
-    worker, registry = Worker(limits.queue, qa.reader.concurrency), prometheus.CollectorRegistry()
+    worker, registry = Worker(qa, limits.queue), prometheus.CollectorRegistry()
     replies = prometheus.Counter("inksift_requests", "Requests", ["route", "status"], registry=registry)
     buckets = (0.1, 0.5, 1, 2, 5, 10, 20, 60, 300)
     seconds = prometheus.Histogram(
@@ -43,14 +48,15 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
         if not secrets.compare_digest(given.encode(), (api_key or "").encode()):
             raise HTTPException(401, "the API key is missing or wrong", {"WWW-Authenticate": "Bearer"})
 
-    async def reply(request: Request, kind: type[AskForm | ExtractForm], prepare: Callable[[Any], Call]) -> Response:
+    async def reply(
+        request: Request, kind: type[AskForm | ExtractForm], work: Callable[[Any, Query], Any]
+    ) -> Response:
         with seconds.labels(request.url.path).time():
             try:
                 with worker.place():
                     form = await read_form(request, kind, limits)
-                    response: Response = JSONResponse(
-                        await while_connected(request, worker, _checked(form, prepare(form), limits))
-                    )
+                    result = worker.run(functools.partial(_checked, work, form, limits), form)
+                    response: Response = JSONResponse(await while_connected(request, result))
             except (HTTPException, ClientDisconnect, OSError, ValueError) as error:
                 response = await error_reply(request, error)
         replies.labels(request.url.path, response.status_code).inc()
@@ -65,22 +71,23 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
     async def ask(request: Request) -> Response:
         """A question's answers, best first. Several questions give a list of such lists."""
 
-        def prepare(form: AskForm) -> Call:
-            asked = {"image": form.file, "question": form.question if len(form.question) > 1 else form.question[0]}
-            return lambda progress: qa(asked, progress=progress, **form.arguments())
+        def work(form: AskForm, query: Query) -> Any:
+            results = qa.postprocess(
+                qa.forward(replace(query, questions=tuple(map(str.strip, form.question)))), query.reading.locate
+            )
+            return results if len(results) > 1 else results[0]
 
-        return await reply(request, AskForm, prepare)
+        return await reply(request, AskForm, work)
 
     @app.post("/extract", openapi_extra=described(ExtractForm), **posted)
     async def extract(request: Request) -> Response:
         """A document's typed `fields`, and under `review` those that a person should check."""
 
-        def prepare(form: ExtractForm) -> Call:
-            return lambda progress: jsonable(
-                qa.extract(form.file, form.loaded_schema(), form.locale, progress=progress, **form.arguments())
-            )
+        def work(form: ExtractForm, query: Query) -> Any:
+            record = qa.read_record(Extractor(form.loaded_schema(), parse_locale(form.locale)), query)
+            return jsonable(as_dict(settled(record, date_order([record]))))
 
-        return await reply(request, ExtractForm, prepare)
+        return await reply(request, ExtractForm, work)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -95,21 +102,19 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
     return app
 
 
-def _checked(form: AskForm | ExtractForm, call: Call, limits: Limits) -> Call:
-    def checked(progress: Any) -> Any:
-        try:
-            form.check_pages(form.file, limits)
-            return call(progress)
-        except OSError as error:
-            # An error of the upload names it. Any other is that of a model's own server.
-            raise HTTPException(422 if str(error).startswith(form.file.name) else 502, str(error)) from error
-
-    return checked
+def _checked(work: Callable[[Any, Query], Any], form: AskForm | ExtractForm, limits: Limits, query: Query) -> Any:
+    query = replace(query, source=form.file)
+    try:
+        form.check_pages(query, limits)
+        return work(form, query)
+    except OSError as error:
+        # An error of the upload names it. Any other is that of a model's own server.
+        raise HTTPException(422 if str(error).startswith(form.file.name) else 502, str(error)) from error
 
 
-async def while_connected(request: Request, worker: Worker, call: Call) -> Any:
+async def while_connected(request: Request, result: Awaitable[Any]) -> Any:
     """After the request's body, the only message that can come is that its client has left."""
-    work, leaving = asyncio.ensure_future(worker.run(call)), asyncio.ensure_future(request.receive())
+    work, leaving = asyncio.ensure_future(result), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not work.done():

@@ -1,25 +1,29 @@
-"""The one thread in which the model runs, and the queue before it."""
+"""The requests in hand, each in a thread of its own. They meet in the engine, which reads them in batches."""
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from ..answering.steps import Step
+from ..answering.answer import Query
+from ..answering.steps import Step, Tracker
+from ..pipeline.document_qa import InksiftPipeline
+from .forms import Settings
 
-# Given the callback for the pipeline's `progress`.
-Call = Callable[[Callable[[Step], bool]], Any]
+# Is given a query that has a form's settings, but no document.
+Call = Callable[[Query], Any]
 
 
 class Worker:
-    """It has `places` for requests, from the start of their upload to their reply."""
+    """It has `places` for requests to `qa`, from the start of their upload to their reply."""
 
-    def __init__(self, places: int, threads: int = 1) -> None:
-        self.places, self.taken, self._pool = places, 0, ThreadPoolExecutor(threads)
+    def __init__(self, qa: InksiftPipeline, places: int) -> None:
+        self.places, self.taken = places, 0
+        self._qa, self._threads, self._processes = qa, ThreadPoolExecutor(places), qa.workers()
 
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
@@ -31,15 +35,11 @@ class Worker:
         finally:
             self.taken -= 1
 
-    async def run(self, call: Call, on_step: Callable[[Step], object] = lambda _: None) -> Any:
-        """If this is cancelled, a call that waits never starts, and one that runs ends before its next page."""
-        is_abandoned = threading.Event()
-
-        def progress(step: Step) -> bool:
-            on_step(step)
-            return not is_abandoned.is_set()
-
+    async def run(self, call: Call, form: Settings, on_step: Callable[[Step], object] | None = None) -> Any:
+        """If this is cancelled, the model reads no page for it that it has not started."""
+        query = self._qa.preprocess([], **form.arguments())
+        query = replace(query, tracker=Tracker(on_step), workers=self._processes)
         try:
-            return await asyncio.wrap_future(self._pool.submit(call, progress))
+            return await asyncio.wrap_future(self._threads.submit(call, query))
         finally:
-            is_abandoned.set()
+            query.tracker.stop()

@@ -1,5 +1,7 @@
 """A sheet, and the way back from it to its page."""
 
+import functools
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -35,6 +37,13 @@ class Sheet:
     _levelling: np.ndarray = field(repr=False, default_factory=lambda: np.eye(2, 3))
     # Whether the image has the very size that its model takes, so that a processor must not scale it again.
     is_fitted: bool = field(repr=False, default=True)
+    # The image scaled to one crop, for a model that is shown that too.
+    global_view: Image.Image | None = field(repr=False, default=None)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Equal for sheets that show a model the same."""
+        return hashlib.sha256(repr((self.image.size, self.is_fitted)).encode() + self.image.tobytes()).hexdigest()
 
     @classmethod
     def of_page(cls, page: Image.Image) -> "Sheet":

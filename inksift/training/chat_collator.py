@@ -12,7 +12,7 @@ from ..documents.sources import source_name
 from ..modeling.compression.sequence import IGNORED_LABEL
 from ..processing.docowl import TokenCorrDocOwlProcessor
 from ..processing.prompts import PLACEHOLDER
-from ..processing.sheets import processor_arguments, sheet_for
+from ..processing.sheets import SheetMaker, processor_arguments
 from .collator import Collator
 from .data import Example, as_example
 
@@ -38,8 +38,8 @@ class ChatCollator(Collator):
 
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         examples = [as_example(row) for row in rows]
-        compression = self._config.resolve_compression()
-        sheets = [sheet_for(self.processor, load_page(example.image, "auto"), compression) for example in examples]
+        make_sheet = SheetMaker.of(self.processor, self._config.resolve_compression())
+        sheets = [make_sheet(load_page(example.image, "auto")) for example in examples]
         pages, kwargs = (
             [[sheet.image] for sheet in sheets],
             processor_arguments(self.processor, sheets[0], {"padding": True}),

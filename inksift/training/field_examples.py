@@ -39,7 +39,7 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
     examples, generator, specs = [], random.Random(0), extractor.schema.fields
     for document in read_field_labels(path, extractor):
         with open_document(document.path) as opened:
-            texts = {number: bare(text) for number, text in opened.texts()}
+            texts = {number: bare(text) for number in opened.numbers for text in opened.texts([number])}
         by_page: dict[int, list[tuple[str, str]]] = {}
         for name, value in ((name, value) for name, value in document.values.items() if value is not None):
             answer = as_printed(specs[name].type, value, document.printed[name], extractor)

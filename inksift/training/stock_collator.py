@@ -10,7 +10,7 @@ from ..documents.document import load_page
 from ..documents.sources import source_name
 from ..modeling.compression.sequence import IGNORED_LABEL
 from ..processing.families import family_of, instruction_of
-from ..processing.sheets import processor_arguments, sheet_for
+from ..processing.sheets import SheetMaker, processor_arguments
 from ..processing.stock import Chat, chat_about, encode_chats
 from .collator import Collator
 from .data import Example, as_example
@@ -26,10 +26,8 @@ class StockCollator(Collator):
 
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         examples, compression = [as_example(row) for row in rows], resolve_compression(self._config)
-        sizing = family_of(self._config).sizing
-        sheets = [
-            sheet_for(self.processor, load_page(each.image, "auto"), compression, {}, sizing) for each in examples
-        ]
+        make_sheet = SheetMaker.of(self.processor, compression, sizing=family_of(self._config).sizing)
+        sheets = [make_sheet(load_page(each.image, "auto")) for each in examples]
         instruction = instruction_of(self._config)
         chats = [
             chat_about(self.processor, sheet.image, self._texts(each, instruction))

@@ -1,0 +1,98 @@
+"""One document as answering and extraction see it: workers prepare its pages, and the engine reads them."""
+
+import contextlib
+import functools
+import operator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from PIL import Image
+
+from ..configuration.defaults import MAX_PAGES_READ
+from ..documents.workers import Apply
+from ..processing.sheets import SheetMaker
+from ..readers.engine import Engine
+from ..readers.reader import Reading, ReadingOptions, Request
+from ..readers.recent import Recent
+from ..sifting.prepare import PreparedPage, prepare_page
+from ..sifting.sheet import Sheet
+from .steps import Tracker
+
+# Those that are read for a question, and one to spare.
+KEPT_PAGES = MAX_PAGES_READ + 1
+# PDFium keeps what it has read until the file is closed.
+_PAGES_AN_OPENING = 16
+_AS_IT_IS = SheetMaker(sift=False, print_size=0)
+
+Result = TypeVar("Result")
+
+
+class Pages:
+    """
+    Its methods block, and raise `CancelledError` once the `tracker` is stopped. Use it in a `with` block.
+
+    Args:
+        apply: Runs a function on the open document.
+        shared: Prepared pages that outlast the call.
+    """
+
+    def __init__(self, apply: Apply, engine: Engine, tracker: Tracker, shared: Recent[PreparedPage]) -> None:
+        self._apply, self._shared, self._own = apply, shared, Recent[PreparedPage](KEPT_PAGES)
+        self.engine, self.reader, self.tracker = engine, engine.reader, tracker
+        self.name, self.numbers, self.count = apply(operator.methodcaller("outline"))
+        self._room, self._has_room, self._lock = contextlib.ExitStack(), False, threading.Lock()
+
+    def __enter__(self) -> "Pages":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A page's thread that outlives a failed call must not take room that nobody would give back.
+        with self._lock:
+            self._has_room = True
+            self._room.close()
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return self._apply(operator.methodcaller("digest"))
+
+    def texts(self) -> Iterator[tuple[int, str]]:
+        """The number and the text layer of each chosen page."""
+        for start in range(0, len(self.numbers), _PAGES_AN_OPENING):
+            numbers = self.numbers[start : start + _PAGES_AN_OPENING]
+            yield from zip(numbers, self._apply(operator.methodcaller("texts", numbers)), strict=True)
+
+    def picture(self, number: int) -> Image.Image | None:
+        """The upright page, unless it is blank."""
+        sheet = self._apply(functools.partial(prepare_page, number, _AS_IT_IS, None)).sheet
+        return None if sheet is None else sheet.image
+
+    def page(self, number: int, options: ReadingOptions, band: tuple[float, float] | None = None) -> PreparedPage:
+        """The page, or the `band` between two heights of it, with the sheet that the reader is shown."""
+        # A reader's own method is more than a worker can be sent.
+        is_own = self.reader.overrides("sheet")
+        step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), band
+
+        def prepare() -> PreparedPage:
+            key = self._shared.capacity and self.digest, step
+            page = self._shared.get(key, lambda: self._apply(functools.partial(prepare_page, *step)))
+            if not is_own or page.sheet is None:
+                return page
+            return replace(page, sheet=self.run(options, self.reader.sheet, page.sheet.image.copy(), options))
+
+        return prepare() if band else self._own.get((step, options.compression), prepare)
+
+    def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        """Each question's readings. One that is repeated is read once."""
+        request = Request(sheet, tuple(dict.fromkeys(questions)), options)
+        with self._lock:
+            if options.own_pages is not None and not self._has_room:
+                self._room.enter_context(self.engine.room_for(request))
+                self._has_room = True
+        found = dict(zip(request.questions, self.tracker.wait(self.engine.submit(request)), strict=True))
+        return [found[question] for question in questions]
+
+    def run(self, options: ReadingOptions, function: Callable[..., Result], *arguments: object) -> Result:
+        """Calls a `function` that needs the model."""
+        return self.tracker.wait(self.engine.call(functools.partial(function, *arguments), options))

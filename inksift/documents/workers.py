@@ -1,0 +1,126 @@
+"""Working on documents in other processes, where a crash or a hang costs only the document that causes it."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import loky
+
+from .document import Document, DocumentOptions, open_document
+from .sources import PageSource, portable, source_name
+
+# For one step, such as drawing and sifting a page.
+STEP_SECONDS = 120
+IDLE_SECONDS = 60
+_MOST_WORKERS, _CORES_A_WORKER = 16, 8
+# Pages are worked on side by side, so no library needs threads of its own.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+
+# By the process that started them, since a fork cannot use its parent's. Each has one worker: when a worker dies, its
+# executor fails all the work that it has.
+_idle: defaultdict[int, list[loky.ProcessPoolExecutor]] = defaultdict(list)
+
+Result = TypeVar("Result")
+
+
+class Apply(Protocol):
+    """Gives what a function makes of an open document. Both have to be picklable."""
+
+    def __call__(self, function: Callable[[Document], Result], /) -> Result: ...
+
+
+class Workers:
+    """
+    Up to `count` processes, or with 0 the caller's own thread. They start when they are first needed, serve any later
+    pipeline too, and end after `IDLE_SECONDS` without work. They never import the user's `__main__`.
+    """
+
+    def __init__(self, count: int = 0) -> None:
+        if not isinstance(count, int) or count < 0:
+            raise ValueError(f"num_workers must be a whole number, 0 or more, got {count!r}")
+        # A worker of `multiprocessing.Pool` may have no children.
+        self.count = 0 if multiprocessing.current_process().daemon else count
+        self._places = threading.Semaphore(self.count)
+
+    @contextlib.contextmanager
+    def open(self, source: PageSource, options: DocumentOptions) -> Iterator[Apply]:
+        """A file is opened anew for each step, by any worker. A picture that is in memory already stays here."""
+        if self.count and (file := portable(source, options.timeout)) is not None:
+            yield functools.partial(self._apply, file, options, source_name(source))
+        else:
+            with open_document(source, options) as document:
+                yield lambda function: function(document)
+
+    def _apply(
+        self, file: PageSource, options: DocumentOptions, name: str, function: Callable[[Document], Any]
+    ) -> Any:
+        step = functools.partial(_in_worker, file, options, name, function)
+        with self._places:
+            try:
+                result, warned = _run(step, name)
+            except ChildProcessError:
+                # The worker may have been killed for another's sake, or while it was idle.
+                result, warned = _run(step, name)
+        for text, category in warned:
+            warnings.warn(text, category, stacklevel=1)
+        return result
+
+
+def default_workers(shares_cpu: bool) -> int:
+    """A model that `shares_cpu` with them reads pages far more slowly than they are prepared."""
+    cores = loky.cpu_count()
+    return max(cores // _CORES_A_WORKER if shares_cpu else min(cores - 1, _MOST_WORKERS), 1)
+
+
+def _run(step: Callable[[], Result], name: str) -> Result:
+    idle = _idle[os.getpid()]
+    try:
+        executor = idle.pop()
+    except IndexError:
+        executor = loky.ProcessPoolExecutor(
+            1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
+    try:
+        error = (future := executor.submit(step)).exception(STEP_SECONDS)
+        if isinstance(error, loky.BrokenProcessPool):
+            raise error
+    except loky.BrokenProcessPool as error:
+        raise ChildProcessError(f"{name}: reading it crashed, or ran out of memory") from error
+    except TimeoutError:
+        executor.shutdown(kill_workers=True)
+        raise TimeoutError(f"{name}: a page took more than the limit of {STEP_SECONDS} seconds to prepare") from None
+    idle.append(executor)
+    return future.result()
+
+
+def _start_worker(parent: int) -> None:
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    # A terminal sends Ctrl-C to every process, and it is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=follow_parent, daemon=True).start()
+    # Short of memory, Linux would otherwise kill the largest process, which is the one with the model.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _in_worker(
+    file: PageSource, options: DocumentOptions, name: str, function: Callable[[Document], Result]
+) -> tuple[Result, list[tuple[str, type[Warning]]]]:
+    """The result, and the warnings that the caller would have got."""
+    with warnings.catch_warnings(record=True) as warned, open_document(file, options, name=name) as document:
+        warnings.simplefilter("always", UserWarning)
+        return function(document), [(str(each.message), each.category) for each in warned]

@@ -1,0 +1,220 @@
+"""
+Many texts after one prefix, in one row of a batch.
+
+Each text is masked from the others and placed as if it alone followed the prefix, so all of them read the same cache.
+A batch has a row for each prefix.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import Cache, CompileConfig, DynamicCache, DynamicLayer, StaticLayer
+
+from ..transformers_internals import attention_implementation
+
+# The tokens for which a cache has room beyond those that it holds: a question and its answer.
+ROOM = 96
+_SHORTEST_FIXED_CACHE = 1024
+# Any other token belongs to the text of that number.
+_PREFIX, _PADDING = -1, -2
+
+
+class PreallocatedLayer(DynamicLayer):
+    """Its keys and values are the start of larger tensors, so a step copies only its own tokens."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._states: list[Tensor] = []
+
+    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        """Both are (batch, heads, new tokens, width). The results are (batch, heads, all tokens, width)."""
+        start = self.get_seq_length()
+        end = start + keys.shape[2]
+        if not self._states or end > self._states[0].shape[2]:
+            # A cache that has run out once serves many questions, whose answers would soon fill the same room again.
+            size = end + ROOM + start // 2
+            larger = [each.new_empty(*each.shape[:2], size, each.shape[3]) for each in (keys, values)]
+            for new, old in zip(larger, self._states, strict=False):
+                new[:, :, :start] = old[:, :, :start]
+            self._states, self.device, self.is_initialized = larger, keys.device, True
+        self._states[0][:, :, start:end], self._states[1][:, :, start:end] = keys, values
+        self.keys, self.values = (each[:, :, :end] for each in self._states)
+        return self.keys, self.values
+
+
+class PreallocatedCache(DynamicCache):
+    """Every layer keeps all its keys, which the mask of a sliding window then hides."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layer_class_to_replicate = PreallocatedLayer
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator["PreallocatedCache"]:
+        """What is added in this block is gone after it, even if a call failed halfway through the layers."""
+        length = self.get_seq_length()
+        try:
+            yield self
+        finally:
+            for layer in self.layers:
+                layer.crop(length - layer.get_seq_length())
+
+    def part(self, row: int, tokens: slice) -> "PreallocatedCache":
+        """A copy of some `tokens` of one `row`."""
+        part = PreallocatedCache()
+        for index, layer in enumerate(self.layers):
+            part.update(layer.keys[row, None, :, tokens], layer.values[row, None, :, tokens], index)
+        return part
+
+    def for_generate(self, sequences: int) -> DynamicCache:
+        """A stock cache with a copy for each of `sequences`, which beam search may reorder."""
+        cache = DynamicCache((layer.keys, layer.values) for layer in self.layers)
+        cache.batch_repeat_interleave(sequences)
+        return cache
+
+
+class Prefix(NamedTuple):
+    """A `cache` of one row, the rotary `position` of the token that comes next, and its `ids` if it has any."""
+
+    cache: PreallocatedCache
+    position: int
+    ids: Sequence[int] = ()
+
+
+class Text(NamedTuple):
+    """The next token `ids` of the text that has this `number` in that `row`."""
+
+    row: int
+    number: int
+    ids: Sequence[int]
+
+
+class FixedSizes:
+    """The caches of compiled steps. Each size keeps its own, since a CUDA graph remembers addresses."""
+
+    def __init__(self) -> None:
+        self._caches: dict[object, Cache] = {}
+
+    def cache(self, source: Cache, rows: int, length: int) -> Cache:
+        """One of `rows` by `length` tokens that starts with `source`."""
+        first = source.layers[0].keys
+        key = rows, length, first.dtype, first.device
+        if key not in self._caches:
+            self._caches[key] = Cache(layers=[StaticLayer(length) for _ in source.layers])
+        (cache := self._caches[key]).reset()
+        for index, layer in enumerate(source.layers):
+            cache.update(_padded(layer.keys, 0, rows), _padded(layer.values, 0, rows), index)
+        return cache
+
+
+class SharedRows:
+    """
+    Feeds texts to a `decoder` after their `prefixes`. Use it in a `with` block, which leaves those as they were.
+
+    A lone prefix is extended in place. Several are copied once, side by side.
+    """
+
+    def __init__(self, decoder: Any, prefixes: Sequence[Prefix]) -> None:
+        self._decoder, self._call, self._prefixes = decoder, decoder, prefixes
+        self._lengths = [prefix.cache.get_seq_length() for prefix in prefixes]
+        self._borrowing = contextlib.ExitStack()
+        self._cache: Cache = self._borrowing.enter_context(_side_by_side([each.cache for each in prefixes]).borrowed())
+        self._device = self._cache.layers[0].keys.device
+        # For each key, (rows, keys): its place in its own prompt, and the text that it belongs to.
+        self._places = torch.arange(max(self._lengths), device=self._device).expand(len(prefixes), -1)
+        is_real = self._places < torch.tensor(self._lengths, device=self._device)[:, None]
+        self._owners = torch.where(is_real, _PREFIX, _PADDING)
+        self._written: dict[tuple[int, int], int] = {}
+        self._fixed_width = self._fixed_length = 0
+
+    def __enter__(self) -> "SharedRows":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._borrowing.close()
+
+    def feed(self, texts: Sequence[Text]) -> Tensor:
+        """The decoder's output for all tokens of `texts`, in their order: (tokens, width)."""
+        rows: list[list[tuple[int, int, int, int]]] = [[] for _ in self._owners]
+        spots = []
+        for row, number, ids in texts:
+            length, written = self._lengths[row], self._written.get((row, number), 0)
+            self._written[row, number] = written + len(ids)
+            for at, token in enumerate(ids, start=written):
+                spots.append((row, len(rows[row])))
+                rows[row].append((token, number, length + at, self._prefixes[row].position + at))
+        width = self._fixed_width or max(map(len, rows))
+        table = torch.tensor([row + [(0, _PADDING, 0, 0)] * (width - len(row)) for row in rows], device=self._device)
+        tokens, owners, places, positions = (each.contiguous() for each in table.unbind(-1))
+        self._owners, self._places = torch.cat([self._owners, owners], 1), torch.cat([self._places, places], 1)
+        mask = self._mask(owners, places) if takes_any_mask(self._decoder) else None
+        hidden = self._call(
+            input_ids=tokens, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True
+        ).last_hidden_state
+        return hidden[torch.tensor(spots, device=hidden.device).unbind(-1)]
+
+    def fix_size(self, sizes: FixedSizes, texts: int, steps: int, config: CompileConfig | None) -> None:
+        """
+        Gives one shape to the next `steps` calls, each of which feeds a token to at most `texts` in a row. As in
+        `generate`, they are compiled on CUDA, and elsewhere only if there is a `config`.
+        """
+        rows, self._fixed_width = _power_of(4, len(self._prefixes)), _power_of(4, texts)
+        needed = self._owners.shape[1] + steps * self._fixed_width
+        self._fixed_length = _power_of(2, max(needed, _SHORTEST_FIXED_CACHE))
+        self._cache = sizes.cache(self._cache, rows, self._fixed_length)
+        self._owners, self._places = _padded(self._owners, 0, rows, _PADDING), _padded(self._places, 0, rows)
+        if config is not None or self._device.type == "cuda":
+            self._call = torch.compile(self._decoder, **(config or CompileConfig()).to_dict() | {"dynamic": False})
+
+    def _mask(self, owners: Tensor, places: Tensor) -> Tensor | dict[str, Tensor]:
+        """`owners` and `places`, (rows, queries), to (rows, 1, queries, keys), or one for each type of layer."""
+        keys, config = self._owners[:, None], self._decoder.config
+        distances = places[..., None] - self._places[:, None]
+        # Padding sees at least itself, so that no softmax is over nothing.
+        seen = ((keys == _PREFIX) | (keys == owners[..., None])) & (distances >= 0)
+        if not (window := getattr(config, "sliding_window", None)):
+            return self._as_mask(seen)
+        near = self._as_mask(seen & (distances < window))
+        if getattr(config, "layer_types", None):
+            return {"full_attention": self._as_mask(seen), "sliding_attention": near}
+        return near
+
+    def _as_mask(self, seen: Tensor) -> Tensor:
+        """Bool (rows, queries, keys) to what is added to the scores, (rows, 1, queries, keys of the cache)."""
+        seen, dtype = _padded(seen, 2, self._fixed_length or seen.shape[2]), self._cache.layers[0].keys.dtype
+        return torch.where(seen, 0, torch.finfo(dtype).min).to(dtype)[:, None]
+
+
+def takes_any_mask(decoder: Any) -> bool:
+    """Flash and flex attention do not, so they are given one text at a time."""
+    return attention_implementation(decoder).endswith(("sdpa", "eager"))
+
+
+def _side_by_side(caches: Sequence[PreallocatedCache]) -> PreallocatedCache:
+    """A row for each of `caches`, padded on the right."""
+    if len(caches) == 1:
+        return caches[0]
+    batch, longest = PreallocatedCache(), max(cache.get_seq_length() for cache in caches)
+    for index, layers in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
+        sides = layers[0].keys, layers[0].values
+        zeros = (each.new_zeros(()).expand(len(caches), each.shape[1], longest, each.shape[3]) for each in sides)
+        keys, values = batch.update(*zeros, index)
+        for row, layer in enumerate(layers):
+            length = layer.get_seq_length()
+            keys[row, :, :length], values[row, :, :length] = layer.keys[0], layer.values[0]
+    return batch
+
+
+def _padded(values: Tensor, dim: int, size: int, fill: int = 0) -> Tensor:
+    """`values` with `fill` added at the end of `dim`, up to `size`."""
+    return torch.nn.functional.pad(
+        values, [0, 0] * (values.ndim - dim - 1) + [0, size - values.shape[dim]], value=fill
+    )
+
+
+def _power_of(base: int, least: int) -> int:
+    return base ** math.ceil(math.log2(least) / math.log2(base))

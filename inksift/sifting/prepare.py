@@ -1,0 +1,42 @@
+"""All that happens to a page before a model sees it, as one step that a worker process can take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from PIL import Image
+
+from ..documents.document import Document
+from ..documents.text_layer import Word
+from .ink import is_blank
+from .sheet import Sheet
+
+
+@dataclass(frozen=True)
+class PreparedPage:
+    """A `Page` with its `sheet` in place of its image. A blank page has `None`."""
+
+    number: int
+    sheet: Sheet | None
+    size: tuple[int, int]
+    words: tuple[Word, ...] = field(repr=False)
+    rotation: int
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.sheet is None else 4 * self.sheet.image.width * self.sheet.image.height
+
+
+def prepare_page(
+    number: int, make_sheet: Callable[[Image.Image], Sheet], band: tuple[float, float] | None, document: Document
+) -> PreparedPage:
+    """Draws, turns and sifts a page, or only the `band` between two heights, which are in pixels of its size."""
+    page = document.page(number)
+    image = page.image
+    if band is not None:
+        top, bottom = (int(edge * image.height / page.size[1]) for edge in band)
+        image = image.crop((0, max(top, 0), image.width, min(bottom + 1, image.height)))
+    sheet = None if is_blank(image) else make_sheet(image)
+    if sheet is not None:
+        # The result is kept with the sheet, which spares the model's thread the work.
+        _ = sheet.digest
+    return PreparedPage(number, sheet, page.size, page.words, page.rotation)
