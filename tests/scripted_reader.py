@@ -1,12 +1,13 @@
 """A reader whose answers are written down, for the colour of the page's corner."""
 
 import threading
-import time
 
 import torch
 from PIL import Image, ImageDraw
 
 import inksift
+
+from .commands import wait_for
 
 
 def marked_page(number):
@@ -59,10 +60,8 @@ class Batching(inksift.Reader):
 
     def read_batch(self, requests):
         self.sizes.append(len(requests))
-        deadline = time.monotonic() + 60
-        while self.waits_for and len(self.sizes) == 1 and len(self.engine._waiting) < self.waits_for:
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        if self.waits_for and len(self.sizes) == 1:
+            wait_for(lambda: len(self.engine._waiting) >= self.waits_for)
         if len(requests) > self.fits:
             raise torch.OutOfMemoryError
         return super().read_batch(requests)

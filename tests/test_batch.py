@@ -86,3 +86,10 @@ def test_any_failure_is_one_files_error_and_is_tried_again(flags, folder, tmp_pa
 
     monkeypatch.setattr(ask, "pipeline", None)
     assert main(arguments) == 0 and "4 done before" in capsys.readouterr().err
+
+
+def test_progress_counts_the_pages_of_a_file_that_is_not_finished(run, tmp_path):
+    draw_page().save(tmp_path / "long.pdf", save_all=True, append_images=[draw_page(seed=1), draw_page(seed=2)])
+    flags = "-q", "Total?", "--max-pages", "all", "--max-new-tokens", 1, "-o", tmp_path / "out.csv"
+    shown = run("batch", tmp_path / "long.pdf", *flags)[2].split("\r")
+    assert any("0/1" in line and "pages: reading 3" in line for line in shown) and "1/1" in shown[-1]

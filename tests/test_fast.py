@@ -36,7 +36,7 @@ def test_int8_layer_is_near_the_plain_one_at_any_magnitude(has_vnni, seed, dtype
     layer = torch.nn.Linear(64, 48, dtype=dtype).requires_grad_(False)
     hidden = (torch.randn(5, 64) * torch.tensor([0, 1e-3, 1, 30, 1e4])[:, None]).to(dtype)
     # Without the instructions, torch's loop gives the same numbers.
-    with mock.patch.object(int8, "_has_vnni", lambda: has_vnni):
+    with mock.patch.object(int8, "has_vnni", lambda: has_vnni):
         expected, found = layer(hidden).float(), int8.Int8Linear(layer)(hidden).float()
     assert ((found - expected).norm(dim=-1) < 0.03 * expected.norm(dim=-1)).all()
 

@@ -1,9 +1,9 @@
 """Jobs on a cluster of two nodes, both on the loopback address."""
 
+import contextlib
 import json
 import subprocess
 import sys
-import time
 import zipfile
 from pathlib import Path
 
@@ -15,20 +15,13 @@ import inksift
 from inksift.cli.main import main
 from inksift.jobs.on_ray import actor_shape, local_settings
 
+from .commands import wait_for
 from .scripted_reader import Scripted, marked_page
 from .tiny_models import draw_page
 
 
 def rows_of(path):
     return sorted((json.loads(line) for line in Path(path).read_text().splitlines()), key=lambda row: row["file"])
-
-
-def wait_for(condition):
-    for _ in range(3000):
-        if found := condition():
-            return found
-        time.sleep(0.05)
-    raise TimeoutError
 
 
 @pytest.fixture
@@ -114,3 +107,17 @@ def test_the_mapper_takes_bytes_or_paths(tmp_path):
     assert json.loads(asked["result"][0])[0]["answer"] == "8.20" and "not a readable" in asked["error"][1]
     extracted = inksift.BatchMapper(schema={"total": "amount"}, model=reader)({"path": [path]})
     assert json.loads(extracted["result"][0])["fields"]["total"]["value"] == 8.2 and extracted["error"] == [""]
+
+
+def test_a_local_ray_is_told_what_it_would_ask_a_cloud_for_and_names_a_missing_model(page_file, tmp_path):
+    def statistics_process():
+        own = psutil.Process(driver.pid).children(recursive=True)
+        with contextlib.suppress(psutil.Error):
+            return next((each for each in own if any("dashboard.py" in word for word in each.cmdline())), None)
+
+    (model := tmp_path / "model").mkdir()
+    command = ["batch", page_file, "-q", "Total?", "-o", tmp_path / "o.csv", "--ray", "--model", model]
+    with subprocess.Popen([sys.executable, "-m", "inksift", *command], stderr=subprocess.PIPE, text=True) as driver:
+        assert Path(wait_for(statistics_process).environ()["HOME"], "ray_bootstrap_config.yaml").exists()
+        last = driver.communicate(timeout=300)[1].splitlines()[-1]
+    assert driver.returncode == 1 and last.startswith("inksift: error: ") and str(model) in last

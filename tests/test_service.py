@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,8 @@ from inksift.readers.chat import ChatReader
 from inksift.serving.forms import Limits
 from inksift.serving.service import build_service
 
-from .scripted_reader import Gated, Scripted, marked_page
+from .commands import wait_for
+from .scripted_reader import Batching, Gated, Scripted, marked_page
 from .tiny_models import draw_page
 from .typed_pdfs import typed_pdf
 
@@ -133,3 +135,16 @@ def test_the_command_binds_loopback_and_finishes_its_work_on_sigterm(checkpoints
             assert len(reply.result().json()) == 8 and server.wait(60) == 0
         finally:
             server.kill()
+
+
+def test_clients_share_batches_and_a_bad_file_does_not_wait_for_them(serve):
+    reader = Batching()
+    url, gate = serve(build_service(qa := inksift.pipeline(reader), Limits())), threading.Event()
+    qa.engine.call(lambda: gate.wait(60), qa.preprocess([]).reading)
+    with ThreadPoolExecutor(4) as clients:
+        replies = [clients.submit(post, f"{url}/ask", question=str(number)) for number in range(4)]
+        wait_for(lambda: len(qa.engine._waiting) == 4)
+        # This one has a good header, and fails only when its page is drawn.
+        assert post(f"{url}/ask", PAGE[:-200]).status_code == 422 and not reader.sizes
+        gate.set()
+        assert [reply.result().json()[0]["answer"] for reply in replies] == list("0123") and reader.sizes == [4]

@@ -35,7 +35,7 @@ class Fatal(Batching):
 
     def sheet_maker(self, options):
         # A worker gets this function by value, and so imports no test.
-        def make_sheet(page):
+        def make_sheet(page, ink):
             number = page.getpixel((0, 0))[0]
             if number == 1:
                 ctypes.string_at(0)

@@ -31,7 +31,7 @@ CUT = "cut short by the limit; raise --max-new-tokens"
 def ask(options: Namespace) -> None:
     check(options, options.questions)
     source = _source(options)
-    qa = load(options, options.device)
+    qa = load(options, options.device, pack_weights=False)
     with page_bar() as show:
         results = qa(source, options.questions, return_box=options.box, progress=show)
     for question, (best, *_) in zip(options.questions, results, strict=True):
@@ -53,7 +53,7 @@ def draw(options: Namespace) -> None:
         raise FileNotFoundError(f"{output}: its folder does not exist")
     check(options, [options.question])
     source = _source(options)
-    best, picture = explain(load(options, options.device), source, options.question)
+    best, picture = explain(load(options, options.device, pack_weights=False), source, options.question)
     if picture is None:
         raise ValueError(f"{options.file}: no page has an answer to draw")
     picture.save(output)

@@ -48,7 +48,8 @@ class CompressionConfig:
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
         print_size: The height in pixels to which a page's smaller print is scaled. 0 leaves it as large as the
             processor would. Without `sift`, only margins are trimmed, and only for Idefics3 models.
-        int8: Whether the vision encoder multiplies in 8 bits, on an x86 CPU with AVX2 and outside training.
+        int8: Whether the vision encoder multiplies in 8 bits, on an x86 CPU with AVX2 and outside training. With
+            VNNI, `inksift.pipeline` also prefills a page so.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density. For
             `question`, the share of the page's cells that it may keep, by default 0.2.
         similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).

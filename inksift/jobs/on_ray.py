@@ -40,6 +40,7 @@ def ray_runner(address: str | None, load: Callable[[], InksiftPipeline]) -> Iter
             try:
                 import ray
 
+                stack.callback(ray.shutdown)
                 ray.init(
                     address or "local",
                     include_dashboard=False,
@@ -51,7 +52,6 @@ def ray_runner(address: str | None, load: Callable[[], InksiftPipeline]) -> Iter
                 raise ValueError('--ray needs Ray: pip install "inksift[ray]"') from error
             except ConnectionError as error:
                 raise OSError(f"{address}: no Ray answers there") from error
-        stack.callback(ray.shutdown)
         yield functools.partial(_run, ray, load)
 
 
@@ -95,13 +95,18 @@ class _Actor:
     def __call__(self, block: Any) -> dict[str, list[Any]]:
         """`block` is an Arrow table of what `_shipped` gives."""
         rows = block.to_pylist()
+        return {"index": [row["index"] for row in rows], "outcome": [*map(json.dumps, self._outcomes(rows))]}
+
+    def _outcomes(self, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
+        """For each row a `result`, the `error` of its file, or the `fatal` one of a model that cannot be loaded."""
+        try:
+            qa = self._load()
+        except (OSError, ValueError) as error:
+            return [{"fatal": str(error)}] * len(rows)
         files = ((_received(row), json.loads(row["keys"])) for row in rows if not row["error"])
-        attempts = attempt_all(self._work, self._load(), files)
-        found = [Failure(row["error"]) if row["error"] else next(attempts) for row in rows]
-        return {
-            "index": [row["index"] for row in rows],
-            "outcome": [json.dumps(vars(each) if isinstance(each, Failure) else each) for each in found],
-        }
+        attempts = attempt_all(self._work, qa, files)
+        found = (Failure(row["error"]) if row["error"] else next(attempts) for row in rows)
+        return [{"error": each.error} if isinstance(each, Failure) else {"result": each} for each in found]
 
 
 def _run(
@@ -137,10 +142,11 @@ def _run(
     try:
         for block in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             for row in block.to_pylist():
-                outcome = json.loads(row["outcome"])
-                yield listed[row["index"]], Failure(**outcome) if isinstance(outcome, dict) else outcome
+                if "fatal" in (outcome := json.loads(row["outcome"])):
+                    raise OSError(outcome["fatal"])
+                yield listed[row["index"]], Failure(**outcome) if "error" in outcome else outcome["result"]
     except ray.exceptions.RayError as error:
-        raise OSError(f"the job failed on Ray: {str(error).strip().splitlines()[-1]}") from error
+        raise OSError(f"the job failed on Ray: {error}") from error
 
 
 def _shipped(item: dict[str, Any]) -> dict[str, Any]:

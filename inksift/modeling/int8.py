@@ -1,6 +1,7 @@
 """Linear layers in 8-bit integers, which an x86 CPU multiplies twice as fast as its best floating point."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,14 +20,18 @@ class Int8Linear:
     """
 
     def __init__(self, *layers: nn.Linear) -> None:
-        exact = torch.cat([layer.weight for layer in layers])
+        exact = self._exact_weights(layers)
         # Without VNNI, pairs of products are added in 16 bits, which leaves the weights only 7.
-        weights, steps = _quantize(exact, LARGEST if _has_vnni() else LARGEST // 2)
-        self._weights = weights.T if _has_vnni() else torch.ops.onednn.qlinear_prepack(weights, None)
+        weights, steps = _quantize(exact, LARGEST if has_vnni() else LARGEST // 2)
+        self._weights = weights.T if has_vnni() else torch.ops.onednn.qlinear_prepack(weights, None)
         self._steps = steps[:, 0]
         self._bias = torch.cat(
             [exact.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
         )
+
+    def _exact_weights(self, layers: Sequence[nn.Linear]) -> Tensor:
+        """(outputs of all layers, inputs)."""
+        return layers[0].weight if len(layers) == 1 else torch.cat([layer.weight for layer in layers])
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """(tokens, inputs) to (tokens, outputs)."""
@@ -55,7 +60,7 @@ def suits_int8(layer: Any) -> bool:
 
 
 @functools.cache
-def _has_vnni() -> bool:
+def has_vnni() -> bool:
     # Elsewhere `_int_mm` is a loop that is a hundred times slower than floating point.
     return bool(torch.cpu.get_capabilities().get("avx512_vnni"))
 

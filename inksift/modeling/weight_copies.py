@@ -21,7 +21,7 @@ class WeightCopies(Generic[Copy]):
         weights = [each for layer in layers for each in (layer.weight, layer.bias) if each is not None]
         versions = [version_of(each) for each in weights]
         # A write through `.data`, as when PEFT merges an adapter, leaves the version as it was.
-        samples = [each.diagonal() if each.ndim == 2 else each for each in weights]
+        samples = [each[0] if each.ndim == 2 else each for each in weights]
         kept = self._kept.get(layers[0])
         if kept is None or kept[0] != versions or not all(map(torch.equal, kept[1], samples)):
             kept = self._kept[layers[0]] = versions, [each.clone() for each in samples], self._make(*layers)

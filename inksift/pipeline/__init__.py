@@ -31,6 +31,7 @@ def pipeline(
     device: str | int | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     base_url: str | None = None,
+    pack_weights: bool = True,
     **kwargs: Any,
 ) -> InksiftPipeline:
     """
@@ -44,6 +45,8 @@ def pipeline(
         dtype: By default the fastest on that device.
         base_url: The address of an OpenAI-compatible server that has `model`. With it, `kwargs` may have `api_key`,
             `timeout`, `max_retries` and `concurrency`.
+        pack_weights: Whether a float32 decoder on a CPU keeps its weights in the 16 bits that its checkpoint has. That
+            doubles the speed of decoding, and takes a few seconds that one document does not win back.
         kwargs: The arguments of `transformers.pipeline` for loading, such as `revision`, `device_map` and
             `model_kwargs`; `cached_pages`; and defaults for every call, such as `max_new_tokens`.
     """
@@ -80,7 +83,7 @@ def pipeline(
     resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
     if device.type == "cpu" and isinstance(config, CompressionHostConfigMixin):
-        pack_decoder(loaded)
+        pack_decoder(loaded, pack_weights)
     if placement is not None:
         # The pipeline must leave the weights where they were put.
         device = None if getattr(loaded, "hf_device_map", None) else loaded.device

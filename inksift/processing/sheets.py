@@ -10,6 +10,7 @@ from PIL import Image
 from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import PRINT_SIZE
 from ..documents.document import load_page
+from ..sifting.ink import Ink
 from ..sifting.page_fit import fit_page
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
@@ -57,13 +58,14 @@ class SheetMaker:
         is_free = not kwargs and all(geometry[name] for name in ("max_image_size", "do_resize", "do_image_splitting"))
         return cls(False, compression.print_size or 0 if is_free else 0, geometry, sizing)
 
-    def __call__(self, page: Image.Image) -> Sheet:
+    def __call__(self, page: Image.Image, ink: Ink | None = None) -> Sheet:
+        """`ink` is the `page_ink`, if the caller has it."""
         if not (self.sift or self.print_size):
             return Sheet.of_page(page)
         geometry = self.geometry
         side = (geometry.get("max_image_size") or {}).get("longest_edge", 0)
         if self.sift:
-            sheet = sift_page(page, self.print_size, self.sizing(geometry.get, page.size))
+            sheet = sift_page(page, self.print_size, self.sizing(geometry.get, page.size), ink)
         else:
             box, size = fit_page(page, self.print_size, side, geometry["size"]["longest_edge"])
             sheet = Sheet.of_box(page.resize(size, geometry["resample"], box), box, page.size)

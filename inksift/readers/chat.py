@@ -15,6 +15,7 @@ from ..configuration.compression import CompressionConfig
 from ..modeling.compression import page as encoding
 from ..modeling.decoder_attention import matrix_products, run_layers
 from ..modeling.host import CompressionReport
+from ..modeling.packed_linear import int8_products
 from ..modeling.shared_rows import PreallocatedCache, Prefix
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
@@ -116,7 +117,10 @@ class ChatReader(CachedReader):
     def _prefilled(self, prompts: list[dict[str, Tensor]], options: ReadingOptions) -> list[PrefilledPage]:
         """Runs `prompts`, which have one row each, as one batch."""
         cache, compression, pages = PreallocatedCache(), options.compression, []
-        output = self.model(**_padded(prompts), compression=compression, cache=cache, use_cache=True, logits_to_keep=1)
+        with int8_products(bool(compression.int8)):
+            output = self.model(
+                **_padded(prompts), compression=compression, cache=cache, use_cache=True, logits_to_keep=1
+            )
         for row, inputs in enumerate(prompts):
             report = output.compression.of_row(row, inputs["input_ids"].shape[1])
             ids, first = (

@@ -78,9 +78,14 @@ def grain_of(textures: np.ndarray) -> float:
     return GRAIN_PEAK * (float(np.quantile(textures.ravel()[::7], 0.1)) + 0.3)
 
 
-def is_blank(page: Image.Image) -> bool:
+def page_ink(page: Image.Image) -> Ink:
+    """That of an RGB page, reduced by its `survey_factor`."""
+    return find_ink(np.asarray(page.reduce(factor) if (factor := survey_factor(page)) > 1 else page))
+
+
+def is_blank(page: Image.Image | Ink) -> bool:
     """Whether an RGB page has nothing but paper, shading and a scanner's grain. A speck counts as print."""
-    ink = find_ink(np.asarray(page.reduce(survey_factor(page))))
+    ink = page if isinstance(page, Ink) else page_ink(page)
     if ink.contrast.max() > 2 * ink.grain:
         return False
     areas = cv2.connectedComponentsWithStats(ink.strokes())[2][1:, cv2.CC_STAT_AREA]

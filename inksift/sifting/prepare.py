@@ -7,7 +7,7 @@ from PIL import Image
 
 from ..documents.document import Document
 from ..documents.text_layer import Word
-from .ink import is_blank
+from .ink import Ink, is_blank, page_ink
 from .sheet import Sheet
 
 
@@ -27,7 +27,7 @@ class PreparedPage:
 
 
 def prepare_page(
-    number: int, make_sheet: Callable[[Image.Image], Sheet], band: tuple[float, float] | None, document: Document
+    number: int, make_sheet: Callable[[Image.Image, Ink], Sheet], band: tuple[float, float] | None, document: Document
 ) -> PreparedPage:
     """Draws, turns and sifts a page, or only the `band` between two heights, which are in pixels of its size."""
     page = document.page(number)
@@ -35,7 +35,7 @@ def prepare_page(
     if band is not None:
         top, bottom = (int(edge * image.height / page.size[1]) for edge in band)
         image = image.crop((0, max(top, 0), image.width, min(bottom + 1, image.height)))
-    sheet = None if is_blank(image) else make_sheet(image)
+    sheet = None if is_blank(ink := page_ink(image)) else make_sheet(image, ink)
     if sheet is not None:
         # The result is kept with the sheet, which spares the model's thread the work.
         _ = sheet.digest

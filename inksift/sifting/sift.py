@@ -73,11 +73,14 @@ def inked_pages(document: Document) -> Iterator[Page]:
     return (page for page in map(document.page, document.numbers) if not is_blank(page.image))
 
 
-def sift_page(page: Image.Image, print_size: int, crops: Crops) -> Sheet:
-    """The sheet of an RGB `page`: the fewest `crops` on which its print is `print_size` pixels high."""
+def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None = None) -> Sheet:
+    """
+    The sheet of an RGB `page`: the fewest `crops` on which its print is `print_size` pixels high. A caller that has
+    its `page_ink` gives that as `ink`.
+    """
     factor = survey_factor(page)
     reduced = np.asarray(page.reduce(factor) if factor > 1 else page)
-    survey = _survey(reduced, factor)
+    survey = _survey(ink or find_ink(reduced), factor)
     whole_page = math.sqrt(PAGE_SHARE * crops.most_pixels / math.prod(reduced.shape[:2]))
     needed = _needed_scale(survey, print_size, whole_page, crops)
     layout = choose_layout((len(survey.columns), len(survey.rows)), needed, crops)
@@ -87,8 +90,8 @@ def sift_page(page: Image.Image, print_size: int, crops: Crops) -> Sheet:
     return Sheet(image, page.size, panels, turning(page.size, survey.skew)[0])
 
 
-def _survey(pixels: np.ndarray, factor: int) -> Survey:
-    ink = without_desk(find_ink(pixels))
+def _survey(ink: Ink, factor: int) -> Survey:
+    ink = without_desk(ink)
     strokes, paper, side = ink.strokes(), ink.paper, ink.side
     if skew := find_skew(strokes):
         ink = Ink(turned(ink.contrast, skew), turned(ink.background, skew, paper), ink.grain)
