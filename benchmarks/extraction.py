@@ -1,36 +1,33 @@
-"""Times one question against a whole schema, each from a cold page: `extraction.py FILE...`."""
+"""Times one question against a whole schema, file by file and as a folder, on cold pages: `extraction.py FILE...`."""
 
 import argparse
-import dataclasses
 import statistics
 import time
 
 import inksift
 from inksift.benchmark.sample_page import draw_receipt
-from inksift.pipeline.document_qa import InksiftPipeline
+from inksift.extraction.extract import Extractor
+from inksift.extraction.schema import load_schema
+from inksift.jobs.batch import answer_questions, attempt_all
+from inksift.jobs.field_table import extract_fields
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("files", nargs="+")
-files, loaded = parser.parse_args().files, inksift.pipeline()
+files, qa = parser.parse_args().files, inksift.pipeline(cached_pages=0)
+extractor = Extractor(load_schema("receipt"))
+cases = {"One question": answer_questions, "The schema receipt": lambda *given: extract_fields(extractor, *given)}
 
 
-def without_confidence(qa, file):
-    query = qa.preprocess([{"image": file, "question": "What is the total?"}], rotate=0)
-    qa.forward(dataclasses.replace(query, reading=dataclasses.replace(query.reading, ground=False)))
+def seconds(work, some):
+    start = time.perf_counter()
+    results = list(attempt_all(work, qa, [(file, ["What is the total?"]) for file in some]))
+    assert all(isinstance(each, str) for each in results), results
+    return (time.perf_counter() - start) / len(some)
 
 
-cases = {
-    "One question": lambda qa, file: qa(file, "What is the total?"),
-    "One question, without confidence and turning": without_confidence,
-    "The schema receipt": lambda qa, file: qa.extract(file, "receipt"),
-}
-# Each has a cache of its own, so that none finds another's pages.
-pipelines = {name: InksiftPipeline(loaded.model, processor=loaded.processor) for name in cases}
-seconds = {name: [] for name in cases}
-for file in [draw_receipt(), *files]:
-    for name, case in cases.items():
-        start = time.perf_counter()
-        case(pipelines[name], file)
-        seconds[name].append(time.perf_counter() - start)
-for name, (_, *times) in seconds.items():
-    print(f"{name}: {statistics.mean(times):.1f} ± {statistics.stdev(times) / len(times) ** 0.5:.1f} s")
+for work in cases.values():
+    seconds(work, [draw_receipt()])
+alone = [[seconds(work, [file]) for work in cases.values()] for file in files]
+for (name, work), times in zip(cases.items(), zip(*alone, strict=True), strict=True):
+    error = statistics.stdev(times) / len(times) ** 0.5
+    print(f"{name}: {statistics.mean(times):.1f} ± {error:.1f} s alone, {seconds(work, files):.1f} s in a folder")

@@ -1,9 +1,10 @@
 """Straight-line work on many items at once."""
 
 import contextvars
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -33,10 +34,25 @@ def in_order(
                 started.append(failed := Future[Result]())
                 failed.set_exception(error)
                 break
-            started.append(pool.submit(contextvars.copy_context().run, work, item))
+            started.append(submit(pool, functools.partial(contextvars.copy_context().run, work, item)))
             while started and (len(started) >= concurrency + ahead or started[0].done()):
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def submit(pool: Executor, work: Callable[[], Result]) -> Future[Result]:
+    """Pools take no work once the main thread has ended. A thread that outlives it then does the work itself."""
+    try:
+        return pool.submit(work)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+    future = Future[Result]()
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
+    return future

@@ -1,5 +1,6 @@
 """The inputs and settings of the shared suites."""
 
+import pytest
 import torch
 
 from inksift import CompressionConfig
@@ -26,3 +27,10 @@ def prefill(qa, page, compression):
     """What the pipeline's reader keeps of `page` for its questions."""
     options = qa.preprocess([], compression=compression).reading
     return qa.reader._prefill([qa.reader.sheet(page, options)], options)[0]
+
+
+def about(results):
+    """Answers, in lists of any depth, whose scores may differ in the digits that depend on the batch."""
+    if isinstance(results, list):
+        return [about(each) for each in results]
+    return results | {"score": pytest.approx(results["score"], rel=1e-4)}

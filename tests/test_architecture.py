@@ -63,8 +63,16 @@ def test_importing_registers_and_does_nothing_else(tmp_path, imports):
 
 
 def test_private_names_of_other_libraries_stay_in_one_module():
-    ours = {"_asdict", "_fields", "_replace", "_version", "_int_mm", "_tower_cache"}  # Python's, torch's and a folder.
-    ours |= {"_col", "_ids", "_length", "_new_tokens"}  # Ends of names.
+    ours = {
+        "_asdict",
+        "_fields",
+        "_replace",
+        "_version",
+        "_exit",
+        "_int_mm",
+        "_tower_cache",
+    }  # Python's, torch's and a folder.
+    ours |= {"_col", "_ids", "_length", "_new_tokens", "_proj"}  # Ends of names.
     used = set()
     for path, tree in SOURCES.items():
         for node in ast.walk(tree) if path.stem != "transformers_internals" else ():

@@ -11,6 +11,7 @@ from inksift.cli import ask
 from inksift.cli.main import main
 from inksift.documents.pdf import PdfPages
 
+from .shared_cases import about
 from .tiny_models import draw_page
 
 QUESTIONS = ["Total?", "=Who signed?"]
@@ -49,7 +50,7 @@ def test_rows_have_the_pipelines_answers_or_the_error(flags, folder, checkpoints
     assert_each_once(output)
     rows = {row["file"]: row for row in rows_of(output) if row["question"] == "Total?"}
     (best,) = inksift.pipeline(checkpoints("idefics3"), dtype="float32")(folder / "b.PDF", "Total?")
-    assert all(rows[str(folder / "b.PDF")][key] == best[key] for key in ("answer", "score", "page"))
+    assert all(rows[str(folder / "b.PDF")][key] == about(best)[key] for key in ("answer", "score", "page"))
     assert [file for file, row in rows.items() if row["error"]] == [str(folder / "broken.pdf")]
 
     written = output.read_bytes()

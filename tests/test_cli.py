@@ -2,12 +2,14 @@ import json
 import shlex
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
 from inksift.readers.chat import ChatReader
 
 from .commands import table_rows
+from .shared_cases import about
 from .tiny_models import draw_page
 
 
@@ -70,13 +72,13 @@ def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
     assert rows["none"][2:] == ["100%", "100%"]
     assert all(int(rows[name][2].rstrip("%")) < 100 for name in ("skip-blank", "downscale to 128"))
 
-    lines, asked, read = saved.read_text().splitlines(keepends=True), [], ChatReader.read
+    lines, asked, read = saved.read_text().splitlines(keepends=True), [], ChatReader.read_batch
     saved.write_text("".join(lines[:-1]))
-    monkeypatch.setattr(ChatReader, "read", lambda *a, **k: asked.append(a) or read(*a, **k))
+    monkeypatch.setattr(ChatReader, "read_batch", lambda *a, **k: asked.append(a) or read(*a, **k))
     assert run(*arguments)[1] == table
     *kept, added = saved.read_text().splitlines(keepends=True)
     assert len(asked) == 1 and kept == lines[:-1]
-    assert json.loads(added) | {"seconds": 0} == json.loads(lines[-1]) | {"seconds": 0}
+    assert json.loads(added) == about(json.loads(lines[-1])) | {"seconds": ANY, "signals": ANY}
 
 
 @pytest.mark.parametrize(("model", "baseline"), [("idefics3", "stock"), ("docowl", "none")])

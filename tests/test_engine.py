@@ -28,18 +28,9 @@ from .scripted_reader import Batching, Scripted, marked_page
 from .tiny_families import FAMILIES
 from .tiny_models import HOSTS, draw_page
 
-OPTIONS = ReadingOptions(CompressionConfig("none"))
+OPTIONS = ReadingOptions(CompressionConfig("none"), batch_size=4, limits_memory=True)
 SIZES = [(128, 192), (200, 60), (64, 64), (190, 190)]
 QUESTIONS = ["Total?", "Who signed it?", "?", "When?"]
-
-
-def as_one_batch(engine, requests):
-    """The futures of `requests`, all of which were waiting when the engine came to the first."""
-    gate = threading.Event()
-    engine.call(gate.wait, OPTIONS)
-    futures = [engine.submit(each) for each in requests]
-    gate.set()
-    return futures
 
 
 def numbered(count, options=OPTIONS):
@@ -82,7 +73,7 @@ def test_a_batch_equals_single_calls_around_a_request_that_fails(checkpoint, com
         bad = Request(requests[0].sheet, [None], options)
         # The engine would hide a fault of batching by trying smaller batches.
         whole = qa.engine.call(lambda: qa.reader.read_batch(requests), options).result()
-        futures = as_one_batch(qa.engine, [*requests[:2], bad, *requests[2:]])
+        futures = qa.engine.submit_all([*requests[:2], bad, *requests[2:]])
         assert isinstance(futures.pop(2).exception(), TypeError)
         for found, future, expected in zip(whole, futures, alone, strict=True):
             assert_same(found, expected)
@@ -97,7 +88,7 @@ def test_four_pages_take_the_decoders_steps_together(checkpoint):
     options, rows = replace(qa.preprocess([], batch_size=4).reading, ground=False), []
     qa.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
     requests = [Request(qa.reader.sheet(draw_page(seed=seed), options), ["Total?"], options) for seed in range(4)]
-    assert all(future.result() for future in as_one_batch(qa.engine, requests))
+    assert all(future.result() for future in qa.engine.submit_all(requests))
     assert rows.count(4) == 3
 
 
@@ -150,7 +141,7 @@ def test_compiled_steps_have_one_graph_for_batches_of_a_similar_size(checkpoint)
     sheets = [qa.reader.sheet(draw_page(size), plain) for size in SIZES]
     for count in (4, 2, 3):
         expected, found = (
-            as_one_batch(qa.engine, [Request(sheet, QUESTIONS[:count], each) for sheet in sheets[:count]])
+            qa.engine.submit_all([Request(sheet, QUESTIONS[:count], each) for sheet in sheets[:count]])
             for each in (plain, compiled)
         )
         for one, other in zip(found, expected, strict=True):
@@ -160,7 +151,7 @@ def test_compiled_steps_have_one_graph_for_batches_of_a_similar_size(checkpoint)
 
 def test_running_out_of_memory_halves_the_batch_for_good():
     engine = Engine(reader := Batching(fits=2))
-    futures = as_one_batch(engine, numbered(14, ReadingOptions(OPTIONS.compression, batch_size=8)))
+    futures = engine.submit_all(numbered(14, ReadingOptions(OPTIONS.compression, batch_size=8)))
     assert [future.result()[0][0].text for future in futures] == [str(number) for number in range(14)]
     assert reader.sizes == [8, 4, 2, 2, 4, 2, 2, 2, 2, 2]
     reader.fits = 0
@@ -187,9 +178,15 @@ def test_a_reader_with_only_read_gets_each_request_once_and_from_one_thread():
             return readings if questions != ["2"] else 1 / 0
 
     threads, reader = set(), Picky({})
-    futures = as_one_batch(Engine(reader), numbered(4, ReadingOptions(OPTIONS.compression, batch_size=4)))
+    futures = Engine(reader).submit_all(numbered(4, ReadingOptions(OPTIONS.compression, batch_size=4)))
     assert [type(each.exception()) for each in futures].index(ZeroDivisionError) == 2
     assert reader.asked == ["0", "1", "2", "3"] and len(threads) == 1
+
+
+def test_a_documents_pages_share_batches_unless_the_first_may_make_the_others_needless():
+    qa, pages = inksift.pipeline(reader := Batching()), [marked_page(number) for number in range(6)]
+    assert qa(pages, "8", max_pages="all")[0]["pages_read"] == [1, 2, 3, 4, 5, 6] and reader.sizes == [4, 2]
+    assert qa(pages[:3], "8") and reader.sizes[2:] == [1, 1, 1]
 
 
 def test_a_list_fills_batches_and_keeps_its_order():

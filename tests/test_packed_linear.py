@@ -14,6 +14,7 @@ from inksift.modeling import int8, packed_linear
 from inksift.modeling.packed_linear import PackedLinear, RotatedInt8Linear
 from inksift.pipeline.document_qa import InksiftPipeline
 
+from .shared_cases import about
 from .tiny_models import draw_page
 
 pytestmark = pytest.mark.skipif(not int8.suits_int8(torch.nn.Linear(1, 1)), reason="needs an x86 CPU with AVX2")
@@ -34,10 +35,6 @@ def load(folder, **kwargs):
 
 def ask(qa, **kwargs):
     return qa(draw_page(), "Total?", **kwargs)[0]
-
-
-def about(result):
-    return result | {"score": pytest.approx(result["score"], rel=1e-4)}
 
 
 def test_packed_weights_change_no_answer_and_come_back_whole(in_16_bits, tmp_path):

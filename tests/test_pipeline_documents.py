@@ -12,6 +12,7 @@ from inksift.readers import recent
 from inksift.readers.chat import ChatReader
 from inksift.readers.reader import Cost
 
+from .shared_cases import about
 from .tiny_models import HOSTS, MODELS, draw_page
 
 BLANK = Image.new("RGB", (128, 192), "white")
@@ -63,7 +64,7 @@ def test_document_ranks_the_answers_of_its_printed_pages(qa, scan):
     assert qa(scan, "Total?", top_k=9, max_pages="all") == ranked
     assert qa(scan, "Total?", max_pages="all") == ranked[:1]
     requests = [{"image": scan, "question": "Total?", "pages": pages} for pages in (3, "4-", None)]
-    assert qa(requests, pages="1-2") == [[alone[at] | {"pages_read": [alone[at]["page"]]}] for at in (1, 2, 0)]
+    assert qa(requests, pages="1-2") == about([[alone[at] | {"pages_read": [alone[at]["page"]]}] for at in (1, 2, 0)])
 
 
 @pytest.mark.parametrize("name", ["idefics3"])

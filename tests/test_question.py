@@ -16,7 +16,7 @@ from inksift.modeling.compression.grid import PageLayout, PatchGrid
 from inksift.modeling.compression.relevance import REACH, relevant_cells, spread_over_page
 from inksift.processing.prompts import encode_endings
 
-from .shared_cases import DETAILED, QUESTIONS, assert_close, prefill
+from .shared_cases import DETAILED, QUESTIONS, about, assert_close, prefill
 from .tiny_models import HOSTS, chat, draw_page, encode
 
 FEW = "question,keep_ratio=0.05"
@@ -160,7 +160,7 @@ def test_pipeline_encodes_a_page_once_and_chooses_for_each_question(checkpoint):
     qa.model.model.connector.register_forward_hook(lambda *_: passes.append(1))
     alone = [qa(draw_page(), question, return_box=True) for question in QUESTIONS]
     requests = [{"image": draw_page(), "question": question} for question in reversed(QUESTIONS)]
-    assert qa(requests, batch_size=3, return_box=True) == alone[::-1]
+    assert qa(requests, batch_size=3, return_box=True) == about(alone[::-1])
     # The other is the blank page, against which confidence is judged.
     assert len(passes) == 2
 

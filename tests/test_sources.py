@@ -17,6 +17,7 @@ from PIL import Image
 import inksift
 from inksift.documents.document import DocumentOptions, load_page, open_document
 
+from .shared_cases import about
 from .tiny_models import draw_page
 
 PAGE = draw_page()
@@ -60,7 +61,7 @@ def test_list_of_pages_is_one_document_and_takes_a_list_of_questions(qa, tmp_pat
     pages, questions = [draw_page(seed=seed) for seed in range(3)], ["Total?", "Who?"]
     pages[0].save(tmp_path / "scan.tiff", save_all=True, append_images=pages[1:])
     expected = [qa(tmp_path / "scan.tiff", question, top_k=3) for question in questions]
-    assert qa(pages, questions, top_k=3) == expected == qa({"image": pages, "question": questions}, top_k=3)
+    assert qa(pages, questions, top_k=3) == about(expected) == qa({"image": pages, "question": questions}, top_k=3)
     with pytest.raises(ValueError, match=r"image \(item 2\): not a readable"):
         qa([PAGE, b"Dear reader"], "Total?")
 

@@ -9,6 +9,7 @@ from inksift.configuration.compression import ALL_METHODS
 from inksift.modeling import attention
 from inksift.pipeline.document_qa import InksiftPipeline
 
+from .shared_cases import about
 from .tiny_models import HOSTS, draw_page
 
 QUESTIONS = ["Total?", "Who is <image> or </s>?"]
@@ -27,7 +28,7 @@ def assert_threads_give_serial_answers(build, count, calls):
     expected, pipelines = [alone(**call) for call in calls], [build(cached_pages=2) for _ in range(count)]
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda index: pipelines[index % count](**calls[index]), range(len(calls))))
-    assert found == expected
+    assert found == about(expected)
 
 
 @pytest.mark.parametrize("name", HOSTS)

@@ -102,7 +102,7 @@ def test_workers_give_the_same_answers_and_load_no_torch(checkpoint, tmp_path):
     requests = [{"image": tmp_path / f"{seed}.pdf", "question": "Total?"} for seed in range(3)]
     assert qa(requests, num_workers=1) == [qa(each) for each in requests]
     make_sheet = qa.reader.sheet_maker(qa.preprocess([]).reading)
-    workers._idle.clear()
+    workers._idle_workers(os.getpid()).clear()
     with Workers(1).open(tmp_path / "0.pdf", DocumentOptions()) as apply:
         assert apply(functools.partial(prepare_page, 1, make_sheet, None)).sheet
         assert apply(lambda _: {"torch", "transformers"} & sys.modules.keys()) == set()
@@ -134,6 +134,32 @@ def test_a_script_needs_no_guard_one_question_starts_no_worker_and_none_outlives
             process.kill()
     _, left = psutil.wait_procs(children, timeout=5)
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
+
+
+LATE = """
+import multiprocessing, sys, threading, time, inksift
+
+class Echo(inksift.Reader):
+    def read(self, sheet, questions, options):
+        return [[inksift.Reading(question)] for question in questions]
+
+def ask(word):
+    requests = [{"image": sys.argv[1], "question": word, "rotate": turn} for turn in (0, 90)]
+    print(*(best["answer"] for (best,) in qa(requests)), flush=True)
+
+qa = inksift.pipeline(Echo())
+ask("main")
+(fork := multiprocessing.get_context("fork").Process(target=ask, args=["fork"])).start()
+fork.join(30)
+print(fork.exitcode)
+threading.Thread(target=lambda: threading.main_thread().join() or ask("late")).start()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_and_a_thread_that_outlives_the_main_one_get_their_answers(page_file):
+    result = subprocess.run([sys.executable, "-c", LATE, page_file], capture_output=True, text=True, timeout=200)
+    assert result.stdout.splitlines() == ["main main", "fork fork", "0", "late late"], result.stderr
 
 
 def test_bad_numbers_are_named(page_file):

@@ -22,7 +22,7 @@ from .steps import Tracker
 from .weighing import Answer, Search, best_answers
 
 # Every document in hand may have so many sheets waiting, which bounds their memory.
-_MOST_PAGES_AT_ONCE = 8
+_PAGES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,18 @@ def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptio
         for number in document.tracker.each("reading", wanted, len(order))
     )
 
-    def read(job: tuple[int, list[Search]]) -> tuple[PreparedPage, list[Search], list[list[Reading]]]:
-        page, asking = document.page(job[0], options), job[1]
-        questions = tuple(search.question for search in asking)
-        return page, asking, document.read(page.sheet, questions, options) if page.sheet else []
+    def read(chunk: list[tuple[int, list[Search]]]) -> list[tuple[PreparedPage, list[Search], list[list[Reading]]]]:
+        pages = list(in_order(lambda job: document.page(job[0], options), chunk, len(chunk)))
+        asked = [(page.sheet, [search.question for search in job[1]]) for page, job in zip(pages, chunk, strict=True)]
+        found = iter(document.read_all([(sheet, questions) for sheet, questions in asked if sheet], options))
+        return [(page, job[1], next(found) if page.sheet else []) for page, job in zip(pages, chunk, strict=True)]
 
     # Pages that will be read whatever the earlier ones say can share a batch.
-    at_once = 1 if any(search.may_stop for search in searches) else document.engine.batch_size(options)
-    at_once = max(min(at_once, _MOST_PAGES_AT_ONCE), document.reader.concurrency)
-    for page, asking, by_question in in_order(read, jobs, min(at_once, len(order)) or 1):
+    size = 1 if any(each.may_stop for each in searches) else min(document.engine.batch_size(options), _PAGES_AT_ONCE)
+    chunks = iter(lambda: list(itertools.islice(jobs, size)), [])
+    for page, asking, by_question in itertools.chain.from_iterable(
+        in_order(read, chunks, document.reader.concurrency)
+    ):
         for at, search in enumerate(asking):
             if page.sheet is None:
                 search.skip(page.number)

@@ -42,6 +42,7 @@ class Pages:
         self._apply, self._shared, self._own = apply, shared, Recent[PreparedPage](KEPT_PAGES)
         self.engine, self.reader, self.tracker = engine, engine.reader, tracker
         self.name, self.numbers, self.count = apply(operator.methodcaller("outline"))
+        self._digest = ""
         self._room, self._has_room, self._lock = contextlib.ExitStack(), False, threading.Lock()
 
     def __enter__(self) -> "Pages":
@@ -53,9 +54,11 @@ class Pages:
             self._has_room = True
             self._room.close()
 
-    @functools.cached_property
+    @property
     def digest(self) -> str:
-        return self._apply(operator.methodcaller("digest"))
+        # In Python 3.11, `cached_property` would make all documents wait for a slow one.
+        self._digest = self._digest or self._apply(operator.methodcaller("digest"))
+        return self._digest
 
     def texts(self) -> Iterator[tuple[int, str]]:
         """The number and the text layer of each chosen page."""
@@ -84,15 +87,24 @@ class Pages:
         return prepare() if band else self._own.get((step, options.compression), prepare)
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
-        """Each question's readings. One that is repeated is read once."""
-        request = Request(sheet, tuple(dict.fromkeys(questions)), options)
+        """Each question's readings."""
+        return self.read_all([(sheet, questions)], options)[0]
+
+    def read_all(
+        self, asked: Sequence[tuple[Sheet, Sequence[str]]], options: ReadingOptions
+    ) -> list[list[list[Reading]]]:
+        """What `read` gives for each sheet and its questions. A question that is repeated is read once."""
+        requests = [Request(sheet, tuple(dict.fromkeys(questions)), options) for sheet, questions in asked]
         with self._lock:
-            if options.own_pages is not None and not self._has_room:
-                self._room.enter_context(self.engine.room_for(request))
+            if requests and options.own_pages is not None and not self._has_room:
+                self._room.enter_context(self.engine.room_for(requests[0]))
                 self._has_room = True
-        found = dict(zip(request.questions, self.tracker.wait(self.engine.submit(request)), strict=True))
-        return [found[question] for question in questions]
+        results = self.tracker.wait(*self.engine.submit_all(requests))
+        return [
+            [readings[request.questions.index(question)] for question in questions]
+            for (_, questions), request, readings in zip(asked, requests, results, strict=True)
+        ]
 
     def run(self, options: ReadingOptions, function: Callable[..., Result], *arguments: object) -> Result:
         """Calls a `function` that needs the model."""
-        return self.tracker.wait(self.engine.call(functools.partial(function, *arguments), options))
+        return self.tracker.wait(self.engine.call(functools.partial(function, *arguments), options))[0]

@@ -41,14 +41,17 @@ class Tracker:
                 raise CancelledError("the progress callback returned False")
             yield item
 
-    def wait(self, future: Future[Item]) -> Item:
-        """Its result. Work that has not started when this is stopped or interrupted never starts."""
+    def wait(self, *futures: Future[Item]) -> list[Item]:
+        """Their results. Work that has not started when this is stopped, is interrupted or fails never starts."""
         try:
-            wait([future, self._stopped], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
-            self._check()
-            return future.result()
+            for future in futures:
+                wait([future, self._stopped], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
+                self._check()
+                future.result()
+            return [future.result() for future in futures]
         finally:
-            future.cancel()
+            for future in futures:
+                future.cancel()
 
     def stop(self) -> None:
         with contextlib.suppress(InvalidStateError):

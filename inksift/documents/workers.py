@@ -2,32 +2,29 @@
 
 import contextlib
 import functools
-import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import threading
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import loky
 
+from ..concurrency import submit
 from .document import Document, DocumentOptions, open_document
 from .sources import PageSource, portable, source_name
 
 # For one step, such as drawing and sifting a page.
 STEP_SECONDS = 120
 IDLE_SECONDS = 60
-_MOST_WORKERS, _CORES_A_WORKER = 16, 8
+# With two, a file that hangs does not hold up the others.
+_FEWEST_WORKERS, _MOST_WORKERS, _CORES_A_WORKER = 2, 16, 8
 # Pages are worked on side by side, so no library needs threads of its own.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
-
-# By the process that started them, since a fork cannot use its parent's. Each has one worker: when a worker dies, its
-# executor fails all the work that it has.
-_idle: defaultdict[int, list[loky.ProcessPoolExecutor]] = defaultdict(list)
 
 Result = TypeVar("Result")
 
@@ -78,11 +75,24 @@ class Workers:
 def default_workers(shares_cpu: bool) -> int:
     """A model that `shares_cpu` with them reads pages far more slowly than they are prepared."""
     cores = loky.cpu_count()
-    return max(cores // _CORES_A_WORKER if shares_cpu else min(cores - 1, _MOST_WORKERS), 1)
+    return max(cores // _CORES_A_WORKER if shares_cpu else min(cores - 1, _MOST_WORKERS), _FEWEST_WORKERS)
+
+
+@functools.cache
+def _idle_workers(process: int) -> list[loky.ProcessPoolExecutor]:
+    """
+    Those of a `process`, since a fork cannot use its parent's. Each executor has one worker: when a worker dies, its
+    executor fails all the work that it has.
+    """
+    idle: list[loky.ProcessPoolExecutor] = []
+    # A process of `multiprocessing` waits for its children before it closes its pools. This comes before that, and
+    # before their queues are closed.
+    multiprocessing.util.Finalize(None, lambda: [each.shutdown() for each in idle], exitpriority=100)
+    return idle
 
 
 def _run(step: Callable[[], Result], name: str) -> Result:
-    idle = _idle[os.getpid()]
+    idle = _idle_workers(os.getpid())
     try:
         executor = idle.pop()
     except IndexError:
@@ -90,7 +100,7 @@ def _run(step: Callable[[], Result], name: str) -> Result:
             1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
         )
     try:
-        error = (future := executor.submit(step)).exception(STEP_SECONDS)
+        error = (future := submit(executor, step)).exception(STEP_SECONDS)
         if isinstance(error, loky.BrokenProcessPool):
             raise error
     except loky.BrokenProcessPool as error:

@@ -64,7 +64,7 @@ def explain_panels(
     else:
         panels = [Panel(page, f"Page {best.page}", "This is the page that came closest.")]
     draw = functools.partial(_model_panels, reader, page, question, best, query.reading, methods)
-    return best, panels + query.tracker.wait(qa.engine.call(draw, query.reading))
+    return best, panels + query.tracker.wait(qa.engine.call(draw, query.reading))[0]
 
 
 def _model_panels(

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import json
+import logging
 import math
 import os
 import secrets
@@ -24,8 +25,8 @@ from .remote import RemoteFile, as_file
 CPUS_AN_ACTOR, CPUS_A_GPU = 4, 16
 # The files that an actor is given at a time, and whose rows are written together: a few batches of its engine.
 FILES_A_BLOCK, FILES_A_GPU_BLOCK = 8, 256
-# A block whose actor is lost is given to another so many times.
-RETRIES = 3
+# The job ends once so many actors in a row have died while they loaded the model.
+FAILED_STARTS = 3
 _HOMES = ("HOME", "USERPROFILE")
 
 
@@ -89,8 +90,12 @@ def actor_shape(nodes: Sequence[Mapping[str, float]]) -> tuple[int, dict[str, in
 class _Actor:
     def __init__(self, load: Callable[[], InksiftPipeline], work: Work, threads: int) -> None:
         torch.set_num_threads(max(threads, 1))
-        # The model is loaded by the first call, so that the driver gets the cause of a failure.
-        self._load, self._work = functools.cache(load), work
+        self._work, self._fatal = work, ""
+        try:
+            self._qa = load()
+        except (OSError, ValueError) as error:
+            # It goes back as a result, since Ray would bury the cause in its tracebacks.
+            self._fatal = str(error)
 
     def __call__(self, block: Any) -> dict[str, list[Any]]:
         """`block` is an Arrow table of what `_shipped` gives."""
@@ -99,12 +104,10 @@ class _Actor:
 
     def _outcomes(self, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
         """For each row a `result`, the `error` of its file, or the `fatal` one of a model that cannot be loaded."""
-        try:
-            qa = self._load()
-        except (OSError, ValueError) as error:
-            return [{"fatal": str(error)}] * len(rows)
+        if self._fatal:
+            return [{"fatal": self._fatal}] * len(rows)
         files = ((_received(row), json.loads(row["keys"])) for row in rows if not row["error"])
-        attempts = attempt_all(self._work, qa, files)
+        attempts = attempt_all(self._work, self._qa, files)
         found = (Failure(row["error"]) if row["error"] else next(attempts) for row in rows)
         return [{"error": each.error} if isinstance(each, Failure) else {"result": each} for each in found]
 
@@ -123,11 +126,13 @@ def _run(
         {"index": index, "file": json.dumps([str(task.file), os.getcwd()]), "keys": json.dumps(task.keys)}
         for index, task in enumerate(listed)
     ]
-    ray.data.DataContext.get_current().enable_progress_bars = False
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars, context.max_consecutive_actor_init_deaths = False, FAILED_STARTS
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     outcomes = (
         ray.data.from_items(items, override_num_blocks=blocks)
-        .map(_shipped, num_cpus=0, label_selector=here, compute=ray.data.TaskPoolStrategy(size=2))
+        .map(_shipped, num_cpus=0, label_selector=here, compute=ray.data.TaskPoolStrategy(size=count))
         .map_batches(
             _Actor,
             fn_constructor_args=(load, work, resources["num_cpus"]),
@@ -135,7 +140,6 @@ def _run(
             batch_format="pyarrow",
             # With GPUs, Ray insists on a size.
             batch_size=FILES_A_GPU_BLOCK if "num_gpus" in resources else None,
-            max_task_retries=RETRIES,
             **resources,
         )
     )

@@ -18,7 +18,7 @@ from ..answering.steps import Tracker
 from ..answering.weighing import Answer
 from ..concurrency import in_order
 from ..configuration.compression import CompressionHostConfigMixin
-from ..configuration.defaults import CACHED_PAGES, TASK, UNSURE_BELOW
+from ..configuration.defaults import BATCH_SIZE, CACHED_PAGES, CPU_BATCH_SIZE, TASK, UNSURE_BELOW
 from ..documents.document import DocumentOptions
 from ..documents.questions import check_question
 from ..documents.sources import PageOf, is_single_source, snapshot
@@ -269,7 +269,8 @@ class InksiftPipeline(Pipeline):
             self.reader.resolve_compression(given.get("compression")),
             top_k=given.get("top_k", sequences or 1),
             locate=given.get("return_box", False),
-            batch_size=given.get("batch_size"),
+            batch_size=given.get("batch_size", CPU_BATCH_SIZE if self.device.type == "cpu" else BATCH_SIZE),
+            limits_memory="batch_size" not in given,
             processor_kwargs=given.get("processor_kwargs", {}),
             generate_kwargs=generation | given.get("generate_kwargs", {}),
             instruction=given.get("instruction"),

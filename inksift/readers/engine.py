@@ -4,14 +4,15 @@ import contextlib
 import contextvars
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from threading import Condition, Lock
+from dataclasses import dataclass, field
+from threading import Condition, Lock, Semaphore
 from typing import Any, TypeVar
 
 import torch
 
+from ..concurrency import submit
 from .reader import Reader, Reading, ReadingOptions, Request
 
 Result = TypeVar("Result")
@@ -22,11 +23,14 @@ class _Job:
     """A `request`, or else a `function`. Requests of one `kind` may share a batch."""
 
     options: ReadingOptions
-    context: contextvars.Context
-    future: Future[Any]
     request: Request | None = None
     kind: str = ""
+    memory: float = 0
     function: Callable[[], Any] | None = None
+    future: Future[Any] = field(default_factory=Future)
+    # These are those of the thread that makes the job.
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    threads: int = field(default_factory=torch.get_num_threads)
 
 
 class Engine:
@@ -40,7 +44,7 @@ class Engine:
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self._waiting: deque[_Job] = deque()
-        self._lock = Lock()
+        self._lock, self._turns = Lock(), Semaphore(reader.concurrency)
         self._threads = ThreadPoolExecutor(reader.concurrency, "inksift-engine")
         self._room, self._held = Condition(), list[float]()
         # Set once a batch has not fitted in the device's memory.
@@ -48,17 +52,21 @@ class Engine:
 
     def submit(self, request: Request) -> Future[list[list[Reading]]]:
         """The future of each question's readings."""
-        options = request.options
-        kind = repr((options.compression, options.processor_kwargs, options.generate_kwargs, options.autocast))
-        return self._add(_Job(options, contextvars.copy_context(), Future(), request, kind))
+        return self.submit_all([request])[0]
+
+    def submit_all(self, requests: Sequence[Request]) -> list[Future[list[list[Reading]]]]:
+        """They arrive together, so a caller that has the engine to itself gets the same batches every time."""
+        return self._add(
+            [_Job(each.options, each, _kind(each.options), self._memory_share(each)) for each in requests]
+        )
 
     def call(self, function: Callable[[], Result], options: ReadingOptions) -> Future[Result]:
         """The future of anything else that needs the model, which runs between two batches."""
-        return self._add(_Job(options, contextvars.copy_context(), Future(), function=function))
+        return self._add([_Job(options, function=function)])[0]
 
     def batch_size(self, options: ReadingOptions) -> int:
         """The most requests that are read at once. A reader that would only loop over them gets them one by one."""
-        wanted = options.batch_size or self.reader.batch_size if self.reader.overrides("read_batch") else 1
+        wanted = options.batch_size if self.reader.overrides("read_batch") else 1
         return min(wanted, self._ceiling or wanted)
 
     @contextlib.contextmanager
@@ -75,22 +83,23 @@ class Engine:
                 self._held.remove(share)
                 self._room.notify_all()
 
-    def _memory_share(self, request: Request | None) -> float:
-        """A caller who chooses the size of batches has chosen their memory too."""
-        return 0 if request is None or request.options.batch_size else self.reader.memory_share(request.sheet)
+    def _memory_share(self, request: Request) -> float:
+        return self.reader.memory_share(request.sheet) if request.options.limits_memory else 0
 
-    def _add(self, job: _Job) -> Future[Any]:
+    def _add(self, jobs: list[_Job]) -> list[Future[Any]]:
         with self._lock:
-            self._waiting.append(job)
+            self._waiting += jobs
         # Each job brings a turn. Those whose job went into an earlier batch find less or nothing to do.
-        self._threads.submit(self._take_turn)
-        return job.future
+        for _ in jobs:
+            submit(self._threads, self._take_turn)
+        return [job.future for job in jobs]
 
     def _take_turn(self) -> None:
-        with self._lock:
-            batch = self._next_batch()
-        if batch:
-            batch[0].context.run(self._run, batch)
+        with self._turns:
+            with self._lock:
+                batch = self._next_batch()
+            if batch:
+                batch[0].context.run(self._run, batch)
 
     def _next_batch(self) -> list[_Job]:
         """The oldest job, and the later ones of its kind that there is room for."""
@@ -99,13 +108,12 @@ class Engine:
         for job in list(self._waiting):
             if batch and job.kind != batch[0].kind:
                 continue
-            share = self._memory_share(job.request)
-            if batch and (memory + share > 1 or len(batch) >= self.batch_size(job.options)):
+            if batch and (memory + job.memory > 1 or len(batch) >= self.batch_size(job.options)):
                 break
             self._waiting.remove(job)
             if job.future.set_running_or_notify_cancel():
                 batch.append(job)
-                memory += share
+                memory += job.memory
                 if job.request is None or len(batch) == self.batch_size(batch[0].options):
                     break
         return batch
@@ -113,7 +121,7 @@ class Engine:
     def _run(self, batch: list[_Job]) -> None:
         """A batch that fails is tried in halves, until the error is left with the request that causes it."""
         try:
-            with _inference(self.reader.device, batch[0].options.autocast):
+            with _inference(self.reader.device, batch[0].options.autocast, batch[0].threads):
                 requests = [job.request for job in batch if job.request]
                 results = [batch[0].function()] if batch[0].function else self.reader.read_batch(requests)
             outcomes = list(zip(batch, results, strict=True))
@@ -132,9 +140,15 @@ class Engine:
         self._run(batch[len(batch) // 2 :])
 
 
+def _kind(options: ReadingOptions) -> str:
+    return repr((options.compression, options.processor_kwargs, options.generate_kwargs, options.autocast))
+
+
 @contextlib.contextmanager
-def _inference(device: torch.device, autocast: torch.dtype | None) -> Iterator[None]:
+def _inference(device: torch.device, autocast: torch.dtype | None, threads: int) -> Iterator[None]:
     """Torch keeps these settings for each thread."""
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.no_grad())
         if device.type in ("cuda", "xpu"):

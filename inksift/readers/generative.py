@@ -126,8 +126,8 @@ class GenerativeReader(Reader):
         for index, each in enumerate(inputs):
             shapes = {name: value.shape if isinstance(value, Tensor) else index for name, value in each.items()}
             groups.setdefault(repr(shapes), []).append(index)
-        default = 1 if self.device.type == "cpu" else self.batch_size
-        size = options.batch_size or default if self._greedy_settings(options) else 1
+        is_alone = not self._greedy_settings(options) or (options.limits_memory and self.device.type == "cpu")
+        size = 1 if is_alone else options.batch_size
         return (group[start : start + size] for group in groups.values() for start in range(0, len(group), size))
 
     def _generate_each(

@@ -1,7 +1,6 @@
 """Greedy answers to many questions on many pages at once, and the probabilities of given texts after those pages."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -80,7 +79,7 @@ class Continuation:
     def probability(self, ends: Sequence[int], has_pattern: bool) -> float:
         # A pattern may end an answer that the model would have gone on with, which makes it no less right.
         is_forced = has_pattern and self.tokens[-1] in ends
-        return math.exp(sum(self.log_probabilities[: -1 if is_forced else None]))
+        return float(torch.tensor(self.log_probabilities[: -1 if is_forced else None]).sum().exp())
 
 
 class _Open(NamedTuple):

@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 
 from ..configuration.compression import CompressionConfig, CompressionLike, sift_or_none
-from ..configuration.defaults import BATCH_SIZE, CPU_BATCH_SIZE
 from ..documents.questions import as_instruction
 from ..processing.sheets import SheetMaker
 from ..sifting.sheet import Sheet
@@ -25,12 +24,14 @@ class ReadingOptions:
         top_k: The most readings that are wanted for a question.
         locate: Whether each reading's `attention` is wanted.
         score_questions: Whether `question_fit` is wanted, to weigh this page against others.
-        batch_size: The most sheets to read at once. By default as many as suit the reader.
+        batch_size: The most sheets to read at once.
         processor_kwargs: The call's arguments for a processor.
         generate_kwargs: All its further arguments, such as `max_new_tokens`.
         instruction: What follows each question in place of the model's own instruction, if the call gives any.
         patterns: By question, the regular expression that its answer should match. A reader may ignore them.
         ground: Whether `question_gain` is wanted, to estimate an answer's confidence.
+        limits_memory: Whether a batch also ends at the reader's budget of memory, as it does unless the caller has
+            chosen its size.
         autocast: The dtype of the `torch.autocast` block that the call was made in, if any.
         own_pages: Where a caller that will ask again wants its pages kept, whatever else is read meanwhile.
     """
@@ -39,19 +40,20 @@ class ReadingOptions:
     top_k: int = 1
     locate: bool = False
     score_questions: bool = False
-    batch_size: int | None = None
+    batch_size: int = 1
     processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
     generate_kwargs: Mapping[str, Any] = field(default_factory=dict)
     instruction: str | None = None
     patterns: Mapping[str, str] = field(default_factory=dict)
     ground: bool = True
+    limits_memory: bool = False
     autocast: torch.dtype | None = None
     own_pages: Recent[Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.top_k, int) or self.top_k < 1:
             raise ValueError(f"top_k must be a whole number, 1 or more, got {self.top_k!r}")
-        if self.batch_size is not None and (not isinstance(self.batch_size, int) or self.batch_size < 1):
+        if not isinstance(self.batch_size, int) or self.batch_size < 1:
             raise ValueError(f"batch_size must be a whole number, 1 or more, got {self.batch_size!r}")
         if not isinstance(self.instruction, str | None):
             raise ValueError(f"instruction must be text, got {type(self.instruction).__name__}")
@@ -136,13 +138,8 @@ class Reader(ABC):
         """
         return [self.read(each.sheet, each.questions, each.options) for each in requests]
 
-    @property
-    def batch_size(self) -> int:
-        """The most sheets in a batch, unless the caller chooses."""
-        return CPU_BATCH_SIZE if self.device.type == "cpu" else BATCH_SIZE
-
     def memory_share(self, sheet: Sheet) -> float:
-        """What reading `sheet` takes of the memory that a batch may have, unless the caller chooses its size."""
+        """What reading `sheet` takes of the memory that a batch may have."""
         return 0
 
     def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
