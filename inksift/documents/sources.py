@@ -18,6 +18,7 @@ from PIL import Image
 from .files import (
     DECODING,
     DOWNLOAD_TIMEOUT,
+    MAX_DOWNLOAD_BYTES,
     check_download_size,
     errors_named,
     is_url,
@@ -130,6 +131,8 @@ def snapshot(source: Any) -> PageSource | None:
             # A URL or base64 stays what it is.
             if not os.path.isfile(source):
                 return source
+            if os.path.getsize(source) > MAX_DOWNLOAD_BYTES:
+                return None
             content = io.BytesIO(Path(source).read_bytes())
         else:
             content = _own_view(source) if hasattr(source, "read") else io.BytesIO(source)

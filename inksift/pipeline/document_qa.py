@@ -88,7 +88,8 @@ class InksiftPipeline(Pipeline):
         key = os.getpid(), id(self.model), id(self.processor)
         with _STARTING:
             if key not in self._engines:
-                is_own = isinstance(self.model, Reader)
+                # Questions extend a page's cache in place, so no two engines may share one.
+                self._page_cache, is_own = PageCache(self._page_cache.pages.capacity), isinstance(self.model, Reader)
                 reader = self.model if is_own else reader_for(self.model, self.processor, self._page_cache)
                 self._engines = {key: Engine(reader)}
             return self._engines[key]
@@ -213,7 +214,7 @@ class InksiftPipeline(Pipeline):
         # Both the pipeline and sampling have an argument of this name.
         kept_apart = {"top_k": flat.pop("top_k")} if "top_k" in flat else None
         given = _given(kwargs | flat | {"generate_kwargs": kept_apart})
-        # This raises for a bad setting before a stream is read, and spells out pages that were given as an iterator.
+        # These raise for a bad setting before a stream is read, and spell out pages that were given as an iterator.
         Workers(given.get("num_workers", 0))
         pages = self.preprocess([], **given).document.pages
         return given | ({"pages": pages} if "pages" in given else {}), {}, {}
@@ -224,23 +225,19 @@ class InksiftPipeline(Pipeline):
         return list(itertools.chain(*self.map_documents(self._results, documents, len(documents), **settings)))
 
     def _answer_stream(self, stream: Iterable[Any], settings: dict[str, Any]) -> Iterator[Any]:
-        def alone(request: Request) -> Any:
-            return self._answer_list([request], settings)[0]
+        requests, given = map(_checked, stream), self._defaults | settings
+        if not (isinstance(stream, Sized) or given.get("batch_size", 1) > 1 or given.get("num_workers")):
+            return (self._answer_list([request], settings)[0] for request in requests)
 
-        def steps() -> Iterator[Callable[[Query], Any]]:
-            # A stream may put its next page in the same file or picture.
-            for request in map(_checked, stream):
-                if (kept := snapshot(request["image"])) is None:
-                    yield functools.partial(lambda result, _: result, alone(request))
-                else:
-                    yield functools.partial(
-                        lambda own, query: self._results(query, [own])[0], {**request, "image": kept}
-                    )
+        def detached(request: Request) -> Request | list[Any]:
+            """A stream may put its next page in the same file or picture. What cannot be copied is answered now."""
+            kept = snapshot(request["image"])
+            return self._answer_list([request], settings)[0] if kept is None else {**request, "image": kept}
 
-        given = self._defaults | settings
-        if isinstance(stream, Sized) or given.get("batch_size", 1) > 1 or given.get("num_workers"):
-            return self.map_documents(lambda query, step: step(query), steps(), **settings)
-        return (alone(_checked(request)) for request in stream)
+        def result(query: Query, item: Request | list[Any]) -> Any:
+            return item if isinstance(item, list) else self._results(query, [item])[0]
+
+        return self.map_documents(result, map(detached, requests), **settings)
 
     def _results(self, query: Query, requests: Sequence[Request]) -> list[list[dict[str, Any]]]:
         """Those of `requests`, which share a document, under the settings of `query`."""
