@@ -247,7 +247,9 @@ def test_extraction_prefills_each_page_once_however_many_are_in_hand(checkpoint,
     monkeypatch.setattr(qa.reader, "_prefill", lambda sheets, options: seen.extend(sheets) or prefill(sheets, options))
     extractor = Extractor(load_schema({"name": "text", "place": "text"}))
     pages = [draw_page(seed=seed) for seed in range(10)]
-    records = list(qa.map_documents(lambda query, page: qa.read_record(extractor, replace(query, source=page)), pages))
+    records = list(
+        qa.map_documents(lambda query, page: qa.read_records(extractor, replace(query, source=page))[0].record, pages)
+    )
     assert len(records) == len(seen) == 10 and all(record["name"].box for record in records if record["name"].page)
 
 

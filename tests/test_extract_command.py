@@ -1,6 +1,8 @@
 import csv
 import datetime
 import json
+import re
+import shutil
 from decimal import Decimal
 from pathlib import Path
 
@@ -15,13 +17,15 @@ from inksift.extraction.schema import load_schema
 from inksift.jobs.field_labels import read_field_labels
 from inksift.training.field_examples import field_examples
 
+from .made_up_invoices import ITEMS, ROWS, invoice_page, ubl_xml
 from .scripted_reader import Scripted, marked_page
+from .typed_pdfs import laid_out_pdf
 
 OUTPUTS = ["out.xlsx", "out.csv", "out.jsonl"]
-COMMON = {'"Tea"': "8.00", "List": "Tea", "address": "<b>1</b> High St", "subtotal": ""}
+COMMON = {"List": "Tea 8.00", "address": "<b>1</b> High St", "subtotal": ""}
 SCRIPTS = [
     COMMON | {"company": "=1+1", "date": "04/03/2018", "total": ("$8.20", 0.3)},
-    COMMON | {"company": "007", "date": "03/25/2018", "total": "1.234,50"},
+    COMMON | {"company": "=1+1", "date": "03/25/2018", "total": "1.234,50"},
 ]
 
 
@@ -73,10 +77,89 @@ def test_a_later_file_settles_an_earlier_date_and_nothing_is_read_twice(output, 
     assert "c.png: not a readable image" in third["error"]
 
 
-def test_a_workbook_has_real_cells_colours_links_and_no_formulas():
+def test_another_issuer_settles_no_date(reader):
+    reader.scripts = [SCRIPTS[0], SCRIPTS[1] | {"company": "Another"}]
+    marked_page(1).save("scans/b.png")
+    extract("out.csv")
+    assert [(row["date"], row["review"]) for row in rows_of("out.csv")] == [
+        ("2018-03-04", "date, total"),
+        ("2018-03-25", ""),
+    ]
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_invoices_that_their_files_settle_load_no_model_and_get_a_row_each(output, monkeypatch):
+    monkeypatch.setattr(ask, "pipeline", None)
+    Path("scans/a #1.png").unlink()
+    other = invoice_page(number="471103", items=ITEMS[:1])
+    files = {"a.pdf": laid_out_pdf(invoice_page(), other), "b.xml": ubl_xml(), "c.xml": b"<notes/>", "d.pdf": b"%PDF-"}
+    for name, content in files.items():
+        Path("scans", name).write_bytes(content)
+    assert extract(output, schema="invoice-items") == extract(output, schema="invoice-items") == 0
+    assert [(row["file"][6:], row.get("invoice_number") or "", row["review"] or "") for row in rows_of(output)] == [
+        ("a.pdf", "471102", ""),
+        ("a.pdf", "471103", ""),
+        ("b.xml", "471102", "invoice_number"),
+        ("d.pdf", "", ""),
+    ]
+    labels = read_field_labels(Path(output), Extractor(load_schema("invoice-items")))
+    assert [(each.part, each.pages, each.values["items"]) for each in labels] == [
+        (1, "1", ROWS),
+        (2, "2", ROWS[:1]),
+        (1, None, ROWS),
+    ]
+    Path("scans/a.pdf").write_bytes(laid_out_pdf(other))
+    extract(output, schema="invoice-items")
+    assert [(row.get("invoice_number") or "", row["review"] or "") for row in rows_of(output)[:3]] == [
+        ("471103", ""),
+        ("", ""),
+        ("471102", ""),
+    ]
+
+
+def test_a_copy_of_a_file_is_flagged():
+    marked_page(1).save("scans/b.png")
+    shutil.copy("scans/b.png", "scans/c.png")
+    extract("out.csv")
+    assert [row["doubts"] for row in rows_of("out.csv")[1:]] == ["", "company: a duplicate of scans/b.png"]
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize("schema", ["invoice-items", "own.yaml"])
+def test_a_table_of_format_1_goes_on_with_its_own_fields(output, schema, reader):
+    shutil.copytree(Path(__file__).parent / "fixtures" / "extract-1", ".", dirs_exist_ok=True)
+    output = output.replace("out", schema.removesuffix(".yaml"))
+    before = rows_of(output)
+    Path("scans/b.pdf").write_bytes(laid_out_pdf(invoice_page(), invoice_page(number="471103")))
+    assert extract(output, schema=schema) == 0 and reader.asked == []
+    old, new = rows_of(output)
+    assert [old] == before and new.keys() == old.keys() and new["settings"] == old["settings"]
+    assert (new["invoice_number"], float(new["total"])) == ("471102", 1448.71)
+    assert "total" in new["review"] and "buyer" not in new["review"]
+    assert extract(output, schema="receipt") == 1
+
+
+def test_line_items_are_scored_and_trained_on(run):
+    Path("scans/a #1.png").unlink()
+    Path("scans/b.pdf").write_bytes(laid_out_pdf(*invoice_page().replace("Bun|", "\fBun|").split("\f")))
+    extract("out.xlsx", schema="invoice-items")
+    book = openpyxl.load_workbook("out.xlsx")
+    book["items"]["F3"] = 1204
+    book.save("out.xlsx")
+    examples = field_examples(Path("out.xlsx"), Extractor(load_schema("invoice-items")))
+    lists = [
+        (each.image.number, turn.answers[0]) for each in examples for turn in each.turns if "List" in turn.question
+    ]
+    assert lists == [(1, "Tea | 2 | 3.1 | 6.2"), (2, "Bun | 10 | 120.5 | 1204\nTea | 2 | 3.1 | 6.2")]
+    _, out, _ = run("eval", "out.xlsx", "--schema", "invoice-items", "--compression", "none")
+    assert re.search(r"items.amount: F1 +\| 0.67", out) and re.search(r"items.quantity: F1 +\| 1.00", out)
+
+
+def test_a_workbook_has_real_cells_colours_links_and_no_formulas(reader):
+    reader.scripts = [SCRIPTS[0], SCRIPTS[1] | {"address": "007"}]
     marked_page(1).save("scans/b.png")
     extract("out.xlsx")
-    _, (file, company, date, total, *_), (_, digits, *_) = openpyxl.load_workbook("out.xlsx").active.rows
+    _, (file, company, date, total, *_), (_, _, _, _, digits, *_) = openpyxl.load_workbook("out.xlsx").active.rows
     assert (company.value, company.data_type, digits.value) == ("=1+1", "s", "007")
     assert (date.value, total.value) == (datetime.datetime(2018, 4, 3), 8.2)
     assert (total.fill.fill_type, date.fill.fill_type, file.hyperlink.target) == ("solid", None, "scans/a%20%231.png")
@@ -84,7 +167,7 @@ def test_a_workbook_has_real_cells_colours_links_and_no_formulas():
 
 def test_corrections_outlive_later_runs():
     extract("out.xlsx")
-    correct("out.xlsx", D2=9.2, N1="Note", N2="checked")
+    correct("out.xlsx", D2=9.2, P1="Note", P2="checked")
     marked_page(1).save("scans/b.png")
     extract("out.xlsx")
     assert [(row["total"], row["Note"]) for row in rows_of("out.xlsx")] == [(9.2, "checked"), (1234.5, None)]
@@ -103,7 +186,7 @@ def test_a_row_that_was_cut_anywhere_is_made_again(output):
 
 
 def test_line_items_get_a_table_of_their_own(reader):
-    reader.scripts = [{'"Cake"': "1.00"} | SCRIPTS[0] | {"List": "Tea; Cake"}, SCRIPTS[1]]
+    reader.scripts = [SCRIPTS[0] | {"List": "Tea 8.00; Cake 1.00"}, SCRIPTS[1]]
     for output in OUTPUTS:
         extract(output, schema="receipt-items")
     for rows in (rows_of("out.xlsx", "items"), rows_of("out.items.csv")):
@@ -111,7 +194,12 @@ def test_line_items_get_a_table_of_their_own(reader):
             ("scans/a #1.png", "Tea", 8),
             ("scans/a #1.png", "Cake", 1),
         ]
-    assert rows_of("out.jsonl")[0]["items"][1] == {"description": "Cake", "amount": 1}
+    assert rows_of("out.jsonl")[0]["items"][1] == {
+        "description": "Cake",
+        "quantity": None,
+        "unit_price": None,
+        "amount": 1,
+    }
     marked_page(1).save("scans/a #1.png")
     extract("out.xlsx", schema="receipt-items")
     assert [row["description"] for row in rows_of("out.xlsx", "items")] == ["Tea", None]
@@ -144,7 +232,7 @@ def test_an_output_reads_back_as_labels(output):
     extract(output)
     first, second = read_field_labels(Path(output), Extractor(load_schema("receipt")))
     assert (first.values["company"], first.values["date"]) == ("=1+1", datetime.date(2018, 4, 3))
-    assert (second.values["company"], second.values["total"]) == ("007", Decimal("1234.5"))
+    assert (second.values["company"], second.values["total"]) == ("=1+1", Decimal("1234.5"))
 
 
 def test_a_corrected_workbook_is_scored_and_trained_on(run, checkpoints):

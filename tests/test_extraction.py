@@ -7,65 +7,23 @@ from typing import Literal
 import numpy as np
 import pydantic
 import pytest
-import regex
-from babel.dates import format_date
-from babel.numbers import format_decimal
-from hypothesis import given
-from hypothesis import strategies as st
 
 import inksift
-from inksift.extraction.schema import BUILT_IN, load_schema, schema_from_text
-from inksift.extraction.values import PATTERNS, parse, parse_locale
+from inksift.configuration.defaults import SCHEMAS
+from inksift.extraction.schema import load_schema, schema_from_text
 from inksift.readers.reader import ReadingOptions
 
+from .made_up_invoices import VALUES
 from .scripted_reader import Scripted, marked_page
 from .tiny_models import HOSTS, draw_page
 from .typed_pdfs import FILLER, typed_pdf
 
 RECEIPT = {"address": "1 High St", "company": "Acme Ltd", "date": "25/03/2018", "subtotal": "80.00", "total": "$86.20"}
-LOCALES = ["en_US", "en_GB", "de_DE", "fr_FR", "de_CH", "en_IN", "nl_NL", "es_ES"]
 
 
 def extract(script, schema="receipt", page=None, **kwargs):
     record = inksift.pipeline(Scripted(script), reranker="").extract(page or marked_page(0), schema, **kwargs)
     return {name: each["value"] for name, each in record["fields"].items()}, record
-
-
-@pytest.mark.parametrize(
-    ("text", "value", "currency"),
-    [
-        ("1.234,50", "1234.50", None),
-        ("RM 29.30", "29.30", "RM"),
-        ("(12.00)", "-12.00", None),
-        ("-$5", "-5", "$"),
-        ("3.50-", "-3.50", None),
-        ("€ 4.904,94", "4904.94", "€"),
-        ("The total is $1,200.", "1200", "$"),
-    ],
-)
-def test_amounts_as_people_print_them(text, value, currency):
-    found = parse("amount", text)
-    assert (found.value, found.currency) == (Decimal(value), currency)
-
-
-@given(st.decimals(-(10**8), 10**8, places=2), st.sampled_from(LOCALES))
-def test_any_locale_s_amount_is_allowed_and_read_back(amount, locale):
-    text = format_decimal(amount, locale=locale, decimal_quantization=False, format="#,##0.00").replace("\u2019", "'")
-    assert regex.fullmatch(PATTERNS["amount"], text) and parse("amount", text).value == amount
-
-
-@given(st.dates(datetime.date(1990, 1, 1), datetime.date(2060, 1, 1)), st.sampled_from(LOCALES), st.booleans())
-def test_any_locale_s_date_is_read_back(date, locale, is_spelt):
-    text = format_date(date, "long" if is_spelt else "short", locale)
-    assert parse("date", text, parse_locale(locale)).value == date
-
-
-def test_what_the_print_does_not_settle():
-    assert [parse("amount", "1.234", parse_locale(each)).value for each in ("de", "en")] == [1234, Decimal("1.234")]
-    assert parse("date", "04/03/2018").swapped == datetime.date(2018, 4, 3)
-    assert parse("date", "25/03/18 10:30", parse_locale("en-US")).value == datetime.date(2018, 3, 25)
-    assert parse("date", "16th day of July, 2002").value == datetime.date(2002, 7, 16)
-    assert [parse(*each) for each in (("date", "31/02/2018"), ("amount", "free"), ("integer", "2.5"))] == [None] * 3
 
 
 def test_a_record_has_typed_values_and_their_text():
@@ -119,7 +77,7 @@ def test_what_is_absent_is_empty():
 
 
 def test_a_text_layer_gives_the_box_and_flags_what_it_lacks():
-    _, record = extract(RECEIPT, page=typed_pdf([f"{FILLER}\nAcme Ltd, 1 High St\nTotal $86.20\nDate 26/04/2019"]))
+    _, record = extract(RECEIPT, page=typed_pdf([f"{FILLER}\nAcme Ltd, 1 High St\nTotal $86.20\nOn 26/04/2019"]))
     assert record["review"] == ["date"] and record["fields"]["total"]["box"][2] > record["fields"]["total"]["box"][0]
 
 
@@ -136,15 +94,14 @@ def test_a_doubtful_value_gets_a_closer_look():
     assert record["fields"]["date"]["value"].day == 23
 
 
-def test_rows_are_flagged_unless_they_add_up():
-    script = {'"Tea"': "6.20", '"Cake"': "80.00", "List": "Tea; Cake; Tea"} | RECEIPT
-    values, record = extract(script, "receipt-items")
-    assert values["items"] == [
-        {"description": "Tea", "amount": Decimal("6.20")},
-        {"description": "Cake", "amount": 80},
-    ]
+def test_a_model_s_rows_keep_their_repeats_and_are_flagged_unless_they_add_up():
+    listed = {"List": "Tea | 2 | 1.55 | 3.10\nCake $80.00\nTea | 2 | 1.55 | 3.10"}
+    values, record = extract(listed | RECEIPT, "receipt-items")
+    tea = {"description": "Tea", "quantity": 2, "unit_price": Decimal("1.55"), "amount": Decimal("3.10")}
+    assert values["items"] == [tea, {"description": "Cake", "quantity": None, "unit_price": None, "amount": 80}, tea]
     assert record["review"] == []
-    assert extract(script | {'"Tea"': "7.00"}, "receipt-items")[1]["review"] == ["items"]
+    for wrong in ("Tea 3.10; Cake 80.00", "All 86.20"):
+        assert extract({"List": wrong} | RECEIPT, "receipt-items")[1]["review"] == ["items"]
 
 
 def test_the_three_forms_of_a_schema_agree(tmp_path):
@@ -185,6 +142,9 @@ def test_the_three_forms_of_a_schema_agree(tmp_path):
         ("fields: {a: amount}\nrules: [a <= today]", "does not fit the types"),
         ("fields: {a: amount}\nrules: [a == 9 ** 9]", "may only compare"),
         ("fields: {a: amount}\nrules: [open('x') == a]", "may only compare"),
+        ("total: amount\ndate: date\ntotal: text", "has the key 'total' twice"),
+        ('{"a": "text", "a": "date"}', "has the key 'a' twice"),
+        ("a: {captions: " + "a/b/c/d " * 6 + "}", "more than the limit of 2,000 captions"),
         ("extends: other.yaml", "extends must be one of"),
         ('{"properties": {"a": {"type": "object"}}}', "a: must be a string"),
         ('{"properties": {"a": {"$ref": "#/properties/a"}}}', "leads back to itself"),
@@ -196,9 +156,9 @@ def test_a_bad_schema_is_named_with_its_cause(text, message):
 
 
 def test_built_in_schemas_have_their_promised_fields():
-    fields = {name: set(load_schema(name).fields) for name in BUILT_IN}
+    fields = {name: set(load_schema(name).fields) for name in SCHEMAS}
     assert fields["receipt"] == {"company", "date", "total", "address"} == fields["receipt-items"] - {"items"}
-    assert fields["invoice"] == {"issuer", "invoice_number", "date", "total"} == fields["invoice-items"] - {"items"}
+    assert fields["invoice"] == set(VALUES) == fields["invoice-items"] - {"items"}
 
 
 @pytest.mark.parametrize("beams", [1, 2])

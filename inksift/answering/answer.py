@@ -77,7 +77,8 @@ def _candidates(document: Pages, query: Query, cache: PageCache) -> list[list[Ca
     if query.search.max_pages == "all" or len(document.numbers) == 1:
         return [[Candidate(number) for number in document.numbers] for _ in query.questions]
     reading, indexes = query.reading, cache.indexes
-    key = indexes.capacity and (document.digest, reading.compression, reading.autocast, document.reader.state())
+    settings = reading.compression, reading.autocast, document.reader.state()
+    key = indexes.capacity and (document.digest, document.numbers, settings)
     return shortlists(
         document, indexes.get(key, lambda: PageIndex.of(document)), query.questions, reading, query.search
     )

@@ -1,6 +1,5 @@
 """What is worked out once for all of a document's questions: its passages, and a glance at pages without text."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,8 +12,6 @@ from .pages import Pages
 
 # A passage has this many words, and the next starts this many words later.
 PASSAGE_WORDS, PASSAGE_STRIDE = 80, 50
-# A scan may have a stamp or a heading as text. Symbols from a font without a character map count for nothing.
-FEWEST_LETTERS = 100
 
 
 @dataclass(frozen=True)
@@ -53,11 +50,6 @@ class PageIndex:
         if self._bm25 is None or not (terms := key_terms([question])[0]):
             return np.zeros(len(self.passages))
         return (scores := self._bm25.get_scores(terms)) / max(scores.max(), 1e-9)
-
-
-def has_text(text: str) -> bool:
-    """Whether a page's text layer can stand for the page."""
-    return sum(map(len, re.findall(r"[^\W\d_]{2,}", text))) >= FEWEST_LETTERS
 
 
 def key_terms(texts: Sequence[str]) -> list[list[str]]:

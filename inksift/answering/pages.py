@@ -1,6 +1,7 @@
 """One document as answering and extraction see it: workers prepare its pages, and the engine reads them."""
 
 import contextlib
+import copy
 import functools
 import operator
 import threading
@@ -11,6 +12,7 @@ from typing import TypeVar
 from PIL import Image
 
 from ..configuration.defaults import MAX_PAGES_READ
+from ..documents.text_layer import Box
 from ..documents.workers import Apply
 from ..processing.sheets import SheetMaker
 from ..readers.engine import Engine
@@ -42,7 +44,8 @@ class Pages:
         self._apply, self._shared, self._own = apply, shared, Recent[PreparedPage](KEPT_PAGES)
         self.engine, self.reader, self.tracker = engine, engine.reader, tracker
         self.name, self.numbers, self.count = apply(operator.methodcaller("outline"))
-        self._digest = ""
+        self._digest, self._whole = "", self
+        self._panel: Box | None = None
         self._room, self._has_room, self._lock = contextlib.ExitStack(), False, threading.Lock()
 
     def __enter__(self) -> "Pages":
@@ -54,11 +57,17 @@ class Pages:
             self._has_room = True
             self._room.close()
 
+    def part(self, numbers: Sequence[int], panel: Box | None = None) -> "Pages":
+        """Some of its pages, or a `panel` of one, as a document. It lasts as long as this one."""
+        part = copy.copy(self)
+        part.numbers, part._panel = list(numbers), panel
+        return part
+
     @property
     def digest(self) -> str:
         # In Python 3.11, `cached_property` would make all documents wait for a slow one.
-        self._digest = self._digest or self._apply(operator.methodcaller("digest"))
-        return self._digest
+        self._whole._digest = self._whole._digest or self._apply(operator.methodcaller("digest"))
+        return self._whole._digest
 
     def texts(self) -> Iterator[tuple[int, str]]:
         """The number and the text layer of each chosen page."""
@@ -68,14 +77,14 @@ class Pages:
 
     def picture(self, number: int) -> Image.Image | None:
         """The upright page, unless it is blank."""
-        sheet = self._apply(functools.partial(prepare_page, number, _AS_IT_IS, None)).sheet
+        sheet = self._apply(functools.partial(prepare_page, number, _AS_IT_IS, None, self._panel)).sheet
         return None if sheet is None else sheet.image
 
     def page(self, number: int, options: ReadingOptions, band: tuple[float, float] | None = None) -> PreparedPage:
         """The page, or the `band` between two heights of it, with the sheet that the reader is shown."""
         # A reader's own method is more than a worker can be sent.
         is_own = self.reader.overrides("sheet")
-        step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), band
+        step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), band, self._panel
 
         def prepare() -> PreparedPage:
             key = self._shared.capacity and self.digest, step
@@ -96,9 +105,9 @@ class Pages:
         """What `read` gives for each sheet and its questions. A question that is repeated is read once."""
         requests = [Request(sheet, tuple(dict.fromkeys(questions)), options) for sheet, questions in asked]
         with self._lock:
-            if requests and options.own_pages is not None and not self._has_room:
+            if requests and options.own_pages is not None and not self._whole._has_room:
                 self._room.enter_context(self.engine.room_for(requests[0]))
-                self._has_room = True
+                self._whole._has_room = True
         results = self.tracker.wait(*self.engine.submit_all(requests))
         return [
             [readings[request.questions.index(question)] for question in questions]

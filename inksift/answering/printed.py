@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from ..documents.text_layer import Box, Word
+from ..documents.text_layer import Box, Word, box_around, has_text
 
 # The share of characters that must agree for a misreading. So a text of under seven is never corrected.
 NEARLY = 0.85
+_MINUS = re.compile(r"(?<![^\s:(=$€£])[-\u2013\u2212][^\s\d]{0,3}\d|[.,]\d\d[-\u2013\u2212](?!\w)")
 _AROUND = "\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}()[]<>,.;:*"
 
 
@@ -32,7 +33,10 @@ class Printed:
 
 
 def find_printed(answer: str, words: Sequence[Word]) -> Printed | None:
-    """`answer` itself if it is printed, whatever its case and punctuation, or else the one text that is nearly it."""
+    """
+    `answer` itself if it is printed, whatever its case and punctuation, or else the one text that is nearly it. A text
+    with other digits or another sign is another value, however near it is.
+    """
     if not (wanted := bare(answer)):
         return None
     keys, runs = [bare(word.text) for word in words], dict[str, list[Sequence[Word]]]()
@@ -41,12 +45,14 @@ def find_printed(answer: str, words: Sequence[Word]) -> Printed | None:
         for end in range(start, len(words)):
             if len(joined := joined + keys[end]) > len(wanted) / NEARLY:
                 break
-            if keys[end] and len(joined) >= NEARLY * len(wanted):
+            is_near = keys[end] and len(joined) >= NEARLY * len(wanted) and _figures(joined) == _figures(wanted)
+            if is_near and _has_the_sign(answer, " ".join(word.text for word in words[start : end + 1])):
                 runs.setdefault(joined, []).append(words[start : end + 1])
     if wanted in runs:
-        return Printed(answer, tuple(map(_box_around, runs[wanted])))
+        return Printed(answer, tuple(map(box_around, runs[wanted])))
     # It may be part of a word, as in "No.4471".
-    inside = [word.box for word in words if answer.casefold() in _ends(word.text.casefold(), len(answer))]
+    signed = (word for word in words if _has_the_sign(answer, word.text))
+    inside = [word.box for word in signed if answer.casefold() in _ends(word.text.casefold(), len(answer))]
     if inside:
         return Printed(answer, tuple(inside))
     near = process.extract(wanted, list(runs), scorer=Levenshtein.normalized_similarity, limit=2, score_cutoff=NEARLY)
@@ -55,13 +61,29 @@ def find_printed(answer: str, words: Sequence[Word]) -> Printed | None:
     run, *_ = found = runs[near[0][0]]
     # A scanner's own reading is no likelier to be right than the model's.
     spelt = _trimmed(" ".join(word.text for word in run), answer) if all(word.is_drawn for word in run) else answer
-    return Printed(spelt, tuple(map(_box_around, found)))
+    return Printed(spelt, tuple(map(box_around, found)))
+
+
+def is_printed(answer: str, words: Sequence[Word]) -> bool | None:
+    """Whether a page with these `words` has `answer`. One without a text layer does not tell."""
+    return True if find_printed(answer, words) else False if has_text(" ".join(word.text for word in words)) else None
 
 
 def bare(text: str) -> str:
     """Letters and digits in lower case, and an amount's decimal mark as a point."""
     text = re.sub(r"(?<=\d)[.,](?=\d\d?(?![.,]?\d))", "\0", unicodedata.normalize("NFKC", text).casefold())
     return re.sub(r"[^\w\0]|_", "", text).replace("\0", ".")
+
+
+def _figures(key: str) -> str:
+    return re.sub(r"[^\d.]", "", key)
+
+
+def _has_the_sign(answer: str, printed: str) -> bool:
+    """Brackets may or may not be a minus."""
+    return bool(_MINUS.search(answer)) == bool(_MINUS.search(printed)) or bool(
+        re.search(r"\(.*\d.*\)", printed + answer)
+    )
 
 
 def _ends(word: str, length: int) -> list[str]:
@@ -83,8 +105,3 @@ def _trimmed(text: str, answer: str) -> str:
             mark for mark in _AROUND if mark not in answer[0] + answer[-1] and (mark not in "()" or mark not in answer)
         )
     )
-
-
-def _box_around(words: Sequence[Word]) -> Box:
-    lefts, tops, rights, bottoms = zip(*(word.box for word in words), strict=True)
-    return min(lefts), min(tops), max(rights), max(bottoms)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..configuration.defaults import MAX_PAGES_READ, RERANKER
+from ..documents.text_layer import has_text
 from ..readers.reader import ReadingOptions
-from .index import PageIndex, has_text
+from .index import PageIndex
 from .pages import Pages
 from .references import named_pages
 from .reranker import rerank

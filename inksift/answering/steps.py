@@ -36,7 +36,7 @@ class Tracker:
 
     def each(self, stage: Stage, items: Iterable[Item], total: int) -> Iterator[Item]:
         for done, item in enumerate(items):
-            self._check()
+            self.check()
             if self.callback is not None and self.callback(Step(stage, done, total)) is False:
                 raise CancelledError("the progress callback returned False")
             yield item
@@ -46,7 +46,7 @@ class Tracker:
         try:
             for future in futures:
                 wait([future, self._stopped], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
-                self._check()
+                self.check()
                 future.result()
             return [future.result() for future in futures]
         finally:
@@ -57,6 +57,7 @@ class Tracker:
         with contextlib.suppress(InvalidStateError):
             self._stopped.set_result(None)
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Raises `CancelledError` if it has been stopped."""
         if self._stopped.done():
             raise CancelledError("nobody waits for the answer any more")

@@ -10,8 +10,7 @@ from ..readers.reader import Cost, Reading
 from ..sifting.prepare import PreparedPage
 from .confidence import Signals, confidence_of, log_odds
 from .evidence import strongest_box
-from .index import has_text
-from .printed import find_printed
+from .printed import find_printed, is_printed
 from .ranking import Candidate
 
 # No further page is read after an answer of this confidence.
@@ -104,8 +103,7 @@ class Search:
         if attention is not None and sheet is not None:
             attention = attention if sheet.is_whole_page else sheet.map_to_page(attention, fill=0)
             box = strongest_box(attention, page.size, not sheet.is_whole_page) if reading.text else None
-        printed, text = find_printed(reading.text, page.words), " ".join(word.text for word in page.words)
-        is_printed = True if printed else False if has_text(text) else None
+        printed, is_in_text = find_printed(reading.text, page.words), is_printed(reading.text, page.words)
         return Answer(
             printed.text if printed and not reading.truncated else reading.text,
             reading.probability,
@@ -115,9 +113,9 @@ class Search:
             printed.nearest(box) if printed else box,
             attention,
             reading.truncated,
-            signals=self._signals(reading, page.number, is_printed),
+            signals=self._signals(reading, page.number, is_in_text),
             rotation=page.rotation,
-            is_printed=is_printed,
+            is_printed=is_in_text,
         )
 
     def _signals(self, reading: Reading, number: int, is_printed: bool | None) -> Signals | None:

@@ -22,8 +22,8 @@ from ..evaluation.report import check_report_folder, write_report
 from ..evaluation.trust import Figure, figure_table, orientation_figures, trust_figures
 from ..evaluation.variants import list_variants, load_pipeline
 from ..extraction.extract import Extractor
+from ..extraction.locales import parse_locale
 from ..extraction.schema import load_schema
-from ..extraction.values import parse_locale
 from ..jobs.batch import list_files
 from ..jobs.field_labels import read_field_labels
 from ..jobs.prediction_file import PredictionFile
@@ -82,7 +82,10 @@ def _evaluate_fields(options: Namespace) -> None:
         columns: dict[str, dict[str, Figure]] = {}
         for variant in variants:
             found = predict_fields(qa, extractor, documents, variant, search, saved, options.plain)
-            columns |= {f"{variant.name}{way}": field_figures(documents, records) for way, records in found.items()}
+            columns |= {
+                f"{variant.name}{way}": field_figures(documents, records, extractor.schema)
+                for way, records in found.items()
+            }
         print(f"{path}: {len(documents)} documents\n\n{figure_table(columns)}\n")
 
 

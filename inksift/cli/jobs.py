@@ -6,15 +6,18 @@ import os
 import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Callable
 
 import torch
 from accelerate.utils import get_int_from_env
 
 from ..documents.document import DocumentOptions
 from ..documents.questions import read_question_list
+from ..documents.sources import PageSource
+from ..documents.workers import Workers
 from ..extraction.extract import Extractor
+from ..extraction.locales import parse_locale
 from ..extraction.schema import load_schema
-from ..extraction.values import parse_locale
 from ..jobs.batch import Job, QuestionJob, list_files, local_runner, run_job
 from ..jobs.field_table import FieldJob
 from ..jobs.on_ray import ray_runner
@@ -50,16 +53,18 @@ def extract(options: Namespace) -> None:
     check(options, [])
     if options.review:
         check_review_file(options.review)
-    files = _share(options)
-    job = FieldJob(extractor, options.output, _recorded(options))
+    files = _share(options, with_xml=True)
+    job = FieldJob(extractor, options.schema, options.output, _recorded(options))
+    rotate = "auto" if options.rotate is None else options.rotate
+    pages = DocumentOptions(options.pages, options.password, rotate, allow_fewer_pages=True)
+    workers = Workers(0 if options.num_workers == 0 else 1)
     try:
-        counts = _run(options, job, files)
+        counts = _run(options, job, files, functools.partial(job.without_model, workers, pages))
     finally:
         records = job.finish()
-    flagged = [[field for field in record.values() if field.doubts] for record in records.values()]
-    print(f"To review: {sum(map(len, flagged))} values in {sum(map(bool, flagged))} files", file=sys.stderr)
+    flagged = [note.label for note, record in records for field in record.values() if field.doubts]
+    print(f"To review: {len(flagged)} values in {len(set(flagged))} files", file=sys.stderr)
     if options.review:
-        rotate = "auto" if options.rotate is None else options.rotate
         write_review(options.review, records, DocumentOptions(password=options.password, rotate=rotate))
     _be_strict(options, counts, files)
 
@@ -69,9 +74,9 @@ def _rank(name: str) -> int:
     return get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0)
 
 
-def _share(options: Namespace) -> list[File]:
+def _share(options: Namespace, with_xml: bool = False) -> list[File]:
     """This process's files."""
-    return list_files(map(as_file, options.files))[
+    return list_files(map(as_file, options.files), with_xml)[
         _rank("RANK") :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)
     ]
 
@@ -82,7 +87,9 @@ def _recorded(options: Namespace) -> str:
     return " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
 
 
-def _run(options: Namespace, job: Job, files: list[File]) -> Counter[str]:
+def _run(
+    options: Namespace, job: Job, files: list[File], without_model: Callable[[PageSource], str | None] | None = None
+) -> Counter[str]:
     def load_own() -> InksiftPipeline:
         if options.base_url:
             return load(options, options.device, cached_pages=0)
@@ -94,7 +101,7 @@ def _run(options: Namespace, job: Job, files: list[File]) -> Counter[str]:
     with contextlib.ExitStack() as stack:
         bar = stack.enter_context(FolderBar(len(files), _rank("LOCAL_RANK")))
         if options.ray is None:
-            runner = local_runner(load_own, bar.on_page)
+            runner = local_runner(load_own, bar.on_page, without_model)
         else:
             # An actor starts in another folder, and sees only its own GPU.
             model = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model

@@ -13,6 +13,7 @@ from PIL import Image
 
 from .files import DECODING, DOWNLOAD_TIMEOUT, errors_named
 from .images import ImagePages
+from .invoice_xml import XmlInvoice, is_invoice_xml
 from .orientation import upright_turn
 from .pdf import PdfPages, is_pdf
 from .sources import PageOf, PageSource, is_single_source, open_source, source_name
@@ -29,6 +30,7 @@ class DocumentOptions:
     """
     Which `pages` to read, a PDF's `password`, the degrees to `rotate` by clockwise or "auto", and a URL's `timeout`.
     With `allow_fewer_pages`, a document needs only one of the chosen pages. Pages are scaled down to `longest_edge`.
+    With `allow_xml`, an electronic invoice in XML counts as one blank page.
     """
 
     pages: PageNumbers | None = None
@@ -37,6 +39,7 @@ class DocumentOptions:
     timeout: float = DOWNLOAD_TIMEOUT
     allow_fewer_pages: bool = False
     longest_edge: int | None = None
+    allow_xml: bool = False
 
     def __post_init__(self) -> None:
         if self.pages is not None:
@@ -68,7 +71,7 @@ class _Part:
     """One file or picture of a document, whose pages have these `numbers` in it."""
 
     name: str
-    decoder: ImagePages | PdfPages
+    decoder: ImagePages | PdfPages | XmlInvoice
     numbers: range
     content: BinaryIO | Image.Image
 
@@ -99,6 +102,10 @@ class Document:
         """That of all its pages, chosen or not."""
         return self._parts[-1].numbers[-1]
 
+    @property
+    def is_xml(self) -> bool:
+        return all(isinstance(part.decoder, XmlInvoice) for part in self._parts)
+
     def digest(self) -> str:
         """Equal for documents whose chosen pages are equal."""
         digest = hashlib.sha256(repr((self.numbers, self.rotate, self.longest_edge)).encode())
@@ -125,6 +132,14 @@ class Document:
                 with errors_named(part.name):
                     texts += part.decoder.texts(indices)
         return texts
+
+    def invoice_xmls(self) -> list[bytes]:
+        """The electronic invoices that it is, or has attached."""
+        found = []
+        for part in (part for part in self._parts if not set(part.numbers).isdisjoint(self.numbers)):
+            with errors_named(part.name):
+                found += [] if isinstance(part.decoder, ImagePages) else part.decoder.invoice_xmls()
+        return found
 
     def check(self) -> None:
         """Raises for a page past the size limit, without decoding any."""
@@ -171,7 +186,7 @@ def open_document(
                 elif isinstance(file, io.BufferedReader):
                     # A long list would otherwise run out of file handles.
                     file = io.BytesIO(file.read())
-                decoder = _decoder(file, options.password, own_name, frames)
+                decoder = _decoder(file, options, own_name, frames)
             parts.append(_Part(own_name, decoder, range(count + 1, count + len(decoder) + 1), file))
             if (count := count + len(decoder)) > MAX_PAGES:
                 raise ValueError(f"{name}: has more than the limit of {MAX_PAGES:,} pages")
@@ -184,10 +199,16 @@ def open_document(
         yield Document(name, numbers, rotate, parts, options.longest_edge)
 
 
-def _decoder(file: BinaryIO | Image.Image, password: str | None, name: str, frames: int) -> ImagePages | PdfPages:
+def _decoder(
+    file: BinaryIO | Image.Image, options: DocumentOptions, name: str, frames: int
+) -> ImagePages | PdfPages | XmlInvoice:
     with DECODING:
+        if not isinstance(file, Image.Image) and is_invoice_xml(file):
+            if not options.allow_xml:
+                raise ValueError("is an invoice in XML, which has no pages; only extract reads it")
+            return XmlInvoice(file)
         if not isinstance(file, Image.Image) and is_pdf(file):
-            return PdfPages(file, password, name)
+            return PdfPages(file, options.password, name)
         return ImagePages(file, frames)
 
 

@@ -1,8 +1,10 @@
 """PDFs, as pages."""
 
 import contextlib
+import io
 import re
 import warnings
+import zlib
 from collections.abc import Generator, Iterator
 from typing import Any, BinaryIO
 
@@ -12,8 +14,10 @@ from PIL import Image
 from pypdfium2 import raw
 
 from .files import DECODING, MAX_DOWNLOAD_BYTES
+from .hidden_text import is_drawn
 from .images import check_size
-from .text_layer import Word, is_drawn, placed_words, plain_text
+from .invoice_xml import MAX_XML_BYTES, is_invoice_xml
+from .text_layer import Word, placed_words, plain_text
 
 # What SmolVLM reads, and 175 dpi on A4.
 LONGEST_EDGE = 2048
@@ -54,33 +58,34 @@ class PdfPages:
         """A checked page. PDFium keeps every stream that a document has read, so each page gets its own."""
         with self._open() as document:
             document.init_forms()
-            page = document[index]
-            if not all(page.get_size()):
-                # A viewer ignores a crop box that misses the page.
-                page.set_cropbox(-1e6, -1e6, 1e6, 1e6)
-            # This also finds the pictures that are written inline, which `check` does not.
-            for picture in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE]):
-                _check_picture(*picture.get_px_size())
-            yield page
+            yield _checked(document[index])
 
     def check(self, indices: list[int]) -> Generator[None, None, None]:
         """Checks one page at each step. PDFium does not tell the size of a soft mask, so qpdf is asked."""
         seen: set[tuple[int, int]] = set()
-        self._file.seek(0)
-        # What qpdf cannot parse, PDFium may still draw.
-        with (
-            contextlib.suppress(pikepdf.PdfError, pikepdf.PasswordError),
-            warnings.catch_warnings(action="ignore"),
-            pikepdf.open(self._file, password=self._password or "") as document,
-        ):
+        with _what_qpdf_can(), self._open_in_qpdf() as document:
             pages = list(document.pages)
             for index in (index for index in indices if index < len(pages)):
                 _check_pictures_under(pages[index].obj, seen)
                 yield
 
+    def _open_in_qpdf(self) -> pikepdf.Pdf:
+        self._file.seek(0)
+        return pikepdf.open(self._file, password=self._password or "")
+
+    def invoice_xmls(self) -> list[bytes]:
+        """The electronic invoices among its attachments."""
+        found = []
+        with DECODING, _what_qpdf_can(), self._open_in_qpdf() as document:
+            for attachment in document.attachments.values():
+                stream = attachment.obj.get("/EF", {}).get("/F")
+                content = _start_of(stream, MAX_XML_BYTES + 1) if isinstance(stream, pikepdf.Stream) else b""
+                found += [content] * is_invoice_xml(io.BytesIO(content))
+        return found
+
     def texts(self, indices: list[int]) -> list[str]:
         with self._open() as document:
-            return [plain_text(document[index]) for index in indices]
+            return [plain_text(_checked(document[index])) for index in indices]
 
     def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[Word, ...]]:
         with self.page(index) as page:
@@ -93,6 +98,22 @@ class PdfPages:
             with contextlib.closing(bitmap):
                 image, words = bitmap.to_pil().convert("RGB"), tuple(placed_words(page, bitmap))
         return image, image.size, words
+
+
+@contextlib.contextmanager
+def _what_qpdf_can() -> Iterator[None]:
+    """What qpdf cannot parse, PDFium may still draw."""
+    with contextlib.suppress(pikepdf.PdfError, pikepdf.PasswordError), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _start_of(stream: pikepdf.Stream, size: int) -> bytes:
+    """qpdf would unpack the whole stream, however large. Attachments are packed with Flate, or not at all."""
+    if "/Filter" not in stream:
+        return stream.read_raw_bytes()[:size]
+    with contextlib.suppress(zlib.error):
+        return zlib.decompressobj().decompress(stream.read_raw_bytes(), size)
+    return b""
 
 
 def _working_password(file: BinaryIO, password: str | None) -> str | None:
@@ -131,6 +152,16 @@ def _is_cut_short(file: BinaryIO) -> bool:
         if found:
             return bool(re.search(rb"\d\s+\d+\s+obj\b", rest))
     return False
+
+
+def _checked(page: pypdfium2.PdfPage) -> pypdfium2.PdfPage:
+    if not all(page.get_size()):
+        # A viewer ignores a crop box that misses the page.
+        page.set_cropbox(-1e6, -1e6, 1e6, 1e6)
+    # This also finds the pictures that are written inline, which `check` does not.
+    for picture in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE]):
+        _check_picture(*picture.get_px_size())
+    return page
 
 
 def _check_picture(width: Any, height: Any) -> None:

@@ -1,13 +1,21 @@
 """The words that a PDF holds as text, and their places."""
 
 import itertools
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pypdfium2
 
+from .hidden_text import hidden_characters, is_drawn
+
 # What PDFium reports for a hyphen at the end of a line.
 LINE_END_HYPHENS = "\x02\ufffe"
+# A text is gibberish if under this share of its words can be pronounced, or of its characters are real ones.
+_LEGIBLE_SHARE, _FEWEST_WORDS = 0.6, 12
+# A scan may have a stamp or a heading as text.
+FEWEST_LETTERS = 100
 
 Box = tuple[int, int, int, int]
 
@@ -28,23 +36,53 @@ class Word:
         return Word(self.text, (x0, y0, x1, y1), self.is_drawn)
 
 
+def box_around(words: Sequence[Word]) -> Box:
+    lefts, tops, rights, bottoms = zip(*(word.box for word in words), strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
+
+
+def has_text(text: str) -> bool:
+    """Whether a page's text layer can stand for the page."""
+    return sum(map(len, re.findall(r"[^\W\d_]{2,}", text))) >= FEWEST_LETTERS
+
+
 def plain_text(page: pypdfium2.PdfPage) -> str:
-    return page.get_textpage().get_text_range().translate(dict.fromkeys(map(ord, LINE_END_HYPHENS)))
+    """The page's text without what is hidden, or nothing if it is gibberish."""
+    text = page.get_textpage()
+    if hidden := hidden_characters(page, text):
+        whole = " ".join(spelt for spelt, indices in _split(text) if hidden.isdisjoint(indices))
+    else:
+        whole = text.get_text_range().translate(dict.fromkeys(map(ord, LINE_END_HYPHENS)))
+    return "" if is_gibberish(whole) else whole
 
 
 def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterator[Word]:
-    """Those that lie on `bitmap`, the drawn `page`. A crop box can hide others."""
+    """The words of `plain_text` that lie on `bitmap`, the drawn `page`. A crop box can leave out others."""
     text, to_pixels = page.get_textpage(), bitmap.get_posconv(page).to_bitmap
-    for spelt, indices in _split(text):
+    if is_gibberish(text.get_text_range()):
+        return
+    hidden = hidden_characters(page, text)
+    for spelt, indices in (word for word in _split(text) if hidden.isdisjoint(word[1])):
         lefts, bottoms, rights, tops = zip(*(text.get_charbox(at, loose=True) for at in indices), strict=True)
         xs, ys = zip(to_pixels(min(lefts), min(bottoms)), to_pixels(max(rights), max(tops)), strict=True)
         if max(xs) > 0 and max(ys) > 0 and min(xs) < bitmap.width and min(ys) < bitmap.height:
             yield Word(spelt, (min(xs), min(ys), max(xs), max(ys)), is_drawn(text.get_textobj(indices[0])))
 
 
-def is_drawn(run: pypdfium2.PdfTextObj | None) -> bool:
-    invisible = pypdfium2.raw.FPDF_TEXTRENDERMODE_INVISIBLE
-    return run is not None and pypdfium2.raw.FPDFTextObj_GetTextRenderMode(run) != invisible
+def is_gibberish(text: str) -> bool:
+    """A font whose character map is wrong or missing gives control codes, or letters in an order of no language."""
+    characters = "".join(text.split())
+    if sum(each.isprintable() and each != "\ufffd" for each in characters) < _LEGIBLE_SHARE * len(characters):
+        return True
+    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    words = set(re.findall(r"(?<!\w)[A-Za-z]{4,}(?!\w)", letters))
+    pronounced = [word for word in words if not re.search(r"[^aeiouy]{5}|^[^aeiouy]+$|q[^u]", _one_sound(word))]
+    return len(words) >= _FEWEST_WORDS and len(pronounced) < _LEGIBLE_SHARE * len(words)
+
+
+def _one_sound(word: str) -> str:
+    """`word` with one letter for each sound that German, English or Polish spell with several."""
+    return re.sub("sch|[cpst]h|ck|ng|[crst]z", "s", word.lower())
 
 
 def _split(text: pypdfium2.PdfTextPage) -> Iterator[tuple[str, list[int]]]:

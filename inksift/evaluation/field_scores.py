@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,12 @@ from tqdm import tqdm
 
 from ..answering.answer import Query
 from ..answering.matching import anls
-from ..answering.printed import bare
 from ..answering.ranking import SearchOptions
+from ..extraction.choosing import value_key
+from ..extraction.comparing import settled_by_issuer
 from ..extraction.extract import Extractor
-from ..extraction.record import Field, Record, date_order, from_text, settled, to_text
+from ..extraction.record import Extraction, Field, Record, from_text, to_text
+from ..extraction.schema import FieldSpec, Schema
 from ..extraction.values import parse
 from ..jobs.field_labels import LabelledDocument
 from ..jobs.prediction_file import PredictionFile, Row
@@ -20,6 +24,8 @@ from ..pipeline.document_qa import InksiftPipeline
 from .predictions import model_settings, variant_settings
 from .trust import Figure, mean
 from .variants import Variant
+
+_POOLED = ("date", "amount", "integer", "identifier")
 
 
 def predict_fields(
@@ -31,16 +37,19 @@ def predict_fields(
     saved: PredictionFile,
     with_plain: bool,
 ) -> dict[str, list[Record]]:
-    """Each document's record, under the name of the way in which it was made. Dates are settled across them all."""
+    """Each document's record, under the name of the way in which it was made. Dates are settled by issuer."""
     (model, settings), arguments = model_settings(qa), variant.call_arguments | dataclasses.asdict(search)
     settings |= variant_settings(variant) | dataclasses.asdict(search) | {"locale": str(extractor.locale)}
-    ways = {"": qa.read_record} | ({", plain questions": lambda *given: _plain(qa, *given)} if with_plain else {})
+    ways = {"": qa.read_records} | ({", plain questions": lambda *given: _plain(qa, *given)} if with_plain else {})
     pages = [
         {"image": str(each.path), "image_sha256": hashlib.sha256(each.path.read_bytes()).hexdigest()}
         for each in documents
     ]
     requests = {
-        way: [{"settings": settings, "question": f"schema {extractor.schema.digest()}{way}"} | page for page in pages]
+        way: [
+            {"settings": settings, "question": f"records of schema {extractor.schema.digest()}{way}"} | page
+            for page in pages
+        ]
         for way in ways
     }
     missing = [(way, each[at]) for at in range(len(pages)) for way, each in requests.items() if each[at] not in saved]
@@ -52,32 +61,50 @@ def predict_fields(
 
     for row in tqdm(qa.map_documents(read, missing, **arguments), total=len(missing), unit="record"):
         saved.add([row])
-    records = {way: [from_text(saved[request]["answer"]) for request in each] for way, each in requests.items()}
-    orders = {way: date_order(each) for way, each in records.items()}
-    return {way: [settled(record, orders[way]) for record in each] for way, each in records.items()}
+    return {
+        way: _own_records(documents, [from_text(saved[request]["answer"]) for request in each], extractor.schema)
+        for way, each in requests.items()
+    }
 
 
-def _plain(qa: InksiftPipeline, extractor: Extractor, query: Query) -> Record:
+def _own_records(documents: list[LabelledDocument], found: list[list[Extraction]], schema: Schema) -> list[Record]:
+    """A document that was not told from its file's others has no values."""
+    missed = dict.fromkeys(schema.fields, Field(doubts=("not found",)))
+    pairs = zip(documents, found, strict=True)
+    records = [own[each.part - 1].record if each.part <= len(own) else missed for each, own in pairs]
+    # Labelled sets hold variants of one invoice on purpose, so duplicates are not flagged.
+    return settled_by_issuer(records, schema)
+
+
+def _plain(qa: InksiftPipeline, extractor: Extractor, query: Query) -> list[Extraction]:
     """What a user gets by asking for each field by its name, and parsing the answer."""
     specs = {name: spec for name, spec in extractor.schema.fields.items() if not spec.fields}
     questions = tuple(spec.questions(name)[0] for name, spec in specs.items())
     answers = qa.forward(dataclasses.replace(query, questions=questions))
-    return {
+    record = dict.fromkeys(extractor.schema.fields, Field()) | {
         name: Field(parse(spec.type, best.text, extractor.locale, spec.choices, spec.pattern), best.text)
         for (name, spec), (best, *_) in zip(specs.items(), answers, strict=True)
     }
+    return [Extraction(record)]
 
 
-def field_figures(documents: list[LabelledDocument], records: list[Record]) -> dict[str, Figure]:
-    """Text is exact if its letters and digits agree."""
-    groups: dict[str, list[tuple[LabelledDocument, Field, Any]]] = {}
-    pooled = []
+def field_figures(documents: list[LabelledDocument], records: list[Record], schema: Schema) -> dict[str, Figure]:
+    """Text is exact if its letters and digits agree. Rows get an F1 for each column, whatever their order."""
+    groups: dict[str, list[tuple[LabelledDocument, Field, Any]]] = {name: [] for name in schema.fields}
     for document, record in zip(documents, records, strict=True):
         for name, right in document.values.items():
-            groups.setdefault(name, []).append((document, record[name], right))
-            pooled += [(document, record[name], right)] * (right is not None and not isinstance(right, str))
-    figures = {}
-    for name, cases in (groups | ({"dates and numbers": pooled} if pooled else {})).items():
+            groups[name].append((document, record[name], right))
+    figures, typed = {}, {name: spec for name, spec in schema.fields.items() if spec.type in _POOLED}
+    pools = {
+        "dates and numbers": list(typed),
+        "required dates and numbers": [name for name in typed if not typed[name].optional],
+    }
+    for title, names in list(pools.items())[: 1 + any(spec.optional for spec in typed.values())]:
+        groups[title] = [case for name in names for case in groups[name] if case[2] is not None]
+    for name, cases in groups.items():
+        if name in schema.fields and schema.fields[name].fields:
+            figures |= _row_figures(name, schema.fields[name], cases)
+            continue
         shares: dict[str, list[tuple[LabelledDocument, float]]] = {
             "exact": [(each, _is_exact(field.value, right)) for each, field, right in cases],
             "ANLS": [
@@ -95,5 +122,28 @@ def field_figures(documents: list[LabelledDocument], records: list[Record]) -> d
     return figures
 
 
+def _row_figures(name: str, spec: FieldSpec, cases: list[tuple[LabelledDocument, Field, Any]]) -> dict[str, Figure]:
+    figures = {}
+    for column in spec.fields:
+        scores = [
+            (each.path, _f1(_column(field.value or (), column), right), not field.doubts)
+            for each, field, rows in cases
+            if (right := _column(rows, column))
+        ]
+        for title, own in (("F1", scores), ("F1 if unflagged", [each for each in scores if each[2]])):
+            if own:
+                figures[f"{name}.{column}: {title}"] = mean([each[1] for each in own], [each[0] for each in own])
+    unflagged = mean([not field.doubts for _, field, _ in cases], [each.path for each, *_ in cases]) if cases else None
+    return figures | ({f"{name}: unflagged": unflagged} if unflagged else {})
+
+
+def _column(rows: Iterable[dict[str, Any]], name: str) -> Counter[Any]:
+    return Counter(value_key(row[name]) for row in rows if row.get(name) is not None)
+
+
+def _f1(found: Counter[Any], right: Counter[Any]) -> float:
+    return 2 * (found & right).total() / (found.total() + right.total())
+
+
 def _is_exact(value: Any, right: Any) -> bool:
-    return bare(value) == bare(right) if isinstance(value, str) and isinstance(right, str) else value == right
+    return bool(value_key(value) == value_key(right))

@@ -1,108 +1,131 @@
-"""Which of a field's readings wins, given how likely each was and what the rules say."""
+"""Which of a field's candidates wins, given how likely each is and what the rules say. It knows no source."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from ..answering.printed import bare
-from ..answering.weighing import Answer
 from .rules import Rule
 from .values import Parsed
 
-# A sure reading counts 1. A value gains the first if a sum of sure numbers gives it, and loses the second if the text
-# layer lacks it. Being printed earns nothing, since every other field's value is printed too.
-RULE_WEIGHT, UNPRINTED_COST = 1.0, 0.6
-# A long text is less probable as a whole without being less right, so it is judged by stretches of this length.
-_STRETCH = 12
+# A value is doubtful under this margin over the next one.
+DOUBTFUL_BELOW = 0.5
+WORKED_OUT = "worked out from other figures"
+_MOST_COMBINATIONS = 100
+
+Source = Literal["xml", "text", "model", "correction"]
 
 
 @dataclass(frozen=True)
-class Vote:
-    """One reading of a field: the `question`, its `answer`, and the value in that, if any."""
+class Candidate:
+    """
+    A value that a source puts forward for a field.
 
-    question: str
-    answer: Answer
-    parsed: Parsed | None
+    Args:
+        parsed: The value. It is `None` for a reading that holds no value of the field's type.
+        text: As it is printed, or was read.
+        source: Where it is from.
+        probability: How far this evidence alone bears it out. That of candidates with one value adds up.
+        page: Its page, counted from 1.
+        box: Its place, in pixels of the page.
+        doubts: Why a person should check it if it wins.
+        is_scored: False if the model gives no probabilities, so that there is no confidence to report.
+    """
+
+    parsed: Parsed
+    text: str
+    source: Source
+    probability: float
+    page: int | None = None
+    box: tuple[int, ...] | None = None
+    doubts: tuple[str, ...] = ()
+    is_scored: bool = True
 
     @property
-    def weight(self) -> float:
-        score = 1 if self.answer.score is None else self.answer.score
-        return score ** min(_STRETCH / max(len(self.answer.text), 1), 1)
+    def value(self) -> Any:
+        return self.parsed.value
 
 
-@dataclass(frozen=True)
-class Ballot:
-    """A field's `votes`, from `rounds` times that it was asked."""
-
-    votes: tuple[Vote, ...]
-    rounds: int
+Candidates = dict[str, list[Candidate]]
 
 
 @dataclass(frozen=True)
 class Choice:
-    """
-    The winning value, its best `vote` unless only a rule gave it, its `support` from readings alone, and its `margin`
-    over the next value, with everything counted.
-    """
+    """The winning value's likeliest `candidate`, its `support` from the sources, and its `margin` with the rules."""
 
-    parsed: Parsed
-    vote: Vote | None
+    candidate: Candidate
     support: float
     margin: float
 
+    @property
+    def value(self) -> Any:
+        return self.candidate.value
 
-def choose(ballots: Mapping[str, Ballot], rules: Sequence[Rule]) -> dict[str, Choice]:
-    """A field that has no value in any of its readings is left out."""
-    read = {name: tallied for name, ballot in ballots.items() if (tallied := _tally(ballot))}
-    best = {name: max(each.values(), key=lambda choice: choice.margin) for name, each in read.items()}
-    return {name: _weighed(name, read[name], best, rules) for name in read}
-
-
-def _tally(ballot: Ballot) -> dict[Any, Choice]:
-    """Each value, with its whole evidence as the `margin`."""
-    by_value: dict[Any, list[Vote]] = {}
-    for vote in sorted(ballot.votes, key=lambda vote: -vote.weight):
-        if vote.parsed is not None:
-            by_value.setdefault(_key(vote.parsed.value), []).append(vote)
-    tallied = {}
-    for key, (first, *others) in by_value.items():
-        assert first.parsed is not None
-        support = min((first.weight + sum(vote.weight for vote in others)) / ballot.rounds, 1)
-        tallied[key] = Choice(
-            first.parsed, first, support, support - UNPRINTED_COST * (first.answer.is_printed is False)
-        )
-    return tallied
+    @property
+    def is_sure(self) -> bool:
+        return self.margin >= DOUBTFUL_BELOW
 
 
-def _weighed(name: str, own: dict[Any, Choice], best: Mapping[str, Choice], rules: Sequence[Rule]) -> Choice:
-    choices, evidence = dict(own), {key: each.margin for key, each in own.items()}
-    for rule in (rule for rule in rules if name in rule.names and set(rule.names) <= best.keys()):
-        values = {other: best[other].parsed.value for other in rule.names}
-        others = [other for other in rule.names if other != name]
-        trust = RULE_WEIGHT * math.prod(best[other].support for other in others)
-        # A model that finds no such figure says zero, or repeats another. Any sum of those comes out right.
-        if any(values[other] == 0 for other in others) or len({_key(values[other]) for other in others}) < len(others):
-            continue
-        if rule.holds(values):
-            is_sum = values[name] in rule.solutions(name, values) and all(
-                values[other] != values[name] for other in others
-            )
-            evidence[_key(values[name])] += trust * is_sum
-            continue
-        for solution in rule.solutions(name, values):
-            if isinstance(values[name], Decimal) and solution * values[name] > 0:
-                choices.setdefault(solution, Choice(Parsed(solution, best[name].parsed.currency), None, 0, 0))
-        for key, each in choices.items():
-            if rule.holds(values | {name: each.parsed.value}):
-                evidence[key] = evidence.get(key, 0) + trust
-    first, *rest = sorted(evidence, key=lambda key: -evidence[key])
-    winner = choices[first]
-    return Choice(
-        winner.parsed, winner.vote, winner.support, evidence[first] - max([0, *map(evidence.__getitem__, rest)])
-    )
+def choose(candidates: Mapping[str, Sequence[Candidate]], rules: Sequence[Rule]) -> dict[str, Choice]:
+    """Each field's best value. A field without any is left out."""
+    tallies = {name: tally for name, own in candidates.items() if (tally := _tally(own))}
+    sums = [side for rule in rules for side in rule.alternatives() if side.is_sum]
+    return {name: _with_sums(name, tallies, sums) for name in tallies}
 
 
-def _key(value: Any) -> Any:
+def merged(*found: Mapping[str, Sequence[Candidate]]) -> Candidates:
+    """The candidates of several sources, by field."""
+    return {name: [each for own in found for each in own.get(name, ())] for own in found for name in own}
+
+
+def value_key(value: Any) -> Any:
+    """Equal for two spellings of one value."""
     return bare(value) if isinstance(value, str) else repr(value) if isinstance(value, list) else value
+
+
+def _tally(candidates: Sequence[Candidate]) -> dict[Any, Choice]:
+    """Each value, with the sum of its candidates' probabilities as the `margin`."""
+    tally: dict[Any, Choice] = {}
+    for each in sorted((each for each in candidates if each.value is not None), key=lambda each: -each.probability):
+        known = tally.get(key := value_key(each.value), Choice(each, 0, 0))
+        evidence = known.margin + each.probability
+        tally[key] = Choice(known.candidate, min(max(evidence, 0), 1), evidence)
+    return tally
+
+
+def _with_sums(name: str, tallies: Mapping[str, dict[Any, Choice]], sums: Sequence[Rule]) -> Choice:
+    """A value gains from each sum that gives it, as far as the sum's other figures can be trusted."""
+    choices, evidence = dict(tallies[name]), {key: each.margin for key, each in tallies[name].items()}
+    own = max(choices.values(), key=lambda each: each.margin)
+    for rule in (rule for rule in sums if name in rule.names):
+        gains: dict[Any, float] = {}
+        for place, (values, trust) in enumerate(_other_figures(name, rule, tallies)):
+            # Only the likeliest figures may put forward a value that no source has.
+            solution = rule.solve(name, values) if place == 0 and isinstance(own.value, Decimal) else None
+            if solution and solution * own.value > 0:
+                parsed = Parsed(solution, own.candidate.parsed.currency)
+                worked_out = replace(own.candidate, parsed=parsed, text="", probability=0, doubts=(WORKED_OUT,))
+                choices.setdefault(solution, Choice(worked_out, 0, 0))
+            for key, each in choices.items():
+                if each.value not in values.values() and rule.holds(values | {name: each.value}):
+                    gains[key] = max(gains.get(key, 0), trust)
+        evidence |= {key: evidence.get(key, 0) + gain for key, gain in gains.items()}
+    first, *rest = sorted(evidence, key=lambda key: -evidence[key])
+    return replace(choices[first], margin=evidence[first] - max([0, *(evidence[key] for key in rest)]))
+
+
+def _other_figures(
+    name: str, rule: Rule, tallies: Mapping[str, dict[Any, Choice]]
+) -> Iterator[tuple[dict[str, Any], float]]:
+    """Values for the rule's other fields, from the likeliest on, and the product of their support."""
+    others = [other for other in rule.names if other != name]
+    ranked = (sorted(tallies.get(other, {}).values(), key=lambda each: -each.margin) for other in others)
+    for figures in itertools.islice(itertools.product(*ranked), _MOST_COMBINATIONS):
+        keys = {value_key(each.value) for each in figures}
+        # A model that finds no such figure says zero, or repeats another. Any sum of those comes out right.
+        if 0 not in keys and len(keys) == len(figures):
+            values = {other: each.value for other, each in zip(others, figures, strict=True)}
+            yield values, math.prod(each.support for each in figures)

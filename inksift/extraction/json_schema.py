@@ -13,7 +13,7 @@ def is_json_schema(given: Mapping[str, Any]) -> bool:
 
 
 def from_json_schema(root: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys `rules` and `helpers` are taken over, as are a property's `question` and `label`."""
+    """The keys `rules` and `helpers` are taken over, as are a property's `question`, `label`, `captions` and `term`."""
     try:
         own = {key: root[key] for key in ("rules", "helpers") if key in root}
         return {"fields": _fields(_resolved(root, root), root, is_row=False), **own}
@@ -25,7 +25,7 @@ def _fields(parent: Mapping[str, Any], root: Mapping[str, Any], is_row: bool) ->
     fields = {}
     for name, given in parent["properties"].items():
         spec, description = _resolved(given, root), str(given.get("description", "")).strip()
-        field: dict[str, Any] = {key: spec[key] for key in ("question", "label") if key in spec}
+        field: dict[str, Any] = {key: spec[key] for key in ("question", "label", "captions", "term") if key in spec}
         field["optional"] = spec.get("nullable", False) or name not in parent.get("required", ())
         if description:
             # A description is either the question, or says what the field is.

@@ -3,11 +3,12 @@
 import datetime
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from typing import Any
 
+from .choosing import Source
 from .values import Parsed
 
 AMBIGUOUS = "day and month could be swapped"
@@ -17,7 +18,7 @@ _MAJORITY = 4
 
 @dataclass(frozen=True)
 class Field:
-    """An answer parsed to a type, and the `doubts` for which a person should look at it. Rows are a list of dicts."""
+    """A value from a `source`, and the `doubts` for which a person should look at it. Rows are a list of dicts."""
 
     parsed: Parsed | None = None
     text: str = ""
@@ -25,6 +26,7 @@ class Field:
     page: int | None = None
     box: tuple[int, ...] | None = None
     doubts: tuple[str, ...] = ()
+    source: Source | None = None
 
     @property
     def value(self) -> Any:
@@ -35,6 +37,14 @@ class Field:
 
 
 Record = dict[str, Field]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """The `record` of one document in a file, and its `pages`."""
+
+    record: Record
+    pages: tuple[int, ...] = ()
 
 
 def date_order(records: Iterable[Record]) -> bool | None:
@@ -57,15 +67,28 @@ def settled(record: Record, is_day_first: bool | None) -> Record:
 
 
 def as_dict(record: Record) -> dict[str, Any]:
-    """What `extract` returns."""
+    """The `fields` of a record, and under `review` the names of those with doubts."""
     fields = {
         name: {"value": each.value, "text": each.text, "confidence": each.confidence, "page": each.page}
-        | {"box": each.box and list(each.box)}
+        | {"box": each.box and list(each.box), "source": each.source}
         | ({"currency": each.parsed.currency} if each.parsed and isinstance(each.value, Decimal) else {})
         | ({"doubts": list(each.doubts)} if each.doubts else {})
         for name, each in record.items()
     }
     return {"fields": fields, "review": [name for name, each in record.items() if each.doubts]}
+
+
+def first_of(records: Sequence[Record]) -> Record:
+    """Where a file can have only one record. Its values are flagged if that leaves other documents out."""
+    doubts = [f"the file holds {len(records)} documents, and this is the first"] * (len(records) > 1)
+    return {name: each if each.value is None else each.doubting(*doubts) for name, each in records[0].items()}
+
+
+def file_result(found: Sequence[Extraction]) -> dict[str, Any]:
+    """What `extract` returns: the first document's record, and if there are several, all of them under `documents`."""
+    records = [settled(each.record, date_order([each.record])) for each in found]
+    documents = [as_dict(record) | {"pages": list(each.pages)} for record, each in zip(records, found, strict=True)]
+    return as_dict(first_of(records)) | ({"documents": documents} if len(found) > 1 else {})
 
 
 def jsonable(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,13 +98,14 @@ def jsonable(values: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def to_text(record: Record) -> str:
-    """All of a record, with its types, for a store."""
-    fields = {name: asdict(each) for name, each in record.items()}
-    return json.dumps(fields, default=lambda each: {f"${type(each).__name__}": str(each)})
+def to_text(found: Sequence[Extraction]) -> str:
+    """All of a file's records, with their types, for a store."""
+    return json.dumps(list(map(asdict, found)), default=lambda each: {f"${type(each).__name__}": str(each)})
 
 
-def from_text(text: str) -> Record:
+def from_text(text: str) -> list[Extraction]:
+    """The reverse of `to_text`. Stores of format 1 have one bare record."""
+
     def typed(entry: dict[str, Any]) -> Any:
         kinds: dict[str, Any] = {"$date": datetime.date.fromisoformat, "$Decimal": Decimal}
         return next((make(entry[tag]) for tag, make in kinds.items() if tag in entry), entry)
@@ -89,4 +113,8 @@ def from_text(text: str) -> Record:
     def field(parsed: Any, box: Any, doubts: Any, **others: Any) -> Field:
         return Field(parsed and Parsed(**parsed), box=box and tuple(box), doubts=tuple(doubts), **others)
 
-    return {name: field(**each) for name, each in json.loads(text, object_hook=typed).items()}
+    stored = json.loads(text, object_hook=typed)
+    return [
+        Extraction({name: field(**own) for name, own in each["record"].items()}, tuple(each["pages"]))
+        for each in (stored if isinstance(stored, list) else [{"record": stored, "pages": ()}])
+    ]

@@ -1,9 +1,13 @@
 """What to extract: a built-in name, a YAML file, a JSON Schema or a Pydantic model, checked before any model loads."""
 
+import enum
+import functools
 import hashlib
 import json
+import math
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,27 +23,77 @@ from .json_schema import from_json_schema, is_json_schema
 from .rules import Rule
 from .values import PATTERNS, SAMPLES, unanchored
 
-BUILT_IN = {name: Path(__file__).with_name("schemas") / f"{name}.yaml" for name in SCHEMAS}
+BUILT_IN = Path(__file__).with_name("schemas")
 MAX_SCHEMA_BYTES = 100_000
 MAX_FIELDS = 50
+MAX_CAPTIONS = 2000
 # The output has columns of these names.
 RESERVED = ("file", "review", "doubts", "error", "settings", "row", "today")
 _OTHER_NAMES = {"yes or no": "yes_no", "yes/no": "yes_no", "boolean": "yes_no", "string": "text", "number": "amount"}
 
+Kind = Literal[
+    "text", "identifier", "integer", "amount", "date", "choice", "yes_no", "currency", "iban", "vat_number", "rows"
+]
 SchemaLike = str | os.PathLike[str] | Mapping[str, Any] | type[pydantic.BaseModel]
 Texts = Annotated[tuple[str, ...], pydantic.BeforeValidator(lambda each: [each] if isinstance(each, str) else each)]
 
 
-class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """One field. Its `question` may have several wordings, which vote. `label` is what documents print beside it."""
+class Term(enum.StrEnum):
+    """What a field means, as the European standard for electronic invoices, EN 16931, numbers it."""
 
-    type: Literal["text", "identifier", "integer", "amount", "date", "choice", "yes_no", "rows"] = "text"
+    NUMBER = "BT-1"
+    DATE = "BT-2"
+    TYPE = "BT-3"
+    CURRENCY = "BT-5"
+    DUE_DATE = "BT-9"
+    ORDER = "BT-13"
+    SELLER = "BT-27"
+    SELLER_VAT = "BT-31"
+    SELLER_ADDRESS = "BG-5"
+    BUYER = "BT-44"
+    IBAN = "BT-84"
+    SUBTOTAL = "BT-106"
+    NET = "BT-109"
+    TAX = "BT-110"
+    TOTAL = "BT-112"
+    LINES = "BG-25"
+    QUANTITY = "BT-129"
+    LINE_AMOUNT = "BT-131"
+    PRICE = "BT-146"
+    ITEM = "BT-153"
+
+
+class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """
+    One field.
+
+    Args:
+        type: That of its value.
+        question: What the model is asked. Several wordings vote.
+        label: What documents print beside it, and what the model is asked for if there is no `question`.
+        optional: Whether a document may lack it.
+        choices: Those of a choice.
+        pattern: What a text or an identifier must match.
+        fields: The columns of rows.
+        rules: What must hold in each of the rows.
+        captions: All that documents print beside or over it. `a/b c` stands for "a c" and "b c".
+        loose_captions: Those that other values have too, such as "date".
+        range_end: Whether it is the second value of a range, as in "1 May to 3 June".
+        term: What it is in an electronic invoice.
+    """
+
+    type: Kind = "text"
     question: Annotated[Texts, pydantic.Field(max_length=5)] = ()
     label: str | None = pydantic.Field(None, max_length=100)
     optional: bool = False
     choices: Texts = ()
     pattern: str | None = pydantic.Field(None, max_length=500)
     fields: dict[str, "FieldSpec"] = {}
+    rules: Annotated[Texts, pydantic.Field(max_length=MAX_FIELDS)] = ()
+    captions: Texts = ()
+    loose_captions: Texts = ()
+    range_end: bool = False
+    term: Term | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -71,11 +125,24 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
             check_pattern(self.regex)
         for question in self.question:
             check_question(question)
+        for rule in map(Rule.parse, self.rules):
+            rule.check_types({name: _sample(each) for name, each in self.fields.items()})
+        spellings = (
+            math.prod(word.count("/") + 1 for word in each.split()) for each in self.captions + self.loose_captions
+        )
+        if sum(spellings) > MAX_CAPTIONS:
+            raise ValueError(f"has more than the limit of {MAX_CAPTIONS:,} captions")
         return self
+
+    @property
+    def has_captions(self) -> bool:
+        return bool(self.captions or self.loose_captions)
 
     @property
     def regex(self) -> str | None:
         """What the model may write."""
+        if self.type == "yes_no" and self.captions:
+            return None
         if self.choices:
             spellings = (text for each in self.choices for text in (each, each.capitalize(), each.upper()))
             return "|".join(re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", text) for text in dict.fromkeys(spellings))
@@ -87,6 +154,8 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
     def questions(self, name: str) -> tuple[str, ...]:
         if self.question:
             return self.question
+        if self.type == "yes_no" and self.captions:
+            return ("What is the title of the document?",)
         if self.type == "yes_no":
             return (f"{self.caption(name).capitalize()}? Answer yes or no.",)
         return (
@@ -125,6 +194,10 @@ class Schema(pydantic.BaseModel, frozen=True, extra="forbid"):
     def parsed_rules(self) -> list[Rule]:
         return [Rule.parse(text) for text in self.rules]
 
+    def name_of(self, term: Term) -> str | None:
+        """That of the field with this `term`."""
+        return next((name for name, spec in self.fields.items() if spec.term == term), None)
+
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
 
@@ -133,54 +206,97 @@ def _sample(spec: FieldSpec) -> Any:
     return [{name: _sample(each) for name, each in spec.fields.items()}] if spec.fields else SAMPLES.get(spec.type, "")
 
 
-def load_schema(source: SchemaLike | Schema) -> Schema:
+def load_schema(source: SchemaLike | Schema, built_in: Path = BUILT_IN) -> Schema:
+    """
+    Args:
+        source: A built-in name, a YAML or JSON file, a JSON Schema, our own schema as a dict, or a Pydantic model.
+        built_in: The folder of the schemas that names and `extends` refer to.
+    """
     if isinstance(source, Schema):
         return source
     if isinstance(source, type) and issubclass(source, pydantic.BaseModel):
-        return _validated(source.model_json_schema(by_alias=False), source.__name__)
+        return _validated(source.model_json_schema(by_alias=False), source.__name__, built_in)
     if isinstance(source, Mapping):
-        return _validated(source, "the schema")
+        return _validated(source, "the schema", built_in)
     if not isinstance(source, str | os.PathLike):
         raise ValueError(
             f"schema must be a name, a file, a JSON Schema or a Pydantic model, got {type(source).__name__}"
         )
-    if not (path := BUILT_IN.get(str(source), Path(source))).is_file():
-        raise FileNotFoundError(f"{source}: no such file, and not one of the schemas {', '.join(BUILT_IN)}")
-    with errors_named(path), path.open("rb") as file:
-        content = file.read(MAX_SCHEMA_BYTES + 1)
-    return schema_from_text(content, str(source))
+    if str(source) in SCHEMAS:
+        return _built_in(str(source), built_in)
+    return _validated(_read(source), str(source), built_in)
 
 
 def schema_from_text(content: bytes, name: str) -> Schema:
     """YAML or JSON. It can name no other file."""
+    return _validated(_decoded(content, name), name, BUILT_IN)
+
+
+def written_digest(source: str) -> str:
+    """That of a schema's name or file as the user wrote it, which better built-in captions do not change."""
+    return hashlib.sha256(json.dumps(source if source in SCHEMAS else _read(source)).encode()).hexdigest()[:8]
+
+
+@functools.cache
+def _built_in(name: str, folder: Path) -> Schema:
+    return _validated(_read(folder / f"{name}.yaml"), name, folder, is_own=name.startswith("invoice"))
+
+
+def _read(file: str | os.PathLike[str]) -> Any:
+    if not (path := Path(file)).is_file():
+        raise FileNotFoundError(f"{file}: no such file, and not one of the schemas {', '.join(SCHEMAS)}")
+    with errors_named(path), path.open("rb") as stream:
+        content = stream.read(MAX_SCHEMA_BYTES + 1)
+    return _decoded(content, str(file))
+
+
+class _Loader(yaml.BaseLoader):
+    """The base loader keeps `no` and `007` as text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        _once_each([(key.value, None) for key, _ in node.value])
+        return mapping
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"has the key {twice[0]!r} twice")
+    return dict(pairs)
+
+
+def _decoded(content: bytes, name: str) -> Any:
     with errors_named(name):
         if len(content) > MAX_SCHEMA_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_SCHEMA_BYTES:,} bytes")
         try:
-            # JSON may be indented with tabs, which YAML forbids. The base loader keeps `no` and `007` as text.
-            is_json = re.match(rb'(\xef\xbb\xbf)?\s*{\s*"', content)
-            if not is_json and any(isinstance(each, yaml.AliasToken) for each in yaml.scan(content)):
+            # JSON may be indented with tabs, which YAML forbids.
+            if re.match(rb'(\xef\xbb\xbf)?\s*{\s*"', content):
+                return json.loads(content, object_pairs_hook=_once_each)
+            if any(isinstance(each, yaml.AliasToken) for each in yaml.scan(content)):
                 raise ValueError("has an alias; write each field out")
-            given = json.loads(content) if is_json else yaml.load(content, yaml.BaseLoader)
+            return yaml.load(content, _Loader)
         except (yaml.YAMLError, json.JSONDecodeError, RecursionError) as error:
             raise ValueError(f"not valid YAML or JSON: {error}") from error
-    return _validated(given, name)
 
 
-def _validated(given: Any, name: str) -> Schema:
+def _validated(given: Any, name: str, built_in: Path, is_own: bool = False) -> Schema:
     with errors_named(name):
         if not isinstance(given, Mapping):
             raise ValueError("must have a line of `name: type` for each field, under `fields:`")
         given = from_json_schema(given) if is_json_schema(given) else dict(given)
         given = given if given.keys() & {"fields", "extends"} else {"fields": given}
-        if (base := given.pop("extends", None)) is not None and str(base) not in BUILT_IN:
-            raise ValueError(f"extends must be one of {', '.join(BUILT_IN)}, got {base!r}")
+        if (base := given.pop("extends", None)) is not None and str(base) not in SCHEMAS:
+            raise ValueError(f"extends must be one of {', '.join(SCHEMAS)}, got {base!r}")
         try:
-            return Schema.model_validate(given if base is None else _extended(load_schema(base), given))
+            schema = Schema.model_validate(given if base is None else _extended(_built_in(base, built_in), given))
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
             raise ValueError(f"{place}: " * bool(place) + first["msg"].removeprefix("Value error, ")) from error
+    if is_own or built_in != BUILT_IN or not (base or "invoice_number" in schema.fields):
+        return schema
+    return schema.model_copy(update={"fields": _like(schema.fields, _built_in("invoice-items", built_in).asked)})
 
 
 def _extended(base: Schema, given: dict[str, Any]) -> dict[str, Any]:
@@ -189,3 +305,22 @@ def _extended(base: Schema, given: dict[str, Any]) -> dict[str, Any]:
         is_alike = type(added) is type(own.get(key))
         own[key] = added if not is_alike else own[key] | added if isinstance(added, dict) else own[key] + added
     return own
+
+
+def _like(specs: Mapping[str, FieldSpec], known: Mapping[str, FieldSpec]) -> dict[str, FieldSpec]:
+    """A field that says nothing of its meaning takes the captions and the term of the `known` one of its name."""
+
+    def like(own: FieldSpec, other: FieldSpec | None) -> FieldSpec:
+        if other is None or own.term or own.has_captions or own.label or own.question:
+            return own
+        # A Pydantic model can only say `str` of these.
+        is_text = (
+            own.type == "text" and not own.pattern and other.type in ("identifier", "currency", "iban", "vat_number")
+        )
+        if not (is_text or own.type == other.type or (own.type, other.type) == ("integer", "amount")):
+            return own
+        taken = other.model_dump(include={"captions", "loose_captions", "term", *["type"] * is_text})
+        rules = own.rules or (other.rules if other.fields.keys() <= own.fields.keys() else ())
+        return own.model_copy(update=taken | {"fields": _like(own.fields, other.fields), "rules": rules})
+
+    return {name: like(spec, known.get(name)) for name, spec in specs.items()}

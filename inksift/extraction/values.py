@@ -4,19 +4,24 @@ import contextlib
 import datetime
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
 import babel
-import babel.numbers
 import regex
-from price_parser import Price
+import stdnum.iban
+import stdnum.vatin
+
+from .amounts import find_amounts
+from .dates import find_dates
+from .locales import SHARED_SIGNS, currency_signs, own_currency
 
 _NUMBER = r"(?:[0-9]{1,3}(?:[,.' \xa0\u202f][0-9]{2,3}){0,3}[,.' \xa0\u202f][0-9]{3}|[0-9]{1,12})"
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|[A-Z]{1,3}|Rs\.?|Rp|kr\.?)"
-_YEAR, _MONTH = r"(?:[0-9]{4}|[0-9]{2})", r"\p{L}{3,10}"
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|[A-Z]{1,3}|Rs\.?|Rp|kr\.?|zł|Kč|Ft|Euro)"
+_MINUS, _SUFFIX = r"[-\u2013\u2212]", r"(?: ?(?:%|cr|thousand|million|billion|Mio\.?))?"
+_YEAR, _MONTH = r"(?:[0-9]{4}|[0-9]{2})", r"\p{L}{3,12}"
 _DAY = r"[0-9]{1,2}(?:st|nd|rd|th|er)?"
 _DATES = (
     r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}",
@@ -25,68 +30,137 @@ _DATES = (
     rf"{_DAY}[-/. ]{{0,2}}(?:day of |of |de )?{_MONTH}[-/., ]{{0,2}}(?:de )?{_YEAR}",
     rf"{_MONTH}[-/. ]{{1,2}}{_DAY}[-/, ]{{1,2}}{_YEAR}",
 )
+# What a model may write. A pattern that stops short of the print makes the model change the value or lose belief in it.
 PATTERNS = {
-    "amount": rf"[(-]?(?:{_CURRENCY} ?)?-?{_NUMBER}(?:[.,][0-9]{{1,2}})?(?: ?\p{{Sc}})?[)-]?",
-    "integer": rf"-?{_NUMBER}",
+    "amount": rf"(?:\(|{_MINUS})?(?:{_CURRENCY} ?)?{_MINUS}?{_NUMBER}(?:[.,][0-9]{{1,4}})?{_MINUS}?"
+    rf"{_SUFFIX}(?: ?{_CURRENCY})?[)-]?",
+    "integer": rf"{_MINUS}?{_NUMBER}(?:[.,][0-9]{{1,4}})?{_SUFFIX}",
     "date": "|".join(_DATES),
     "identifier": r"#?[\p{L}0-9](?:[-/._\p{L}0-9]{0,38}[\p{L}0-9])?(?: [0-9][-/0-9]{0,15}){0,6}",
+    "iban": r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]){11,30}",
+    "vat_number": r"(?:[A-Z]{2,3}[- ]?)?[A-Z0-9](?:[-./ ]?[0-9]){4,14}[A-Z0-9]{0,10}",
     "yes_no": "Yes|No|yes|no",
 }
 SAMPLES = {"amount": Decimal(1), "integer": 1, "date": datetime.date.min, "yes_no": True}
 _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
 _NOTHING = ("", "none", "n/a", "unknown", "unanswerable", "not found", "not specified", "not mentioned")
+_CHECKED = {"iban": stdnum.iban, "vat_number": stdnum.vatin}
+# Dashes, and the apostrophe and Arabic marks that are printed within numbers.
+_PLAIN_MARKS = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212\u2019\u066b\u066c", "------'.,")
 # A user's pattern may take for ever to fail.
 _MATCH_SECONDS = 0.1
+
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Parsed:
     """
-    A `value`, and for an amount the `currency` as it is printed. A date in figures has `is_day_first`, unless it
-    could be either, in which case it is read day first and `swapped` is the other date.
+    Args:
+        value: Of the field's type.
+        currency: That of an amount, as it is printed.
+        is_day_first: The order of a date in figures, if only one order makes a date.
+        swapped: If both orders do, `value` is read day first and this is the other date.
+        doubt: Why the text may mean another value.
     """
 
     value: Any
     currency: str | None = None
     is_day_first: bool | None = None
     swapped: datetime.date | None = None
+    doubt: str | None = None
 
 
-def parse_locale(name: str | None) -> babel.Locale | None:
-    try:
-        return None if name is None else babel.Locale.parse(name.replace("-", "_"))
-    except (babel.UnknownLocaleError, ValueError, AttributeError) as error:
-        raise ValueError(f"locale must be a language and a country, such as en_GB or de_DE, got {name!r}") from error
+def normalized(text: str) -> str:
+    """`text` with ASCII digits, spaces and dashes, and without the marks that set the direction of writing."""
+    text = regex.sub(r"\p{Cf}", "", unicodedata.normalize("NFKC", text)).translate(_PLAIN_MARKS)
+    return regex.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
 
 
 def parse(
-    kind: str, text: str, locale: babel.Locale | None = None, choices: Sequence[str] = (), pattern: str | None = None
+    kind: str,
+    text: str,
+    locale: babel.Locale | None = None,
+    choices: Sequence[str] = (),
+    pattern: str | None = None,
+    decimal_mark: str | None = None,
 ) -> Parsed | None:
-    """`None` if `text` holds no value of this type. Words around the value are passed over."""
+    """
+    The value of one answer or cell. Words around it are passed over.
+
+    Args:
+        kind: The field's type.
+        text: As it was read.
+        locale: The document's, if it is known.
+        choices: Those of a choice.
+        pattern: What a text or an identifier must match.
+        decimal_mark: That of the document's other amounts.
+
+    Returns:
+        `None` if the text holds no such value. If it holds several, the first has a doubt.
+    """
     text = " ".join(text.split())
     if kind == "choice":
-        named = [each for each in choices if re.search(rf"(?<!\w){re.escape(each)}(?!\w)", text, re.IGNORECASE)]
-        return Parsed(max(named, key=len)) if named else None
+        return _choice(text, choices)
     if kind == "yes_no":
         answer = _YES_NO.get(re.split(r"\W", text.lower())[0])
         return None if answer is None else Parsed(answer)
-    if kind in ("amount", "integer", "date"):
-        text = unicodedata.normalize("NFKC", text)
-    if kind in ("amount", "integer"):
-        found = _amount(text, locale)
-        return found if kind == "amount" else Parsed(int(found.value)) if found and found.value % 1 == 0 else None
-    if kind == "date":
-        return _date(text, locale)
     if pattern is not None:
-        pattern = unanchored(pattern)
-        with contextlib.suppress(TimeoutError):
-            whole = rf"(?<!\w)(?:{pattern})(?!\w)"
-            if match := regex.fullmatch(pattern, text, timeout=_MATCH_SECONDS) or regex.search(
-                whole, text, timeout=_MATCH_SECONDS
-            ):
-                return Parsed(match[0])
-        return None
-    return None if text.lower() in _NOTHING else Parsed(text.lstrip("# ") if kind == "identifier" else text)
+        return _matching(text, unanchored(pattern))
+    if kind in ("text", "identifier"):
+        return None if text.lower() in _NOTHING else Parsed(text.lstrip("# ") if kind == "identifier" else text)
+    found = [parsed for parsed, _ in find_values(kind, normalized(text), locale, decimal_mark)]
+    found = [each for each in found if each.currency] or found
+    if len({each.value for each in found}) > 1:
+        return replace(found[0], doubt="the text has several values")
+    return found[0] if found else None
+
+
+def find_values(
+    kind: str, text: str, locale: babel.Locale | None, decimal_mark: str | None = None
+) -> Iterator[tuple[Parsed, Span]]:
+    """Each value of a type that has a form of its own, and its place in `text`, which is `normalized`."""
+    if kind == "date":
+        for date in find_dates(text, locale):
+            yield Parsed(date.value, None, date.is_day_first, date.swapped, date.doubt), date.span
+    elif kind == "amount":
+        amounts = list(find_amounts(text, locale, decimal_mark))
+        # In "19% on 3 items is 8.20", only the last is meant.
+        for each in [each for each in amounts if each.is_money] or amounts:
+            yield Parsed(each.value, each.currency, doubt=each.doubt), each.span
+    elif kind == "integer":
+        for each in find_amounts(text, locale, decimal_mark):
+            if each.value % 1 == 0:
+                yield Parsed(int(each.value), doubt=each.doubt), each.span
+    elif kind == "currency":
+        for match in regex.finditer(r"[A-Z]{0,3}\p{Sc}|\p{L}+", text):
+            if found := currency_of(match[0], locale):
+                yield found, match.span()
+    elif kind in _CHECKED:
+        for match in regex.finditer(rf"(?<!\w)(?:{PATTERNS[kind]})(?!\w)", text):
+            yield _checked(kind, match)
+    elif kind == "identifier":
+        for match in regex.finditer(r"(?<![\w/-])(?:\p{Lu}{1,3} (?=\d{3}))?(?=[-/.\w]*\d)\w(?:[-/.\w]*\w)?", text):
+            yield Parsed(match[0]), match.span()
+
+
+def currency_of(sign: str, locale: babel.Locale | None) -> Parsed | None:
+    """The ISO code for a currency's code or sign."""
+    if sign in SHARED_SIGNS and (own := own_currency(sign, locale)):
+        return Parsed(own)
+    code = currency_signs().get(sign)
+    return (
+        Parsed(code, doubt=f"several currencies are written {sign}" if sign in SHARED_SIGNS else None)
+        if code
+        else None
+    )
+
+
+def is_account_number(text: str) -> bool:
+    """Whether `text` is an IBAN, even a misread one, or a valid VAT number."""
+    return bool(re.fullmatch(r"[A-Z]{2}\d\d( \w{4}){3,}( \w{1,3})?", text)) or any(
+        each.is_valid(text) for each in _CHECKED.values()
+    )
 
 
 def unanchored(pattern: str) -> str:
@@ -94,44 +168,27 @@ def unanchored(pattern: str) -> str:
     return re.sub(r"^\^|(?<!\\)\$$", "", pattern)
 
 
-def _amount(text: str, locale: babel.Locale | None) -> Parsed | None:
-    # Only before three digits can a mark be of either kind. Otherwise the print outweighs the locale.
-    is_open = locale is not None and re.fullmatch(r"\D*\d{1,3}[.,]\d{3}\D*", text)
-    mark = babel.numbers.get_decimal_symbol(locale) if is_open else None
-    price = Price.fromstring(re.sub(r"(?<=\d)['\u2019](?=\d)", "", text), decimal_separator=mark)
-    if price.amount is None or not re.search(r"\d", text):
+def _checked(kind: str, match: regex.Match[str]) -> tuple[Parsed, Span]:
+    """The pattern may run on into the next word, so the longest start of the match with right check digits counts."""
+    groups = match[0].split(" ")
+    starts = (" ".join(groups[:count]) for count in range(len(groups), 0, -1))
+    valid = next((each for each in starts if _CHECKED[kind].is_valid(each)), None)
+    text = valid or match[0]
+    parsed = Parsed(re.sub(r"[-. ]", "", text), doubt=None if valid else "its check digits do not confirm it")
+    return parsed, (match.start(), match.start() + len(text))
+
+
+def _choice(text: str, choices: Sequence[str]) -> Parsed | None:
+    if not (named := [each for each in choices if re.search(rf"(?<!\w){re.escape(each)}(?!\w)", text, re.IGNORECASE)]):
         return None
-    is_negative = re.fullmatch(r"\D*\([^()]*\d[^()]*\)\D*|(?:\S{1,3} ?)?[-\u2212] ?\D{0,4}\d.*|.*\d ?(?:-|CR)", text)
-    return Parsed(-price.amount if is_negative else price.amount, price.currency)
+    # Any further word, in any language, may be a negation.
+    is_whole = not re.search(r"\w", re.sub(re.escape(best := max(named, key=len)), "", text, flags=re.IGNORECASE))
+    return Parsed(best, doubt=None if is_whole else "the text says more than the choice")
 
 
-def _date(text: str, locale: babel.Locale | None) -> Parsed | None:
-    if not (match := regex.search(rf"(?<!\d)(?:{PATTERNS['date']})(?!\d)", text)):
-        return None
-    if regex.search(_MONTH, match[0]):
-        return _spelt_date(match[0])
-    first, second, third = figures = re.findall(r"\d+", match[0])
-    order = locale and "".join(dict.fromkeys(re.findall("[dMy]", locale.date_formats["short"].pattern)))
-    if len(first) == 4 or (order == "yMd" and len(third) == 2):
-        return Parsed(found) if (found := _calendar(*figures)) else None
-    day_first, month_first = _calendar(third, second, first), _calendar(third, first, second)
-    if day_first and month_first:
-        if day_first == month_first or order in ("dMy", "Mdy"):
-            return Parsed(month_first if order == "Mdy" else day_first)
-        return Parsed(day_first, swapped=month_first)
-    return Parsed(day_first or month_first, is_day_first=bool(day_first)) if day_first or month_first else None
-
-
-def _calendar(year: str, month: str, day: str) -> datetime.date | None:
-    with contextlib.suppress(ValueError):
-        return datetime.datetime.strptime(f"{year} {month} {day}", f"%{'Y' if len(year) == 4 else 'y'} %m %d").date()
+def _matching(text: str, pattern: str) -> Parsed | None:
+    with contextlib.suppress(TimeoutError):
+        match = regex.fullmatch(pattern, text, timeout=_MATCH_SECONDS)
+        if match := match or regex.search(rf"(?<!\w)(?:{pattern})(?!\w)", text, timeout=_MATCH_SECONDS):
+            return Parsed(match[0])
     return None
-
-
-def _spelt_date(text: str) -> Parsed | None:
-    # This import takes half a second, and most dates are in figures.
-    import dateparser
-
-    words = " ".join(regex.findall(r"\d+|\p{L}+", re.sub(r"(?<=\d)(st|nd|rd|th|er)\b| day of | of ", " ", text)))
-    settings: Any = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"], "DATE_ORDER": "DMY"}
-    return Parsed(found.date()) if (found := dateparser.parse(words, settings=settings)) else None

@@ -1,7 +1,6 @@
 """The same work on many files, and that of `inksift batch`."""
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import json
@@ -11,11 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..answering.answer import Query
 from ..answering.steps import Step
 from ..documents.files import errors_named
+from ..documents.invoice_xml import is_invoice_xml
 from ..documents.sources import PageSource, source_name
 from ..pipeline.document_qa import InksiftPipeline
 from .progress import Progress
@@ -29,6 +29,8 @@ Work = Callable[[InksiftPipeline, Query, list[str]], str]
 Runner = Callable[[Work, Iterator["Task"]], Generator[tuple["Task", "str | Failure"], None, None]]
 # So many files may be finished behind a long one. They are written after it, and so are lost if the run is killed.
 _FILES_AHEAD = 64
+
+Result = TypeVar("Result")
 
 
 class Task(NamedTuple):
@@ -80,29 +82,30 @@ class QuestionJob:
         return ["answered", *["truncated"] * any("truncated" in row for row in rows)]
 
 
-def list_files(paths: Iterable[File]) -> list[File]:
+def list_files(paths: Iterable[File], with_xml: bool = False) -> list[File]:
     """
     Files as given, and the documents in folders and their subfolders, except hidden ones. Each comes once.
 
     A subfolder that cannot be listed, or a link to one that is gone, is listed itself, and so gets an error row.
+    `with_xml` adds the invoices in XML.
     """
     files: dict[str, File] = {}
     for path in paths:
         if isinstance(path, RemoteFile):
-            if not (remote := files_under(path, SUFFIXES)):
+            if not (remote := files_under(path, SUFFIXES | {".xml"} if with_xml else SUFFIXES)):
                 raise ValueError(f"{path}: has no PDFs or images")
             files |= {each.url: each for each in remote}
             continue
         if not os.path.lexists(path):
             raise FileNotFoundError(f"{path}: no such file or folder")
-        if not (found := sorted(_documents_in(path, set())) if os.path.isdir(path) else [path]):
+        if not (found := sorted(_documents_in(path, set(), with_xml)) if os.path.isdir(path) else [path]):
             raise ValueError(f"{path}: has no PDFs or images")
         for file in found:
             files.setdefault(os.path.realpath(file), file)
     return list(files.values())
 
 
-def _documents_in(folder: Path, visited: set[str]) -> Iterator[Path]:
+def _documents_in(folder: Path, visited: set[str], with_xml: bool) -> Iterator[Path]:
     visited.add(os.path.realpath(folder))
     try:
         # Links come last, so that a folder goes by its own name.
@@ -112,9 +115,22 @@ def _documents_in(folder: Path, visited: set[str]) -> Iterator[Path]:
         return
     for path in (path for path in paths if not path.name.startswith(".")):
         if os.path.isdir(path):
-            yield from () if os.path.realpath(path) in visited else _documents_in(path, visited)
-        elif path.suffix.lower() in SUFFIXES or not (path.suffix or os.path.exists(path)):
+            yield from () if os.path.realpath(path) in visited else _documents_in(path, visited, with_xml)
+        elif (
+            path.suffix.lower() in SUFFIXES
+            or not (path.suffix or os.path.exists(path))
+            or (with_xml and path.suffix.lower() == ".xml" and _may_be_invoice(path))
+        ):
             yield path
+
+
+def _may_be_invoice(path: Path) -> bool:
+    """Other programs leave XML beside their files. One that cannot be opened is listed, and gets an error row."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return is_invoice_xml(file)
+    return True
 
 
 def run_job(
@@ -150,13 +166,25 @@ def run_job(
     return counts
 
 
-def local_runner(load: Callable[[], InksiftPipeline], on_page: Callable[[Step], object] | None = None) -> Runner:
-    """The model is loaded at the first file that needs it. `on_page` is the pipeline's `progress`."""
+def local_runner(
+    load: Callable[[], InksiftPipeline],
+    on_page: Callable[[Step], object] | None = None,
+    without_model: Callable[[PageSource], str | None] | None = None,
+) -> Runner:
+    """
+    Args:
+        load: Is called at the first file that needs the model.
+        on_page: The pipeline's `progress`.
+        without_model: Until then, gives what the work would for a file, or `None` if that needs the model.
+    """
 
     def run(work: Work, tasks: Iterator[Task]) -> Generator[tuple[Task, str | Failure], None, None]:
-        if (first := next(tasks, None)) is not None:
-            qa, (started, drawn) = load(), itertools.tee(itertools.chain([first], tasks))
-            files = ((task.file, task.keys) for task in drawn)
+        for task in tasks:
+            if without_model and (early := _attempt(without_model, task.file)) is not None:
+                yield task, early
+                continue
+            qa, (started, drawn) = load(), itertools.tee(itertools.chain([task], tasks))
+            files = ((each.file, each.keys) for each in drawn)
             with contextlib.closing(attempt_all(work, qa, files, on_page)) as results:
                 yield from ((next(started), result) for result in results)
 
@@ -170,17 +198,18 @@ def attempt_all(
     on_page: Callable[[Step], object] | None = None,
 ) -> Generator[str | Failure, None, None]:
     """The result for each file and its keys, in order. Many are read at once."""
-    return qa.map_documents(functools.partial(_attempt, work, qa), files, _FILES_AHEAD, progress=on_page)
+
+    def attempt(query: Query, file: tuple[PageSource | RemoteFile, list[str]]) -> str | Failure:
+        query = replace(query, document=replace(query.document, allow_fewer_pages=True))
+        return _attempt(lambda source: work(qa, replace(query, source=source), file[1]), file[0])
+
+    return qa.map_documents(attempt, files, _FILES_AHEAD, progress=on_page)
 
 
-def _attempt(
-    work: Work, qa: InksiftPipeline, query: Query, file: tuple[PageSource | RemoteFile, list[str]]
-) -> str | Failure:
-    source, keys = file
+def _attempt(work: Callable[[PageSource], Result], source: PageSource | RemoteFile) -> Result | Failure:
     name = source.url if isinstance(source, RemoteFile) else source_name(source)
     try:
-        source = source.download() if isinstance(source, RemoteFile) else source
-        return work(qa, replace(query, source=source, document=replace(query.document, allow_fewer_pages=True)), keys)
+        return work(source.download() if isinstance(source, RemoteFile) else source)
     except Exception as error:  # Whatever one file does, the run goes on.
         is_named = isinstance(error, OSError | ValueError) and str(error).startswith(name)
         return Failure(str(error) if is_named else f"{name}: {type(error).__name__} {error}".strip())

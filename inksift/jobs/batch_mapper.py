@@ -8,9 +8,9 @@ from typing import Any
 from ..configuration.defaults import DEFAULT_MODEL
 from ..documents.questions import check_question
 from ..extraction.extract import Extractor
-from ..extraction.record import as_dict, date_order, from_text, jsonable, settled
+from ..extraction.locales import parse_locale
+from ..extraction.record import file_result, from_text, jsonable
 from ..extraction.schema import SchemaLike, load_schema
-from ..extraction.values import parse_locale
 from ..pipeline import pipeline
 from .batch import Failure, answer_questions, attempt_all
 from .field_table import extract_fields
@@ -59,7 +59,4 @@ class BatchMapper:
         }
 
     def _as_json(self, result: str) -> str:
-        if self._extractor is None:
-            return result
-        record = from_text(result)
-        return json.dumps(jsonable(as_dict(settled(record, date_order([record])))))
+        return result if self._extractor is None else json.dumps(jsonable(file_result(from_text(result))))

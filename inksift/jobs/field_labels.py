@@ -8,14 +8,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from ..documents.document import open_document
+from ..documents.document import DocumentOptions, open_document
 from ..documents.files import errors_named
 from ..documents.json_lines import check_file_size, read_json_lines, text_at
 from ..extraction.extract import Extractor
 from ..extraction.record import Field, date_order, settled
 from ..extraction.schema import FieldSpec
 from ..extraction.values import Parsed, parse
-from .field_table import printed_column
+from .field_table import PAGES, PART, list_layout, list_path, printed_column
 from .labels import find_file
 from .progress import labelled_files
 from .result_table import Layout, Row, plain
@@ -26,53 +26,76 @@ MAX_FILE_BYTES = 200_000_000
 
 @dataclass(frozen=True)
 class LabelledDocument:
-    """A value of `None` says that the document lacks the field. `printed` may be from before a correction."""
+    """
+    Args:
+        path: Its file.
+        values: By field. `None` says that the document lacks it.
+        printed: The text of each value, which may be from before a correction.
+        part: Which of its file's documents it is, counted from 1.
+        pages: Its own, as `DocumentOptions` takes them, or `None` for all.
+    """
 
     path: Path
     values: dict[str, Any]
     printed: dict[str, str]
+    part: int = 1
+    pages: str | None = None
 
 
 def read_field_labels(path: Path, extractor: Extractor) -> list[LabelledDocument]:
-    """Lists of rows are left out. A folder stands for its `fields.jsonl`. Of a file's rows the last one counts."""
-    path = path / "fields.jsonl" if path.is_dir() else path
-    specs = {name: spec for name, spec in extractor.schema.fields.items() if not spec.fields}
-    rows = (
-        read_json_lines(path, _flattened, MAX_FILE_BYTES)
-        if path.suffix.lower() == ".jsonl"
-        else _table_rows(path, specs)
-    )
-    rows = [
-        row
-        for row in rows
-        if plain(row.get("file")) and not (plain(row.get("error")) and not any(plain(row.get(name)) for name in specs))
+    """A folder stands for its `fields.jsonl`. Of a document's rows the last one counts. An empty list is no label."""
+    path, specs = path / "fields.jsonl" if path.is_dir() else path, extractor.schema.fields
+    is_nested = path.suffix.lower() == ".jsonl"
+    rows = read_json_lines(path, _flattened, MAX_FILE_BYTES) if is_nested else _table_rows(path, specs)
+    # An error, or a part that its file no longer has, leaves a row without values.
+    is_void = [
+        (plain(row.get("error")) or _part(row) > 1) and not any(plain(row.get(name)) for name in specs) for row in rows
     ]
+    rows = [row for row, void in zip(rows, is_void, strict=True) if plain(row.get("file")) and not void]
     known, records = labelled_files(path), []
     for row in rows:
         with errors_named(f"{path}, the row of {plain(row['file'])}"):
-            records.append(
-                {name: Field(_typed(name, spec, row[name], extractor)) for name, spec in specs.items() if name in row}
-            )
+            given = {name: spec for name, spec in specs.items() if name in row and (row[name] or not spec.fields)}
+            records.append({name: Field(_typed(name, spec, row[name], extractor)) for name, spec in given.items()})
+    # One person's table has one order of dates.
     documents, order = {}, date_order(records)
     for row, record in zip(rows, records, strict=True):
         record, file = settled(record, order), find_file(str(row["file"]).strip(), path.parent, known)
         if open_dates := [name for name, each in record.items() if each.doubts]:
             raise ValueError(f"{path}: {plain(row[open_dates[0]])} could be day or month first; give --locale")
-        with open_document(file) as document:
+        pages = plain(row.get(PAGES)).replace(" to ", "-") or None
+        with open_document(file, DocumentOptions(pages, allow_xml=True)) as document:
             document.check()
+        values = {name: each.value for name, each in record.items()}
         printed = {name: plain(row.get(printed_column(name))) for name in record}
-        documents[file] = LabelledDocument(file, {name: each.value for name, each in record.items()}, printed)
+        documents[file, _part(row)] = LabelledDocument(file, values, printed, _part(row), pages)
     if not any(each.values for each in documents.values()):
         raise ValueError(f"{path}: has no row with any of the fields {', '.join(specs)}")
     return [each for each in documents.values() if each.values]
 
 
+def _part(row: Row) -> int:
+    return int(text) if (text := plain(row.get(PART))).isdecimal() else 1
+
+
 def _table_rows(path: Path, specs: Mapping[str, FieldSpec]) -> list[Row]:
-    check_file_size(path, MAX_FILE_BYTES)
-    table = open_any_table(
-        path, Layout("extract", ("file", *specs, *map(printed_column, specs), "settings"), ("file",))
+    """A field of rows has only their count here, and the rows themselves in a table of their own."""
+    rows = _lines(
+        path, Layout("extract", ("file", *specs, *map(printed_column, specs), PART, PAGES, "settings"), ("file",))
     )
-    table.refresh()
+    for name, spec in ((name, spec) for name, spec in specs.items() if spec.fields):
+        lists: dict[tuple[str, int], list[Row]] = {}
+        for line in _lines(own, list_layout(name, spec)) if (own := list_path(path, name)).exists() else ():
+            if any(plain(line.get(column)) for column in spec.fields):
+                lists.setdefault((plain(line["file"]), _part(line)), []).append(line)
+        for row in rows:
+            row[name] = lists.get((plain(row["file"]), _part(row)))
+    return rows
+
+
+def _lines(path: Path, layout: Layout) -> list[Row]:
+    check_file_size(path, MAX_FILE_BYTES)
+    (table := open_any_table(path, layout)).refresh()
     return [dict.fromkeys(table.columns) | line.values for line in table.lines]
 
 
@@ -83,6 +106,8 @@ def _flattened(entry: dict[str, Any]) -> Row:
     ):
         raise ValueError('"fields" must be an object')
     row = {"file": text_at(entry, "file" if "file" in entry else "image"), "error": entry.get("error")}
+    if "part" in entry and isinstance(pages := entry.get("pages"), list):
+        row |= {PART: entry["part"], PAGES: ",".join(map(str, pages))}
     for name, given in fields.items():
         whole = given if isinstance(given, dict) else {"value": given, "text": printed.get(name)}
         row |= {name: whole.get("value"), printed_column(name): whole.get("text")}
@@ -92,6 +117,13 @@ def _flattened(entry: dict[str, Any]) -> Row:
 def _typed(name: str, spec: FieldSpec, cell: Any, extractor: Extractor) -> Parsed | None:
     if not (text := plain(cell)):
         return None
+    if spec.fields:
+        if not (isinstance(cell, list) and all(isinstance(row, dict) for row in cell)):
+            raise ValueError(f"{name} must be a list of rows")
+        typed = ({key: _typed(key, own, row.get(key), extractor) for key, own in spec.fields.items()} for row in cell)
+        return Parsed([{key: each and each.value for key, each in row.items()} for row in typed])
+    if spec.type == "amount" and type(cell) in (int, float):
+        return Parsed(Decimal(text))
     if (spec.type, type(cell)) in (("amount", Decimal), ("date", datetime.date)):
         return Parsed(cell)
     if spec.type in ("amount", "integer"):
@@ -100,9 +132,9 @@ def _typed(name: str, spec: FieldSpec, cell: Any, extractor: Extractor) -> Parse
             return Parsed(Decimal(text.replace(",", ".")))
         if text.startswith(("#", "=")) or re.search(r"\d[^\d]*[^\W\d][^\d]*\d", text):
             raise ValueError(f"{name} is {text!r}, which is not a number")
-    if (found := parse(spec.type, text, extractor.locale, spec.choices)) is None and spec.type not in (
-        "text",
-        "identifier",
-    ):
+    # Our own CSV has a decimal point whatever the locale, and a unit price may have three decimals.
+    mark = "." if re.fullmatch(r"-?\d+\.\d+", text) else None
+    found = parse(spec.type, text, extractor.locale, spec.choices, decimal_mark=mark)
+    if found is None and spec.type in ("amount", "integer", "date", "choice", "yes_no"):
         raise ValueError(f"{name} is {text!r}, which is not of the type {spec.type}")
-    return found
+    return found or parse("text", text)

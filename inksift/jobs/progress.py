@@ -31,9 +31,12 @@ class Entry(NamedTuple):
 
 
 class Note(NamedTuple):
+    """The `text` that the store keeps of a `file`, and the digest of the `content` that it was made from."""
+
     label: str
     file: File
     text: str
+    content: str
 
 
 class Progress:
@@ -77,12 +80,15 @@ class Progress:
             return [key for (key,) in self._store.execute(query, [self._place(file)])]
 
     def notes(self) -> list[Note]:
-        """Those of the files that still have their one row, in the table's order."""
+        """Those of the files that still have a row, in the table's order."""
         with self._locked():
-            query = "SELECT label, path, note FROM notes JOIN files USING (label) WHERE note IS NOT NULL"
+            query = """
+                SELECT label, path, note, content FROM notes JOIN files USING (label) JOIN rows USING (label)
+                WHERE note IS NOT NULL AND question = ''
+            """
             found = {
-                label: Note(label, _located(self._folder, path), note)
-                for label, path, note in self._store.execute(query)
+                label: Note(label, _located(self._folder, path), note, content)
+                for label, path, note, content in self._store.execute(query)
             }
             return [
                 found[label]
@@ -90,17 +96,17 @@ class Progress:
                 if label in found
             ]
 
-    def revise(self, rows: dict[Note, Row]) -> None:
+    def revise(self, rows: list[tuple[Note, Row]]) -> None:
         """Rewrites those of the files' rows that differ, unless a person has typed in them."""
         with self._locked():
             changes: list[tuple[Row, Line | None]] = []
-            for note, row in rows.items():
-                line, entry = self._line(note.label, ""), self._entry(note.label, "")
+            for note, row in rows:
+                line, entry = self._line(note.label, key := self._layout.key_of(row)), self._entry(note.label, key)
                 if line and entry and entry.written != self._written(row) and self._is_untouched(line, entry):
                     changes.append(
                         (row | {"file": line.values["file"], "settings": self._settings, "path": note.file}, line)
                     )
-                    self._save(note.file, note.label, "", entry._replace(written=self._written(row)))
+                    self._save(note.file, note.label, key, entry._replace(written=self._written(row)))
             self._table.write(changes)
 
     @contextlib.contextmanager

@@ -44,6 +44,7 @@ class Layout:
         answers: The columns of which a row that has not failed fills at least one.
         results: Those in which a change is a person's correction.
         sheet: The name of a workbook's sheet, unless it is the first.
+        first_key: The key that a row without one is taken to have.
     """
 
     command: str
@@ -53,9 +54,11 @@ class Layout:
     answers: tuple[str, ...] = ()
     results: tuple[str, ...] = ()
     sheet: str | None = None
+    first_key: str = ""
 
     def key_of(self, values: Row) -> str:
-        return plain(values.get(self.key)) if self.key else ""
+        key = plain(values.get(self.key)) if self.key else ""
+        return "" if key == self.first_key else key
 
     def is_error(self, line: Line) -> bool:
         return bool(line.cell("error")) and all(line.cell(name) in ("", "{}") for name in self.answers)
@@ -265,9 +268,9 @@ class JsonLinesTable(TextTable):
         with contextlib.suppress(ValueError):
             json.loads(last.decode(errors="replace"))
             return content
-        is_cut = b'{"file":'.startswith(last[:8]) and (
-            self.layout.key is None or not re.search(rb'[\w" \]]}\s*\Z', last)
-        )
+        # A flat row that ends in its brace is whole, and a person's slip. A nested one has braces within.
+        is_whole = self.layout is BATCH and re.search(rb'[\w" \]]}\s*\Z', last)
+        is_cut = b'{"file":'.startswith(last[:8]) and not is_whole
         return content.removesuffix(last) if is_cut else content
 
     def _parse(self, content: bytes) -> list[Line]:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,9 @@ def check_review_file(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def write_review(path: Path, records: Mapping[Note, Record], options: DocumentOptions) -> None:
-    flagged = {note: {name: each for name, each in record.items() if each.doubts} for note, record in records.items()}
-    documents = [(note.label, list(_entries(note, fields, options))) for note, fields in flagged.items() if fields]
+def write_review(path: Path, records: Sequence[tuple[Note, Record]], options: DocumentOptions) -> None:
+    flagged = [(note, {name: each for name, each in record.items() if each.doubts}) for note, record in records]
+    documents = [(note.label, list(_entries(note, fields, options))) for note, fields in flagged if fields]
     template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
     replace_file(path, template.render(documents=documents, total=len(records)).encode(errors="replace"))
 

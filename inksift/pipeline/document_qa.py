@@ -24,9 +24,9 @@ from ..documents.questions import check_question
 from ..documents.sources import PageOf, is_single_source, snapshot
 from ..documents.workers import Workers, default_workers
 from ..extraction.extract import Extractor
-from ..extraction.record import Record, as_dict, date_order, settled
+from ..extraction.locales import parse_locale
+from ..extraction.record import Extraction, file_result
 from ..extraction.schema import Schema, SchemaLike, load_schema
-from ..extraction.values import parse_locale
 from ..modeling.decoder_attention import use_own_attention
 from ..modeling.loading import check_downscale, save_adapter_config
 from ..modeling.pretrained import generation_setting
@@ -163,22 +163,21 @@ class InksiftPipeline(Pipeline):
         ```
 
         Args:
-            image: The document, in any form that a call takes.
+            image: The document, in any form that a call takes, or an electronic invoice in XML.
             schema: `"receipt"`, `"invoice"`, a Pydantic model, a JSON Schema, or a YAML or JSON file.
             locale: Such as `"en_US"`. It says whether 04/03 is in April, and whether 1.234 is over a thousand.
             kwargs: As in a call, such as `pages`, `password`, `max_pages` and `progress`.
 
         Returns:
-            Under `fields`, each one's `value`, its `text` as it was read, its `confidence`, `page` and `box`, an
-            amount's `currency`, and any `doubts`. `review` has the names of those with doubts.
+            Under `fields`, each one's `value`, its `text` as it was read, its `confidence`, `page`, `box` and
+            `source`, an amount's `currency`, and any `doubts`. `review` has the names of those with doubts. Of a file
+            with several documents this is the first, flagged, and `documents` has each one's record and `pages`.
         """
         extractor = Extractor(load_schema(schema), parse_locale(locale))
-        record = self.read_record(
-            extractor, dataclasses.replace(self.preprocess([], **self._sanitize_parameters(**kwargs)[0]), source=image)
-        )
-        return as_dict(settled(record, date_order([record])))
+        query = self.preprocess([], **self._sanitize_parameters(**kwargs)[0])
+        return file_result(self.read_records(extractor, dataclasses.replace(query, source=image)))
 
-    def read_record(self, extractor: Extractor, query: Query) -> Record:
+    def read_records(self, extractor: Extractor, query: Query) -> list[Extraction]:
         """What `forward` is to questions."""
         return extractor.extract(self.engine, query, self._page_cache)
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import functools
+import hashlib
 import io
 import json
 import tempfile
@@ -24,10 +25,10 @@ from ..benchmark.sample_page import draw_invoice, draw_letter, draw_receipt
 from ..configuration.defaults import UNSURE_BELOW
 from ..documents.document import DocumentOptions, open_document
 from ..explain.panels import can_explain, explain_panels
+from ..extraction.comparing import Filed, compared
 from ..extraction.extract import Extractor
-from ..extraction.record import Record, date_order, settled
-from ..extraction.values import parse_locale
-from ..jobs.field_table import flat_layout, flat_row
+from ..extraction.locales import parse_locale
+from ..jobs.field_table import flat_layout, flat_row, part_cells
 from ..jobs.result_table import plain
 from ..jobs.workbook import WorkbookTable
 from ..pipeline.document_qa import InksiftPipeline
@@ -137,19 +138,20 @@ def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, A
 
 
 def _table(qa: InksiftPipeline, form: TableForm, query: Query, say: Callable[[str], object]) -> dict[str, Any]:
-    extractor, found = Extractor(form.loaded_schema(), parse_locale(form.locale)), list[Record | str]()
+    extractor, rows, documents = Extractor(form.loaded_schema(), parse_locale(form.locale)), [], []
     for place, file in enumerate(form.file, start=1):
         say(f"File {place} of {len(form.file)}")
+        own: dict[str, Any] = {"file": file.name, "path": None}
         try:
-            found.append(qa.read_record(extractor, replace(query, source=file)))
+            found = qa.read_records(extractor, replace(query, source=file))
         except (OSError, ValueError) as error:
-            found.append(str(error))
-    order = date_order(each for each in found if not isinstance(each, str))
-    results = [each if isinstance(each, str) else settled(each, order) for each in found]
-    rows = [
-        {"file": file.name, "path": None} | ({"error": each} if isinstance(each, str) else flat_row(each))
-        for file, each in zip(form.file, results, strict=True)
-    ]
+            rows.append(own | {"error": str(error)})
+            continue
+        rows += [own | part_cells(part, each) for part, each in enumerate(found, start=1)]
+        documents += [Filed(each.record, file.name, hashlib.sha256(file.getvalue()).hexdigest()) for each in found]
+    records = iter(compared(documents, extractor.schema))
+    results = [{} if "error" in row else next(records) for row in rows]
+    rows = [row | flat_row(record) for row, record in zip(rows, results, strict=True)]
     with tempfile.TemporaryDirectory() as folder:
         WorkbookTable(path := Path(folder, "table.xlsx"), flat_layout(extractor.schema)).write(
             [(row, None) for row in rows]
@@ -157,11 +159,7 @@ def _table(qa: InksiftPipeline, form: TableForm, query: Query, say: Callable[[st
         workbook = base64.b64encode(path.read_bytes()).decode()
     shown = [
         {"file": row["file"], "error": row.get("error")}
-        | {
-            "cells": []
-            if isinstance(each, str)
-            else [{"text": plain(row[name]), "doubts": field.doubts} for name, field in each.items()]
-        }
+        | {"cells": [{"text": plain(row[name]), "doubts": field.doubts} for name, field in each.items()]}
         for row, each in zip(rows, results, strict=True)
     ]
     return {"columns": list(extractor.schema.fields), "rows": shown, "workbook": workbook}

@@ -17,8 +17,8 @@ from starlette.requests import ClientDisconnect
 
 from ..answering.answer import Query
 from ..extraction.extract import Extractor
-from ..extraction.record import as_dict, date_order, jsonable, settled
-from ..extraction.values import parse_locale
+from ..extraction.locales import parse_locale
+from ..extraction.record import file_result, jsonable
 from ..pipeline.document_qa import InksiftPipeline
 from .forms import AskForm, ExtractForm, Limits, described, read_form
 from .worker import Worker
@@ -84,8 +84,8 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
         """A document's typed `fields`, and under `review` those that a person should check."""
 
         def work(form: ExtractForm, query: Query) -> Any:
-            record = qa.read_record(Extractor(form.loaded_schema(), parse_locale(form.locale)), query)
-            return jsonable(as_dict(settled(record, date_order([record]))))
+            extractor = Extractor(form.loaded_schema(), parse_locale(form.locale))
+            return jsonable(file_result(qa.read_records(extractor, query)))
 
         return await reply(request, ExtractForm, work)
 
@@ -103,7 +103,7 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
 
 
 def _checked(work: Callable[[Any, Query], Any], form: AskForm | ExtractForm, limits: Limits, query: Query) -> Any:
-    query = replace(query, source=form.file)
+    query = replace(query, source=form.file, document=replace(query.document, allow_xml=isinstance(form, ExtractForm)))
     try:
         form.check_pages(query, limits)
         return work(form, query)

@@ -4,14 +4,17 @@ import datetime
 import random
 import re
 import warnings
+from collections import Counter
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from ..answering.printed import bare
-from ..documents.document import open_document
+from ..documents.document import DocumentOptions, open_document
 from ..documents.sources import PageOf
 from ..extraction.extract import Extractor
+from ..extraction.row_text import Row, rows_as_text, rows_question
+from ..extraction.schema import FieldSpec
 from ..extraction.values import parse
 from ..jobs.field_labels import read_field_labels
 from .data import Example, Turn
@@ -37,15 +40,24 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
     orders and with other wordings, so that no answer is learnt from the one before it.
     """
     examples, generator, specs = [], random.Random(0), extractor.schema.fields
-    for document in read_field_labels(path, extractor):
-        with open_document(document.path) as opened:
+    documents = read_field_labels(path, extractor)
+    sharing = Counter((each.path, each.pages) for each in documents)
+    for document in documents:
+        with open_document(document.path, DocumentOptions(document.pages, allow_xml=True)) as opened:
+            if opened.is_xml or sharing[document.path, document.pages] > 1:
+                warnings.warn(f"{document.path}: is left out, since it has no page of its own", stacklevel=1)
+                continue
             texts = {number: bare(text) for number in opened.numbers for text in opened.texts([number])}
         by_page: dict[int, list[tuple[str, str]]] = {}
         for name, value in ((name, value) for name, value in document.values.items() if value is not None):
+            if specs[name].fields:
+                examples += _row_examples(document.path, name, specs[name], value, texts)
+                continue
+            if specs[name].type == "yes_no" and specs[name].captions:
+                # The model is asked for the title, which the table does not hold.
+                continue
             answer = as_printed(specs[name].type, value, document.printed[name], extractor)
-            if number := next(
-                (number for number, text in texts.items() if len(texts) == 1 or bare(answer) in text), None
-            ):
+            if number := _page_with(answer, texts):
                 by_page.setdefault(number, []).append((name, answer))
             else:
                 warnings.warn(
@@ -59,6 +71,27 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
     if not examples:
         raise ValueError(f"{path}: has no value to learn from")
     return examples
+
+
+def _page_with(answer: str, texts: dict[int, str], start: int = 0) -> int | None:
+    """The only page, or else the first from `start` on that has `answer` as text."""
+    pages = (number for number, text in texts.items() if number >= start and bare(answer) in text)
+    return next(iter(texts) if len(texts) == 1 else pages, None)
+
+
+def _row_examples(path: Path, name: str, spec: FieldSpec, rows: list[Row], texts: dict[int, str]) -> list[Example]:
+    """Each page's rows are one answer. With a row missing, that would teach the model to skip rows."""
+    by_page: dict[int, list[Row]] = {}
+    for row in rows:
+        title = str(next(iter(row.values())) or "")
+        if not (number := _page_with(title, texts, max(by_page, default=0))):
+            warnings.warn(f"{path}: {name} is left out, since no page has {title!r} as text", stacklevel=1)
+            return []
+        by_page.setdefault(number, []).append(row)
+    question = rows_question(name, spec)
+    return [
+        Example(PageOf(path, number), (Turn(question, (rows_as_text(own, spec),)),)) for number, own in by_page.items()
+    ]
 
 
 def as_printed(kind: str, value: Any, printed: str, extractor: Extractor) -> str:

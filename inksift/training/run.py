@@ -13,8 +13,8 @@ from transformers import PreTrainedConfig, TrainingArguments, set_seed
 from ..configuration.compression import CompressionConfig, resolve_compression
 from ..documents.questions import as_instruction
 from ..extraction.extract import Extractor
+from ..extraction.locales import parse_locale
 from ..extraction.schema import load_schema
-from ..extraction.values import parse_locale
 from ..modeling.loading import is_stock_family, load_config, load_model, load_processor
 from ..modeling.pretrained import USUAL_HUB, Checkpoint, adapter_base
 from ..processing.families import instruction_of

@@ -1,0 +1,103 @@
+"""Which characters of a PDF's text layer a reader of the page cannot see."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+
+import numpy as np
+import pypdfium2
+from pypdfium2 import raw
+
+# Pixels along the longer side, at which small print still has a few for each character.
+_EDGE = 1200
+# The least difference, out of 255, that a visible character makes.
+_CONTRAST = 12
+
+Bounds = tuple[float, float, float, float]
+
+
+def is_drawn(run: pypdfium2.PdfTextObj | None) -> bool:
+    """A scanner lays its own reading over the picture as text that is not drawn."""
+    return run is not None and raw.FPDFTextObj_GetTextRenderMode(run) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
+
+
+def hidden_characters(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> set[int]:
+    """
+    The indices in `text` of the letters and digits that are covered, or are white on white.
+
+    What lies over a text may be transparent or clipped, so the page is drawn with and without the suspect runs, and
+    a character is hidden if that changes nothing. A page without suspects is not drawn.
+    """
+    if not (suspects := list(_suspects(page))):
+        return set()
+    with_them, bitmap = _drawn(page)
+    for run in suspects:
+        raw.FPDFPageObj_SetIsActive(run, False)
+    is_changed = np.abs(with_them - _drawn(page)[0]).max(axis=2) >= _CONTRAST
+    for run in suspects:
+        raw.FPDFPageObj_SetIsActive(run, True)
+
+    addresses, to_pixels, hidden = {_address(run.raw) for run in suspects}, bitmap.get_posconv(page).to_bitmap, set()
+    for index in range(text.count_chars()):
+        is_suspect = _address(raw.FPDFText_GetTextObject(text, index)) in addresses
+        if is_suspect and chr(min(raw.FPDFText_GetUnicode(text, index), 0x10FFFF)).isalnum():
+            left, bottom, right, top = text.get_charbox(index)
+            xs, ys = zip(to_pixels(left, bottom), to_pixels(right, top), strict=True)
+            if not is_changed[max(min(ys), 0) : max(*ys, 0) + 1, max(min(xs), 0) : max(*xs, 0) + 1].any():
+                hidden.add(index)
+    return hidden
+
+
+def _suspects(page: pypdfium2.PdfPage) -> Iterator[pypdfium2.PdfObject]:
+    """The drawn runs of text that are white or transparent, or that a later picture or filled shape overlaps."""
+    objects = list(page.get_objects())
+    covers = np.array([*_annotations(page), *[(np.nan,) * 4] * len(objects)]).reshape(-1, 4)
+    count = len(covers) - len(objects)
+    for each in reversed(objects):
+        if isinstance(each, pypdfium2.PdfTextObj) and is_drawn(each):
+            (left, bottom, right, top), later = _bounds(each), covers[:count].T
+            widths = np.minimum(later[2], right) - np.maximum(later[0], left)
+            heights = np.minimum(later[3], top) - np.maximum(later[1], bottom)
+            # A rule or an underline crosses a text without covering it.
+            if _is_faint(each) or (np.minimum(widths, heights) > (min(top - bottom, right - left)) / 3).any():
+                yield each
+        elif each.type in (raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_SHADING) or _is_filled(each):
+            covers[count], count = _bounds(each), count + 1
+
+
+def _annotations(page: pypdfium2.PdfPage) -> Iterator[Bounds]:
+    for index in range(raw.FPDFPage_GetAnnotCount(page)):
+        with contextlib.ExitStack() as stack:
+            stack.callback(raw.FPDFPage_CloseAnnot, annotation := raw.FPDFPage_GetAnnot(page, index))
+            is_link = raw.FPDFAnnot_GetSubtype(annotation) == raw.FPDF_ANNOT_LINK
+            if not is_link and raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF()):
+                yield box.left, min(box.bottom, box.top), box.right, max(box.bottom, box.top)
+
+
+def _bounds(each: pypdfium2.PdfObject) -> Bounds:
+    """On the page. PDFium gives those of an object within a form in the form's own space."""
+    bounds, form = each.get_bounds(), each.container
+    while form is not None:
+        bounds, form = form.get_matrix().on_rect(*bounds), form.container
+    return bounds
+
+
+def _is_filled(each: pypdfium2.PdfObject) -> bool:
+    fill, stroke = ctypes.c_int(), ctypes.c_int()
+    return each.type == raw.FPDF_PAGEOBJ_PATH and raw.FPDFPath_GetDrawMode(each, fill, stroke) and bool(fill.value)
+
+
+def _is_faint(run: pypdfium2.PdfObject) -> bool:
+    *colour, alpha = channels = [ctypes.c_uint() for _ in range(4)]
+    is_known = raw.FPDFPageObj_GetFillColor(run, *channels)
+    return is_known and (alpha.value < _CONTRAST or min(each.value for each in colour) > 255 - _CONTRAST)
+
+
+def _drawn(page: pypdfium2.PdfPage) -> tuple[np.ndarray, pypdfium2.PdfBitmap]:
+    """The pixels, (height, width, channels), and their bitmap."""
+    bitmap = page.render(scale=_EDGE / max(page.get_size()), extra_flags=raw.FPDF_RENDER_LIMITEDIMAGECACHE)
+    return bitmap.to_numpy().astype(np.int16), bitmap
+
+
+def _address(pointer: object) -> int | None:
+    return ctypes.cast(pointer, ctypes.c_void_p).value  # type: ignore[arg-type]

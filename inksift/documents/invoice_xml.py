@@ -1,0 +1,62 @@
+"""Opening an electronic invoice: UN/CEFACT's CII, as in Factur-X, ZUGFeRD and XRechnung, or OASIS's UBL."""
+
+import contextlib
+from collections.abc import Generator
+from typing import BinaryIO
+
+from lxml import etree
+from PIL import Image
+
+MAX_XML_BYTES = 10_000_000
+# ZUGFeRD 2, ZUGFeRD 1, and UBL's two.
+_ROOTS = ("CrossIndustryInvoice", "CrossIndustryDocument", "Invoice", "CreditNote")
+_NAMESPACES = ("urn:un:unece:", "urn:ferd:", "urn:oasis:names:specification:ubl:")
+_HEAD_BYTES = 65_536
+
+
+def is_invoice_xml(file: BinaryIO) -> bool:
+    """Whether `file` starts as one. It may still be damaged further on."""
+    file.seek(0)
+    parser = etree.XMLPullParser(["start"], resolve_entities=False)
+    with contextlib.suppress(etree.XMLSyntaxError):
+        parser.feed(file.read(_HEAD_BYTES))
+    for _, root in parser.read_events():
+        return (name := etree.QName(root)).localname in _ROOTS and (name.namespace or "").startswith(_NAMESPACES)
+    return False
+
+
+def parse_invoice_xml(content: bytes) -> etree._Element:
+    """The root element. No entity is resolved, and nothing is fetched."""
+    if len(content) > MAX_XML_BYTES:
+        raise ValueError(f"its XML is larger than the limit of {MAX_XML_BYTES:,} bytes")
+    try:
+        root = etree.fromstring(content, etree.XMLParser(resolve_entities=False, remove_comments=True))
+    except etree.XMLSyntaxError as error:
+        raise ValueError(f"its XML is damaged: {error.msg}") from error
+    if root.getroottree().docinfo.doctype:
+        raise ValueError("its XML has a DOCTYPE, which no invoice needs and whose entities are not resolved")
+    return root
+
+
+class XmlInvoice:
+    """A bare XML file, as a document of one blank page."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        file.seek(0)
+        self._content = file.read(MAX_XML_BYTES + 1)
+        parse_invoice_xml(self._content)
+
+    def __len__(self) -> int:
+        return 1
+
+    def invoice_xmls(self) -> list[bytes]:
+        return [self._content]
+
+    def check(self, indices: list[int]) -> Generator[None, None, None]:
+        yield
+
+    def texts(self, indices: list[int]) -> list[str]:
+        return [""]
+
+    def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[()]]:
+        return (page := Image.new("RGB", (1, 1), "white")), page.size, ()

@@ -1,0 +1,113 @@
+"""Finding amounts in a text, each with its sign, currency and scale."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+import babel
+import babel.numbers
+import regex
+
+from .locales import currency_signs, own_currency, scale_words
+
+_GROUPED = r"[1-9]\d{0,2}(?:(?:,\d\d)+,\d{3}|(?P<group>[,.'\x20])\d{3}(?:(?P=group)\d{3})*)(?!\d)"
+# A number that goes on, as in a date or a time, is no amount.
+_NUMBER = rf"(?P<number>(?:{_GROUPED}|\d+)(?:[.,]\d+)?|(?<![.,])[.,]\d\d?)(?![.,/:-]?\d)"
+_NO_CENTS = r"(?:[.,]-{1,2})?"
+# Where these are not the locale's own, they are written with a decimal point.
+_WITH_A_POINT = ("$", "£", "US$", "USD", "GBP")
+
+
+@dataclass(frozen=True)
+class PrintedAmount:
+    """An amount, the `span` of the text that it takes, and a `doubt` if the print allows another value."""
+
+    value: Decimal
+    span: tuple[int, int]
+    currency: str | None
+    decimal_mark: str | None
+    is_percent: bool
+    doubt: str | None
+
+    @property
+    def is_money(self) -> bool:
+        """Whether it looks like a price, rather than a count or a rate."""
+        return not self.is_percent and bool(self.currency or self.decimal_mark)
+
+
+def find_amounts(text: str, locale: babel.Locale | None, decimal_mark: str | None = None) -> Iterator[PrintedAmount]:
+    """
+    Args:
+        text: What `values.normalized` gives.
+        locale: The document's, if it is known.
+        decimal_mark: That of the document's other amounts, which outweighs the locale.
+    """
+    for match in _pattern().finditer(text):
+        currency = (match["before"] or match["after"] or "").rstrip(".") or None
+        mark, doubt = _decimal_mark(match["number"], currency, locale, decimal_mark)
+        whole, _, fraction = match["number"].rpartition(mark) if mark else (match["number"], "", "")
+        value = Decimal(f"{re.sub(r'[^0-9]', '', whole) or 0}.{fraction}")
+        word, scales = match["word"] or "", scale_words(locale)
+        if not match["credit"] and (scale := scales.get(word.lower())):
+            # Tills print a letter for the tax rate after a price.
+            may_be_code = len(word) == 1 and word.isascii() and len(fraction) == 2
+            if not may_be_code or (currency and word in "KMB"):
+                value, doubt = value * scale, f"{word} may not be a multiplier" if may_be_code else doubt
+        if match["dash"] or (match["credit"] and ("cr" in scales or currency in ("₹", "Rs", "INR"))):
+            # A dash may only part a caption from its value, and in India "cr" is also ten million.
+            doubt = "the sign is unclear"
+        is_negative = match["minus"] or match["credit"] or (match["open"] and match["close"])
+        is_percent = bool(match["percent"])
+        yield PrintedAmount(-value if is_negative else value, match.span(), currency, mark, is_percent, doubt)
+
+
+def usual_decimal_mark(texts: Iterable[str]) -> str | None:
+    """That of most of the amounts with two decimals, which leave no doubt."""
+    amounts = (each for text in texts for each in find_amounts(text, None))
+    marks = Counter(each.decimal_mark for each in amounts if each.value.as_tuple().exponent == -2)
+    return max(marks, key=marks.__getitem__, default=None)
+
+
+@functools.cache
+def _pattern() -> regex.Pattern[str]:
+    currency = r"(?:[A-Z]{0,3}\p{Sc}|\L<signs>)"
+    return regex.compile(
+        rf"""
+        (?<![\p{{Latin}}\d]|\d[.,/:-]|\p{{L}}-)
+        (?P<open>\(\ ?)?
+        (?:(?<=[\p{{L}}\d]\ )(?P<dash>-\ )|(?P<minus>-\ ?))?
+        (?:(?P<before>{currency}\.??)\ ?(?P<minus>-\ ?)?|(?<=-)\p{{L}}{{1,3}}\.?\ ?)?
+        (?<!\p{{L}}(?=\.)){_NUMBER}{_NO_CENTS}
+        (?:(?P<minus>-)(?!\w)|\ ?(?P<percent>%))?
+        (?:\ ?(?P<word>(?!{currency}(?!\p{{L}})|(?i:cr)\b)\p{{L}}[\p{{L}}\p{{M}}]*)\.?(?=\ {currency})
+          |(?=\ ?(?P<word>(?!{currency}(?!\p{{L}}))\p{{L}}[\p{{L}}\p{{M}}]*)))?
+        (?(before)|(?:\ ?(?P<after>{currency})(?![\p{{L}}\d]))?)
+        (?:\ ?(?P<minus>-)(?=\t|$)|\ ?(?P<credit>(?i:cr))\b)?
+        (?(open)(?P<close>\ ?\))?)
+        """,
+        regex.VERBOSE,
+        signs=list(currency_signs()),
+    )
+
+
+def _decimal_mark(
+    number: str, currency: str | None, locale: babel.Locale | None, usual: str | None
+) -> tuple[str | None, str | None]:
+    """The mark before the fraction of `number`, if it has one, and a doubt."""
+    if not (marks := re.findall("[.,]", number)) or marks.count(last := marks[-1]) > 1:
+        return None, None
+    if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
+        return last, None
+    # Only one mark before three digits can be of either kind.
+    code = currency and (own_currency(currency, locale) or currency_signs().get(currency))
+    digits = babel.numbers.get_currency_precision(code) if code else 2
+    if digits == 0 or (digits == 3 and last == "."):
+        return last if digits else None, None
+    if usual is None and currency in _WITH_A_POINT and not own_currency(currency, locale):
+        usual = "."
+    if usual := usual or (locale and babel.numbers.get_decimal_symbol(locale)):
+        return last if last == usual else None, None
+    return last if digits == 3 else None, f"the {'point' if last == '.' else 'comma'} may or may not mark thousands"

@@ -1,0 +1,84 @@
+"""Finding dates in a text, and telling the day from the month."""
+
+import contextlib
+import datetime
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import babel
+import regex
+
+from .locales import months_named
+
+_YEAR, _MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<month>\p{L}[\p{L}\p{M}]{1,14})"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|er|o)?"
+_FORMS = (
+    r"(?P<figure>\d{4}|\d\d?)(?P<mark>[-/.]) ?(?P<figure>\d\d?)(?P=mark) ?(?P<figure>\d{4}|\d\d?)",
+    r"(?P<figure>\d{4})[年년] ?(?P<figure>\d\d?)[月월] ?(?P<figure>\d\d?)[日일]",
+    r"(?P<figure>\d\d?)[-/. ]{1,2}(?P<figure>\d\d?)[-/. ]{1,2}(?P<figure>(?:19|20)\d\d)",
+    r"^(?P<figure>\d\d?)[-/. ]{1,2}(?P<figure>\d\d?)[-/. ]{1,2}(?P<figure>\d\d)$",
+    rf"{_DAY}[-/. ]{{0,2}}(?:day of |of |de |d')?{_MONTH}[-/., ]{{0,3}}(?:del? )?{_YEAR}",
+    rf"(?<!\p{{L}}){_MONTH}[-/. ]{{1,2}}{_DAY}[-/, ]{{1,2}}{_YEAR}",
+    rf"(?P<year>\d{{4}})[-/. ]{{1,2}}{_MONTH}[-/. ]{{1,2}}{_DAY}",
+)
+# The figures of a time or of a longer number are no part of a date.
+_DATE = regex.compile(rf"(?<!\d[:.,/]?)(?:{'|'.join(_FORMS)})(?![:.,/]?\d)")
+
+
+@dataclass(frozen=True)
+class PrintedDate:
+    """A date and the `span` of the text that it takes. The other attributes are those of `values.Parsed`."""
+
+    value: datetime.date
+    span: tuple[int, int]
+    is_day_first: bool | None = None
+    swapped: datetime.date | None = None
+    doubt: str | None = None
+
+
+def find_dates(text: str, locale: babel.Locale | None, spelt: bool = True) -> Iterator[PrintedDate]:
+    """The dates in `text`, which is what `values.normalized` gives. Without `spelt`, only those in figures."""
+    start = 0
+    while match := _DATE.search(text, start):
+        found = (_spelt(match, locale) if spelt else None) if match["month"] else _in_figures(match, locale)
+        start = match.end() if found else match.start() + 1
+        yield from filter(None, [found])
+
+
+def _spelt(match: regex.Match[str], locale: babel.Locale | None) -> PrintedDate | None:
+    months = months_named(match["month"], locale, in_any_language=bool(re.fullmatch(r"(19|20)\d\d", match["year"])))
+    dates = [date for month in months if (date := _calendar(match["year"], str(month), match["day"]))]
+    doubt = f"{match['month']} names several months" if len(dates) > 1 else None
+    return PrintedDate(dates[0], match.span(), doubt=doubt) if dates else None
+
+
+def _in_figures(match: regex.Match[str], locale: babel.Locale | None) -> PrintedDate | None:
+    (first, second, third), span = match.captures("figure"), match.span()
+    year_first = _calendar(first, second, third)
+    if len(first) == 4:
+        return year_first and PrintedDate(year_first, span)
+    day_first, month_first, order = _calendar(third, second, first), _calendar(third, first, second), None
+    if locale is not None and (order := _order(locale, "short")) == "yMd":
+        # South Africa and Sweden put a year of four digits first, but otherwise write the day first.
+        order = _order(locale, "medium")
+        is_usual = order == "yMd" or re.search("(?<!y)yy(?!y)", locale.date_formats["short"].pattern)
+        if year_first and (is_usual or match["mark"] == "-"):
+            is_open = not is_usual and (day_first or month_first) not in (None, year_first)
+            return PrintedDate(year_first, span, doubt="the year may be first or last" if is_open else None)
+    if day_first and month_first:
+        if day_first == month_first or order in ("dMy", "Mdy"):
+            return PrintedDate(month_first if order == "Mdy" else day_first, span)
+        return PrintedDate(day_first, span, swapped=month_first)
+    return (only := day_first or month_first) and PrintedDate(only, span, is_day_first=bool(day_first))
+
+
+def _order(locale: babel.Locale, width: str) -> str:
+    pattern = re.sub("'[^']*'", "", locale.date_formats[width].pattern)
+    return "".join(dict.fromkeys(re.findall("[dMy]", pattern)))
+
+
+def _calendar(year: str, month: str, day: str) -> datetime.date | None:
+    with contextlib.suppress(ValueError):
+        return datetime.datetime.strptime(f"{year} {month} {day}", f"%{'Y' if len(year) == 4 else 'y'} %m %d").date()
+    return None

@@ -1,0 +1,190 @@
+"""What a file says of its fields without a model: its embedded XML, and then its text layer."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import babel
+from lxml import etree
+
+from ..answering.printed import bare
+from ..answering.steps import Tracker
+from ..documents.document import Document
+from ..documents.invoice_xml import parse_invoice_xml
+from ..documents.text_layer import has_text
+from ..documents.workers import Apply
+from .choosing import Candidate, Candidates, choose, merged
+from .layout import Line, lines_of
+from .schema import FieldSpec, Schema, Term
+from .sources.columns import column_candidates
+from .sources.embedded import embedded_candidates
+from .sources.parties import party_candidates, seller_s_only
+from .sources.printed_text import PrintedText, field_captions
+from .sources.text import text_candidates
+from .splitting import MAY_BE_SEVERAL, Part, key_fields, split
+
+_PAGES_A_STEP = 16
+
+
+@dataclass(frozen=True)
+class Draft:
+    """
+    One document of a file, before any model has read it.
+
+    Args:
+        part: Its pages, of which bare XML has none.
+        candidates: By field, what the file itself says.
+        scans: The pages whose text layer cannot stand for them: it is missing, a scanner's reading, or only a stamp.
+        has_bare_page: Whether one of them has no drawn text at all.
+        is_day_first: The order of its dates, if its text shows that.
+        doubts: Those that concern all its fields.
+    """
+
+    part: Part
+    candidates: Candidates
+    scans: tuple[int, ...] = ()
+    has_bare_page: bool = False
+    is_day_first: bool | None = None
+    doubts: tuple[str, ...] = ()
+
+    def open_fields(self, schema: Schema) -> dict[str, FieldSpec]:
+        """Those to ask a model for. Helpers and optional fields with captions are no reason to, except on a scan."""
+        rules = schema.parsed_rules()
+        choices = choose(self.candidates, rules)
+
+        def is_open(name: str, spec: FieldSpec) -> bool:
+            if (choice := choices.get(name)) is None:
+                return bool(self.part.numbers)
+            # A model reads rows worse than any table gives them.
+            return not (choice.is_sure or spec.fields or choice.candidate.source == "xml")
+
+        unsettled = {name: spec for name, spec in schema.asked.items() if is_open(name, spec)}
+        shown = [name for name in unsettled if name in schema.fields]
+        needed = {name for name in shown if not (unsettled[name].optional and unsettled[name].has_captions)}
+        if self.has_bare_page or (needed and self.scans):
+            needed.update(shown)
+        related = {name for rule in rules if needed.intersection(rule.names) for name in rule.names}
+        needed.update(name for name in related & unsettled.keys() if self.scans or not unsettled[name].has_captions)
+        return {name: spec for name, spec in unsettled.items() if name in needed}
+
+    def only(self, part: Part) -> "Draft":
+        """That of a `part` which has turned out to be a document of its own."""
+        own = {name: [each for each in found if each.page in part.numbers] for name, found in self.candidates.items()}
+        scans = tuple(each for each in self.scans if each in part.numbers)
+        return Draft(part, {} if part.region else own, scans, bool(scans))
+
+
+def draft_documents(apply: Apply, tracker: Tracker, schema: Schema, locale: babel.Locale | None) -> list[Draft]:
+    """A draft for each document in the file that `apply` runs functions on."""
+    numbers, xmls, has_pages = apply(_outline)
+    chunks = [numbers[start : start + _PAGES_A_STEP] for start in range(0, len(numbers), _PAGES_A_STEP)]
+    layers: dict[int, list[Line] | None] = {}
+    for chunk in chunks:
+        tracker.check()
+        layers |= zip(chunk, apply(functools.partial(_lines_by_page, schema, chunk)), strict=True)
+    return _Drafting(schema, locale, layers if has_pages else {}).drafts(list(_parsed(xmls)))
+
+
+def _outline(document: Document) -> tuple[list[int], list[bytes], bool]:
+    return document.outline().numbers, document.invoice_xmls(), not document.is_xml
+
+
+def _lines_by_page(schema: Schema, numbers: list[int], document: Document) -> list[list[Line] | None]:
+    """`None` for a page without text. Placing words takes a drawing, which a further page needs a caption to earn."""
+    captions, has_rows = field_captions(schema.asked), any(each.fields for each in schema.fields.values())
+
+    def lines(number: int, text: str) -> list[Line]:
+        is_needed = has_rows or number == document.numbers[0] or any(captions.in_text(text))
+        return lines_of(number, document.page(number).words) if is_needed else []
+
+    texts = zip(numbers, document.texts(numbers), strict=True)
+    return [lines(number, text) if text.strip() else None for number, text in texts]
+
+
+def _parsed(xmls: Sequence[bytes]) -> Iterator[etree._Element]:
+    for content in xmls:
+        # The pages are still there when their attachment is damaged.
+        with contextlib.suppress(ValueError):
+            yield parse_invoice_xml(content)
+
+
+class _Drafting:
+    def __init__(self, schema: Schema, locale: babel.Locale | None, layers: dict[int, list[Line] | None]) -> None:
+        self._schema, self._locale, self._layers = schema, locale, layers
+        self._captions, self._rules, self._keys = (
+            field_captions(schema.asked),
+            schema.parsed_rules(),
+            key_fields(schema),
+        )
+
+    def drafts(self, xmls: Sequence[etree._Element]) -> list[Draft]:
+        whole = Part(tuple(self._layers))
+        pages = (Part((number,)) for number in whole.numbers)
+        pieces = ((page, choose(self._in_text(self._text(page)), self._rules)) for page in pages)
+        parts = split(pieces, self._keys) if self._keys and len(whole.numbers) > 1 else [whole]
+        embedded = [found for root in xmls if (found := embedded_candidates(root, self._schema.asked))]
+        # One invoice may be attached in two syntaxes.
+        invoices = list({self._number(each): each for each in embedded}.values())
+        if len(invoices) > len(parts or [whole]):
+            return [self._draft(whole, each, ()) for each in invoices]
+        if parts is None:
+            return [self._draft(whole, invoices[0] if invoices else {}, (MAY_BE_SEVERAL,))]
+        if len(parts) == 1:
+            return [self._draft(whole, invoices[0] if invoices else {}, ())]
+        return [self._draft(part, self._invoice_on(part, invoices), ()) for part in parts]
+
+    def _draft(self, part: Part, embedded: Candidates, doubts: tuple[str, ...]) -> Draft:
+        text = self._text(part)
+        printed = self._in_text(text)
+        if embedded:
+            placed = {name: [self._placed(name, each, printed, text)] for name, (each,) in embedded.items()}
+            return Draft(part, printed | placed, is_day_first=text.is_day_first, doubts=doubts)
+        # Pages whose words were not placed have text, and no caption.
+        drawn = {number: _drawn_text(lines) for number in part.numbers if (lines := self._layers[number]) != []}
+        scans = tuple(number for number, own in drawn.items() if not has_text(own))
+        naming = self._keys.get(Term.NUMBER) or self._keys.get(Term.DATE)
+        if all(_is_tied(printed.get(name or "", ())) for name in (naming, self._keys.get(Term.TOTAL))):
+            doubts = (MAY_BE_SEVERAL,)
+        return Draft(part, printed, scans, not all(drawn.values()), text.is_day_first, doubts)
+
+    def _text(self, part: Part) -> PrintedText:
+        lines = [line for number in part.numbers for line in self._layers[number] or ()]
+        return PrintedText(lines, self._captions, self._locale)
+
+    def _in_text(self, text: PrintedText) -> Candidates:
+        specs = self._schema.asked
+        found = merged(text_candidates(text, specs, self._rules), party_candidates(text, specs))
+        if (vat := self._schema.name_of(Term.SELLER_VAT)) and (buyer := self._schema.name_of(Term.BUYER)):
+            found[vat] = seller_s_only(text, found[vat], buyer, found[buyer])
+        totals = [name for name, spec in specs.items() if spec.type == "amount"]
+        return found | {name: column_candidates(text, spec, totals) for name, spec in specs.items() if spec.fields}
+
+    def _number(self, found: Candidates) -> str:
+        return "".join(bare(each.text) for each in found.get(self._keys.get(Term.NUMBER, ""), ()))
+
+    def _invoice_on(self, part: Part, invoices: Sequence[Candidates]) -> Candidates:
+        """The one whose number the part's pages print as their own."""
+        choice = choose(self._in_text(self._text(part)), self._rules).get(self._keys.get(Term.NUMBER, ""))
+        return next((each for each in invoices if choice and self._number(each) == bare(choice.value)), {})
+
+    def _placed(self, name: str, own: Candidate, printed: Candidates, text: PrintedText) -> Candidate:
+        """A value of the XML with its place on the page. What is paid has to be what the page shows."""
+        places = [each for each in printed.get(name, ()) if each.value == own.value]
+        if self._schema.asked[name].term == Term.TOTAL and self._schema.asked[name].type == "amount":
+            # A credit note's XML has positive amounts where its page often has negative ones.
+            amounts = (each for line in text.lines for cell in line.cells() for each in text.values("amount", cell))
+            places += [text.candidate(*each, 1) for each in amounts if abs(each[0].value) == abs(own.value)]
+            if not places and self._layers:
+                return replace(own, doubts=("the XML's total is not in the pages' text",))
+        return replace(own, page=places[-1].page, box=places[-1].box) if places else own
+
+
+def _drawn_text(lines: Sequence[Line] | None) -> str:
+    return " ".join(word.text for line in lines or () for word in line.words if word.is_drawn)
+
+
+def _is_tied(candidates: Sequence[Candidate]) -> bool:
+    """Whether two values stand at equally good captions."""
+    first, second, *_ = [*sorted((each.probability for each in candidates), reverse=True), -1, -2]
+    return first == second

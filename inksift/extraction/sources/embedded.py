@@ -1,0 +1,139 @@
+"""Candidates from an electronic invoice, whose elements the European standard EN 16931 names by terms."""
+
+import contextlib
+import datetime
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from lxml import etree
+
+from ..choosing import Candidate, Candidates
+from ..schema import FieldSpec, Term
+from ..values import Parsed
+
+_TOTALS, _PARTY = "SpecifiedTradeSettlementHeaderMonetarySummation", "AccountingSupplierParty/Party"
+# Paths of local names, which may start at any depth unless they begin with a dot. The first that matches counts.
+_CII = {
+    Term.NUMBER: ["ExchangedDocument/ID"],
+    Term.DATE: ["ExchangedDocument/IssueDateTime/DateTimeString"],
+    Term.TYPE: ["ExchangedDocument/TypeCode"],
+    Term.CURRENCY: ["InvoiceCurrencyCode"],
+    Term.DUE_DATE: ["DueDateDateTime/DateTimeString"],
+    Term.ORDER: ["BuyerOrderReferencedDocument/IssuerAssignedID", "BuyerOrderReferencedDocument/ID"],
+    Term.SELLER: ["SellerTradeParty/Name"],
+    Term.SELLER_VAT: ["SellerTradeParty/SpecifiedTaxRegistration/ID[@schemeID='VA']"],
+    Term.SELLER_ADDRESS: ["SellerTradeParty/PostalTradeAddress"],
+    Term.BUYER: ["BuyerTradeParty/Name"],
+    Term.IBAN: ["PayeePartyCreditorFinancialAccount/IBANID"],
+    Term.SUBTOTAL: [f"{_TOTALS}/LineTotalAmount"],
+    Term.NET: [f"{_TOTALS}/TaxBasisTotalAmount"],
+    Term.TAX: [f"{_TOTALS}/TaxTotalAmount[@currencyID='$currency']", f"{_TOTALS}/TaxTotalAmount"],
+    Term.TOTAL: [f"{_TOTALS}/GrandTotalAmount"],
+    Term.LINES: ["IncludedSupplyChainTradeLineItem"],
+    Term.ITEM: ["SpecifiedTradeProduct/Name"],
+    Term.QUANTITY: ["BilledQuantity"],
+    Term.PRICE: ["NetPriceProductTradePrice/ChargeAmount"],
+    Term.LINE_AMOUNT: ["LineTotalAmount"],
+}
+_UBL = {
+    Term.NUMBER: ["./ID"],
+    Term.DATE: ["./IssueDate"],
+    Term.TYPE: ["./InvoiceTypeCode", "./CreditNoteTypeCode"],
+    Term.CURRENCY: ["./DocumentCurrencyCode"],
+    Term.DUE_DATE: ["./DueDate", "PaymentMeans/PaymentDueDate"],
+    Term.ORDER: ["./OrderReference/ID"],
+    Term.SELLER: [f"{_PARTY}/PartyLegalEntity/RegistrationName", f"{_PARTY}/PartyName/Name"],
+    Term.SELLER_VAT: [f"{_PARTY}/PartyTaxScheme/TaxScheme/ID[.='VAT']/../../CompanyID"],
+    Term.SELLER_ADDRESS: [f"{_PARTY}/PostalAddress"],
+    Term.BUYER: [f"AccountingCustomerParty/Party/{each}" for each in ("*/RegistrationName", "PartyName/Name")],
+    Term.IBAN: ["PayeeFinancialAccount/ID"],
+    Term.SUBTOTAL: ["LegalMonetaryTotal/LineExtensionAmount"],
+    Term.NET: ["LegalMonetaryTotal/TaxExclusiveAmount"],
+    Term.TAX: ["./TaxTotal/TaxAmount[@currencyID='$currency']", "./TaxTotal/TaxAmount"],
+    Term.TOTAL: ["LegalMonetaryTotal/TaxInclusiveAmount", "LegalMonetaryTotal/PayableAmount"],
+    Term.LINES: ["./InvoiceLine", "./CreditNoteLine"],
+    Term.ITEM: ["./Item/Name", "./Item/Description"],
+    Term.QUANTITY: ["./InvoicedQuantity", "./CreditedQuantity"],
+    Term.PRICE: ["./Price/PriceAmount"],
+    Term.LINE_AMOUNT: ["./LineExtensionAmount"],
+}
+# ZUGFeRD 1 differs from its successors in these paths.
+_ZUGFERD_1 = {
+    "ExchangedDocument": "HeaderExchangedDocument",
+    _TOTALS: "ApplicableSupplyChainTradeSettlement/SpecifiedTradeSettlementMonetarySummation",
+}
+# The codes of UNTDID 1001 for credit notes.
+_CREDIT_NOTES = ("81", "83", "261", "262", "296", "308", "381", "396", "420", "458", "532")
+_ADDRESS = "LineOne LineTwo StreetName BuildingNumber AdditionalStreetName PostcodeCode PostalZone CityName"
+
+
+def embedded_candidates(root: etree._Element, specs: Mapping[str, FieldSpec]) -> Candidates:
+    """A certain candidate for each field whose `term` the invoice at `root` has."""
+    invoice = _Invoice(root)
+    found = {name: invoice.read(root, spec) for name, spec in specs.items()}
+    return {name: [Candidate(*each, "xml", 1)] for name, each in found.items() if each}
+
+
+class _Invoice:
+    def __init__(self, root: etree._Element) -> None:
+        self._kind, self._currency = etree.QName(root).localname, ""
+        code = self._text(root, Term.CURRENCY)
+        self._currency = code if re.fullmatch("[A-Z]{3}", code) else ""
+
+    def read(self, parent: etree._Element, spec: FieldSpec) -> tuple[Parsed, str] | None:
+        """The value and the text of the field's element under `parent`."""
+        if spec.term is None:
+            return None
+        if spec.fields:
+            rows = [
+                {name: (cell := self.read(line, column)) and cell[0].value for name, column in spec.fields.items()}
+                for line in self._find(parent, spec.term)
+            ]
+            return (Parsed(rows), "") if rows else None
+        text = self._text(parent, spec.term)
+        if spec.term == Term.TYPE and spec.type == "yes_no":
+            return Parsed(self._kind == "CreditNote" or text in _CREDIT_NOTES), text
+        # An element that is missing or malformed is left to the next source.
+        with contextlib.suppress(ValueError, ArithmeticError):
+            value = _typed(spec.type, text)
+            if spec.term == Term.PRICE and spec.type == "amount":
+                value /= self._price_basis(parent)
+            return Parsed(value, self._currency or None if spec.type == "amount" else None), text
+        return None
+
+    def _price_basis(self, line: etree._Element) -> Decimal:
+        """A price may be for several units, such as a hundred screws."""
+        found = _elements(line, "NetPriceProductTradePrice/BasisQuantity") or _elements(line, "./Price/BaseQuantity")
+        return (found and Decimal(found[0].text or 1)) or Decimal(1)
+
+    def _text(self, parent: etree._Element, term: Term) -> str:
+        if not (found := self._find(parent, term)):
+            return ""
+        if term == Term.SELLER_ADDRESS:
+            return ", ".join(part for name in _ADDRESS.split() if (part := found[0].findtext(f"{{*}}{name}")))
+        return " ".join((found[0].text or "").split())
+
+    def _find(self, parent: etree._Element, term: Term) -> list[etree._Element]:
+        for path in (_CII if self._kind.startswith("CrossIndustry") else _UBL)[term]:
+            first, slash, rest = path.replace("$currency", self._currency).partition("/")
+            first = _ZUGFERD_1.get(first, first) if self._kind == "CrossIndustryDocument" else first
+            if found := _elements(parent, first + slash + rest):
+                return found
+        return []
+
+
+def _elements(parent: etree._Element, path: str) -> list[etree._Element]:
+    in_any_namespace = re.sub(r"(^|/)(?=[A-Z])", r"\1{*}", path)
+    return parent.findall(in_any_namespace if path.startswith(".") else f".//{in_any_namespace}")
+
+
+def _typed(kind: str, text: str) -> Any:
+    if not text or (kind in ("amount", "integer") and not re.fullmatch(r"[-+]?\d*\.?\d*", text)):
+        raise ValueError(text)
+    if kind == "date":
+        return datetime.date.fromisoformat(text[:10])
+    if kind in ("amount", "integer"):
+        return int(number) if (number := Decimal(text)) % 1 == 0 and kind == "integer" else number
+    return text.replace(" ", "") if kind in ("iban", "vat_number") else text

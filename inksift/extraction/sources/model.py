@@ -1,0 +1,213 @@
+"""Candidates from a model: its answers, where they stand, what they say up close, and whether they are there at all."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import babel
+
+from ...answering.answer import Query, answer_in
+from ...answering.evidence import strongest_box
+from ...answering.pages import Pages
+from ...answering.printed import find_printed, is_printed
+from ...answering.weighing import Answer
+from ...readers.page_cache import PageCache
+from ...readers.reader import Reading
+from ...sifting.prepare import PreparedPage
+from ..choosing import DOUBTFUL_BELOW, Candidate, Candidates, Choice, choose, merged, value_key
+from ..layout import Captions
+from ..row_text import MAX_ROW_TOKENS, parse_rows, rows_question
+from ..rules import Rule
+from ..schema import FieldSpec
+from ..splitting import Part
+from ..values import PATTERNS, Parsed, is_account_number, parse
+
+# The margin under which each type gets a closer look. No sum can tell that a date or a number was misread.
+CLOSER_BELOW = {"date": 0.85, "identifier": 0.85, "integer": DOUBTFUL_BELOW, "amount": DOUBTFUL_BELOW}
+# A closer look counts as this many readings. If it is this unlikely, the band has missed the value.
+CLOSER_WEIGHT, MISSED_BELOW = 2, 0.3
+# Up close, print is this many pixels high, and the band round a value is at least this share of the page's height.
+CLOSE_PRINT_SIZE, LEAST_BAND = 14, 1 / 12
+# With less support than this, the model has merely filled in the pattern.
+INVENTED_BELOW = 0.02
+# What is left of a reading that the text layer lacks. Being printed earns nothing, since other fields' values are too.
+UNPRINTED = 0.4
+# A long text is less probable as a whole without being less right, so it is judged by stretches of this length.
+_STRETCH = 12
+_READINGS = 3
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """Reads one `document` under the settings of `query`, and notes its `pages_read`."""
+
+    document: Pages
+    query: Query
+    cache: PageCache
+    locale: babel.Locale | None
+    pages_read: set[int] = field(default_factory=set)
+
+    def of(self, part: Part) -> "ModelSource":
+        return replace(self, document=self.document.part(part.numbers, part.region), pages_read=set())
+
+    def page(self, number: int) -> PreparedPage:
+        return self.document.page(number, self.query.reading)
+
+    def read(self, specs: Mapping[str, FieldSpec]) -> Candidates:
+        """Asks for all fields but rows at once. Each wording of a field's question has an equal vote."""
+        asked = {name: spec.questions(name) for name, spec in specs.items() if not spec.fields}
+        patterns = {question: specs[name].regex for name, questions in asked.items() for question in questions}
+        reading = replace(self.query.reading, top_k=_READINGS, patterns=_given(patterns))
+        query = replace(self.query, questions=tuple(patterns), reading=reading, min_score=0, min_confidence=0)
+        answers = dict(zip(patterns, answer_in(self.document, query, self.cache) if patterns else (), strict=True))
+        self.pages_read.update(number for best, *_ in answers.values() for number in best.pages_read)
+        return {
+            name: [
+                self._candidate(specs[name], answer, 1 / len(questions))
+                for question in questions
+                for answer in answers[question]
+                if answer.text
+            ]
+            for name, questions in asked.items()
+        }
+
+    def read_rows(self, name: str, spec: FieldSpec) -> list[Candidate]:
+        """One pass for each page, since rows run over pages."""
+        numbers, question = self.document.numbers, {rows_question(name, spec): None}
+        rows, readings = [], {}
+        for number in self.document.tracker.each("reading", numbers, len(numbers)):
+            (reading,) = self._ask(number, question, max_new_tokens=MAX_ROW_TOKENS)
+            if found := parse_rows(reading.text, reading.truncated, spec, self.locale):
+                rows += found
+                readings[number] = reading
+        if not rows:
+            return []
+        doubts = ("cut short",) * any(each.truncated for each in readings.values())
+        doubts += ("a single row may only repeat the total",) * (len(rows) == 1)
+        text, (number, first) = "\n".join(each.text for each in readings.values()), next(iter(readings.items()))
+        is_scored = first.probability is not None
+        return [
+            Candidate(
+                Parsed(rows), text, "model", _weight(first.text, first.probability), number, None, doubts, is_scored
+            )
+        ]
+
+    def checked(
+        self, read: Candidates, known: Candidates, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]
+    ) -> Candidates:
+        """`read` after further looks at those of `specs` in which the model leads the other sources' `known` values."""
+        read = dict(read)
+        for name, choice in self._leading(choose(merged(known, read), rules), specs):
+            box = self._locate(
+                specs[name].questions(name)[0],
+                max(read[name], key=lambda each: each.probability) if not choice.candidate.text else choice.candidate,
+            )
+            page = choice.candidate.page
+            read[name] = [replace(each, box=box) if each.page == page else each for each in read[name]]
+            if box and page and choice.margin < CLOSER_BELOW.get(specs[name].type, -math.inf):
+                read[name] = self._looked_closer(name, specs[name], read[name], page, box)
+        choices = choose(merged(known, read), rules)
+        for name, choice in self._leading(choices, specs):
+            spec, others = specs[name], [each for other, each in choices.items() if other != name]
+            copied = [each for each in others if value_key(each.value) == value_key(choice.value)]
+            if _is_invented(spec, choice, copied):
+                read[name] = [replace(each, parsed=Parsed(None)) for each in read[name]]
+            elif spec.optional and spec.type != "yes_no" and not self._is_there(name, spec, choice):
+                is_absent = copied or choice.value == 0 or not choice.is_sure
+                doubted = (replace(each, doubts=(*each.doubts, "may not be on the document")) for each in read[name])
+                read[name] = [] if is_absent else list(doubted)
+        return read
+
+    def _leading(self, choices: Mapping[str, Choice], specs: Mapping[str, FieldSpec]) -> Iterator[tuple[str, Choice]]:
+        return ((name, each) for name, each in choices.items() if name in specs and each.candidate.source == "model")
+
+    def _candidate(self, spec: FieldSpec, answer: Answer, share: float) -> Candidate:
+        if spec.type == "yes_no" and spec.captions:
+            parsed: Parsed | None = Parsed(any(Captions({True: spec.captions}).in_text(answer.text)))
+        elif spec.type == "identifier" and spec.term and is_account_number(answer.text):
+            parsed = None
+        else:
+            parsed = parse(spec.type, answer.text, self.locale, spec.choices, spec.pattern)
+        # These are the schema's words, which no page need print.
+        is_unprinted = answer.is_printed is False and spec.type not in ("choice", "yes_no", "currency")
+        doubts = ("not in the text layer",) * is_unprinted + ("cut short",) * answer.truncated
+        probability = share * _weight(answer.text, answer.score) * (UNPRINTED if is_unprinted else 1)
+        return Candidate(
+            parsed or Parsed(None),
+            answer.text,
+            "model",
+            probability,
+            answer.page,
+            None,
+            doubts,
+            answer.score is not None,
+        )
+
+    def _ask(self, number: int, patterns: Mapping[str, str | None], **settings: int) -> list[Reading]:
+        """The best reading for each question, which is a key of `patterns`. A blank page says nothing."""
+        options = replace(self.query.reading.with_defaults(**settings), patterns=_given(patterns))
+        if (sheet := self.page(number).sheet) is None:
+            return [Reading("") for _ in patterns]
+        return [best for best, *_ in self.document.read(sheet, tuple(patterns), options)]
+
+    def _locate(self, question: str, reading: Candidate) -> tuple[int, ...] | None:
+        assert reading.page is not None
+        page, options = self.page(reading.page), self.query.reading
+        if (printed := find_printed(reading.text, page.words)) and len(printed.boxes) == 1:
+            return printed.boxes[0]
+        sheet, box = page.sheet, None
+        assert sheet is not None
+        attention = self.document.run(options, self.document.reader.locate, sheet, question, reading.text, options)
+        if attention is not None:
+            is_cut = not sheet.is_whole_page
+            box = strongest_box(sheet.map_to_page(attention, fill=0) if is_cut else attention, page.size, is_cut)
+        return printed.nearest(box) if printed else box
+
+    def _looked_closer(
+        self, name: str, spec: FieldSpec, read: list[Candidate], number: int, box: tuple[int, ...]
+    ) -> list[Candidate]:
+        """`read` with the answers from a band across the page, which keeps a value's caption beside it."""
+        page, options, questions = self.page(number), self.query.reading, spec.questions(name)
+        if any(word.is_drawn for word in page.words) and not all(each.doubts for each in read):
+            # What the text layer has was not misread. A closer look would only say it again.
+            return read
+        middle, reach = (box[1] + box[3]) / 2, max(box[3] - box[1], LEAST_BAND * page.size[1]) * 0.75
+        compression = options.compression
+        compression = replace(compression, print_size=CLOSE_PRINT_SIZE) if compression.sift else compression
+        # A band is read once, and must not take the place of a page that will be asked again.
+        patterns = _given(dict.fromkeys(questions, spec.regex))
+        options = replace(options, compression=compression, patterns=patterns, own_pages=None)
+        band, closer = self.document.page(number, options, (middle - reach, middle + reach)), []
+        for best, *_ in self.document.read(band.sheet, questions, options) if band.sheet else ():
+            if _weight(best.text, best.probability) >= MISSED_BELOW:
+                answer = Answer(
+                    best.text, best.probability, number, best.cost, is_printed=is_printed(best.text, page.words)
+                )
+                closer.append(replace(self._candidate(spec, answer, CLOSER_WEIGHT / len(questions)), box=box))
+        votes = 1 + CLOSER_WEIGHT * len(closer) / len(questions)
+        return [replace(each, probability=each.probability / votes) for each in (*read, *closer)]
+
+    def _is_there(self, name: str, spec: FieldSpec, choice: Choice) -> bool:
+        """Asked for what is not there, a small model invents it. Asked whether it is there, it mostly knows."""
+        number, caption = choice.candidate.page or 1, spec.caption(name)
+        is_borne_out = choice.margin > choice.support or (
+            spec.type in ("iban", "vat_number") and not choice.candidate.parsed.doubt
+        )
+        if is_borne_out or find_printed(caption, self.page(number).words):
+            return True
+        (reading,) = self._ask(number, {f'Is the word "{caption}" printed here? Yes or no?': PATTERNS["yes_no"]})
+        return not reading.text.lower().startswith("no")
+
+
+def _is_invented(spec: FieldSpec, choice: Choice, copied: Sequence[Choice]) -> bool:
+    """Asked for a text that is not there, a model also repeats another field's, with less conviction."""
+    is_copy = spec.type == "text" and not choice.is_sure and any(each.margin > choice.margin for each in copied)
+    return is_copy or (bool(choice.candidate.text) and choice.support < INVENTED_BELOW)
+
+
+def _weight(text: str, score: float | None) -> float:
+    return float((1 if score is None else score) ** min(_STRETCH / max(len(text), 1), 1))
+
+
+def _given(patterns: Mapping[str, str | None]) -> dict[str, str]:
+    return {question: pattern for question, pattern in patterns.items() if pattern}

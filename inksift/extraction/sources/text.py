@@ -1,0 +1,209 @@
+"""Candidates from a text layer: values beside or under their captions, and amounts that make a sum."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+import regex
+
+from ..choosing import Candidate, Candidates, merged, value_key
+from ..layout import Line, Stretch, block_under
+from ..rules import Rule
+from ..schema import FieldSpec, Term
+from ..values import Parsed, currency_of, is_account_number, parse
+from .printed_text import Caption, PrintedText
+
+# The probability of a value at a caption that only its field has, and at one that other values share.
+AT_CAPTION, AT_LOOSE_CAPTION = 0.9, 0.55
+# Each sign that a caption is not the value's own, such as a further word, multiplies the probability by this.
+WEAKER = 0.5
+# A sum does not settle its total unless a caption agrees, since other amounts add up too.
+IN_A_SUM = 0.35
+_MOST_AMOUNTS, _NEAR_LINES, _NAME_WORDS = 1000, 2, 15
+# What may stand between a caption and its value without changing the meaning.
+_FILLER = regex.compile(r"\([^()]*\)|[\d.,]+ ?%|\b(?:(?i:n[or]?|in|en|am|on)|[A-Z]{3})\b|\W")
+
+# A value, its place, and the share of its caption's probability that it gets.
+Found = tuple[Parsed, Stretch, float]
+
+
+def text_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]) -> Candidates:
+    """Those of the fields that are not rows."""
+    specs = {name: spec for name, spec in specs.items() if not spec.fields}
+    numbers = [
+        each.place.line for each in text.captions if each.name in specs and specs[each.name].term == Term.NUMBER
+    ]
+    found = {name: _strongest(_candidates(text, name, spec, numbers[:1])) for name, spec in specs.items()}
+    return merged(found, *(_in_sum(text, rule, rules) for rule in rules if _is_of_amounts(rule, specs)))
+
+
+def _candidates(text: PrintedText, name: str, spec: FieldSpec, numbers: Sequence[Line]) -> Iterator[Candidate]:
+    captions = [each for each in text.captions if each.name == name]
+    if spec.term == Term.DATE:
+        # A bare "Date" is the invoice's own where it stands with the invoice's number.
+        near = [line for own in numbers for line in text.lines_around(own, _NEAR_LINES)]
+        captions = [
+            replace(each, is_loose=False) if each.stands_alone and each.place.line in near else each
+            for each in captions
+        ]
+    if spec.type == "yes_no":
+        yield from _in_title(text, captions) if spec.captions else ()
+    elif spec.term not in (Term.SELLER, Term.BUYER):
+        yield from (each for caption in captions for each in _at_caption(text, caption, spec))
+    if spec.type == "currency":
+        yield from _currencies(text)
+    if spec.type in ("iban", "vat_number"):
+        # Right check digits tell what a number is without any caption.
+        found = (each for line in text.lines for cell in line.cells() for each in text.values(spec.type, cell))
+        yield from (text.candidate(parsed, place, AT_CAPTION) for parsed, place in found if not parsed.doubt)
+
+
+def _strongest(candidates: Iterator[Candidate]) -> list[Candidate]:
+    """One for each value. Beside a better caption, a weaker one most likely belongs to another value."""
+    by_value: dict[object, Candidate] = {}
+    for each in sorted(candidates, key=lambda each: -each.probability):
+        by_value.setdefault(value_key(each.value), each)
+    best = max((each.probability for each in by_value.values()), default=1)
+    return [replace(each, probability=each.probability**2 / best) for each in by_value.values()]
+
+
+def _at_caption(text: PrintedText, caption: Caption, spec: FieldSpec) -> Iterator[Candidate]:
+    place = caption.place
+    # As in the heading "VAT %", a percent sign makes it the caption of a rate.
+    if (caption.is_loose and not caption.stands_alone) or regex.match(r"[-. (\[]*%", place.after.text):
+        return
+    probability = AT_LOOSE_CAPTION if caption.is_loose else AT_CAPTION
+    probability *= 1 if caption.stands_alone else WEAKER
+    under = [] if _has_words(place.rest_of_cell) else list(block_under(place, text.lines))
+    find = _names_at if spec.type in ("text", "choice") or spec.pattern else _values_at
+    for parsed, value, share in find(text, caption, under, spec):
+        if not (spec.type == "identifier" and spec.term and is_account_number(value.text + value.rest_of_cell)):
+            yield text.candidate(parsed, value, probability * share)
+
+
+def _names_at(text: PrintedText, caption: Caption, under: Sequence[Stretch], spec: FieldSpec) -> Iterator[Found]:
+    """Any words will do for a text, so only a colon or the lack of a rival says which cell a caption is for."""
+    place = caption.place
+    match = regex.match(r"[ .]*([:#=\t])[\s:]*([^\t]*\w[^\t]*)", place.after.text)
+    beside = [place.after.part(match.span(2))] if match else []
+    cells = [cell for cell in (*beside, *under[:1]) if not text.is_caption(cell) and caption.stands_alone]
+    # Justified prose has gaps as wide as those between cells.
+    cells = [cell for cell in cells if len(cell.words) <= _NAME_WORDS]
+    cells = cells[:1] if match and (match[1] == ":" or (under and ":" in under[0].text)) else cells
+    for cell in cells:
+        if parsed := parse(spec.type, cell.text, text.locale, spec.choices, spec.pattern):
+            is_open = spec.type == "text" and not spec.pattern and (caption.is_loose or _goes_on(text, cell))
+            yield parsed, cell, WEAKER if is_open or len(cells) > 1 else 1
+
+
+def _values_at(text: PrintedText, caption: Caption, under: Sequence[Stretch], spec: FieldSpec) -> Iterator[Found]:
+    if beside := _value_in(text, caption.place.after, spec):
+        yield beside
+        return
+    found = (_value_in(text, cell, spec) for cell in under)
+    column = [each for each in itertools.takewhile(lambda each: each and each[2] == 1, found) if each]
+    if len(column) == 1 or spec.type not in ("amount", "date", "integer"):
+        yield from column[:1]
+    elif column:
+        # The caption heads a column, whose last amount may be the sum of the others.
+        parsed, value, _ = column[-1 if spec.type == "amount" else 0]
+        is_sum = spec.type == "amount" and parsed.value == sum(each[0].value for each in column[:-1])
+        yield parsed, value, 1 if is_sum else WEAKER**2
+
+
+def _value_in(text: PrintedText, stretch: Stretch, spec: FieldSpec) -> Found | None:
+    """The value at the start of `stretch`."""
+    found = [each for each in text.values(spec.type, stretch) if not _is_in_brackets(each[1], stretch, spec)]
+    if spec.type == "amount" and spec.has_captions:
+        # Beside such a caption also stand rates, counts and registration numbers.
+        found = [(parsed, place) for parsed, place in found if text.may_be_money(parsed, place)]
+    if not found:
+        return None
+    own_cell, *further = stretch.line.text[stretch.start : found[0][1].start].split("\t")
+    # Words in a further cell are another value's caption. Only amounts and dates stand out from other words.
+    if any(map(_has_words, further)) or (spec.type not in ("amount", "date") and _has_words(own_cell)):
+        return None
+    chosen = found[0]
+    for each in found[1:] if spec.type == "amount" or spec.range_end else ():
+        # A line of totals ends with its own amount, after any base that it is worked out from.
+        between = stretch.line.text[chosen[1].end : each[1].start]
+        if not regex.fullmatch(r"\W*(?:\p{L}{1,7}\W*)?", between) if spec.range_end else _has_words(between):
+            break
+        chosen = each
+    return *chosen, WEAKER if _has_words(own_cell) else 1
+
+
+def _is_in_brackets(value: Stretch, stretch: Stretch, spec: FieldSpec) -> bool:
+    """As in "Invoice (380) No. 17", or "VAT (19% of 200.00) 38.00"."""
+    before = stretch.line.text[stretch.start : value.start]
+    return spec.type != "currency" and before.count("(") > before.count(")")
+
+
+def _has_words(text: str) -> bool:
+    return bool(regex.search(r"\p{L}", _FILLER.sub("", text)))
+
+
+def _goes_on(text: PrintedText, value: Stretch) -> bool:
+    """Whether the next line may continue it, as that of an address does."""
+    under = next(block_under(value, text.lines), None)
+    is_close = under is not None and abs(under.box[0] - value.box[0]) < value.box[3] - value.box[1]
+    return under is not None and is_close and ":" not in under.line.text
+
+
+def _in_title(text: PrintedText, captions: Sequence[Caption]) -> Iterator[Candidate]:
+    """Yes if a caption heads the document, as `Credit note` does. In a sentence or a line item it does not."""
+    for place in (each.place for each in captions if not each.place.before):
+        is_priced = any(at.line is place.line and at.start >= place.end for _, at in text.amounts)
+        if place.line.page == text.lines[0].page and not is_priced and len(place.cell.words) <= 8:
+            yield text.candidate(Parsed(True), place, AT_CAPTION)
+            return
+    yield from [Candidate(Parsed(False), "", "text", AT_CAPTION)] * bool(text.lines)
+
+
+def _currencies(text: PrintedText) -> Iterator[Candidate]:
+    """Each currency that amounts are printed with, by its share of them. A code in a heading explains a bare sign."""
+    named = [
+        (found, place) for parsed, place in text.amounts if (found := currency_of(parsed.currency or "", text.locale))
+    ]
+    if all(parsed.doubt for parsed, _ in named):
+        words = (each for line in text.lines for cell in line.cells() for each in text.values("currency", cell))
+        headings = [(parsed, place) for parsed, place in words if not parsed.doubt and _is_a_heading(place)]
+        named = headings or named
+    counts = Counter(parsed.value for parsed, _ in named)
+    for parsed, place in named:
+        yield text.candidate(parsed, place, AT_CAPTION * counts[parsed.value] / len(named))
+
+
+def _is_a_heading(code: Stretch) -> bool:
+    """Codes such as ALL and TOP are words too, so one has to end its cell, alone or after lower case or a bracket."""
+    return bool(regex.search(r"(?:^|\(|\p{Ll}\W*)$", code.before)) and not regex.search(r"\w", code.rest_of_cell)
+
+
+def _is_of_amounts(rule: Rule, specs: Mapping[str, FieldSpec]) -> bool:
+    return all(name in specs and specs[name].type == "amount" for name in rule.names)
+
+
+def _in_sum(text: PrintedText, rule: Rule, rules: Sequence[Rule]) -> Candidates:
+    """The largest three printed amounts for which a rule such as `total == net + tax` holds, and no rule is broken."""
+    if (names := rule.addition()) is None:
+        return {}
+    # A total is printed after its parts, so the last place of each value is kept.
+    printed = {parsed.value: (parsed, place) for parsed, place in text.amounts if parsed.value}
+    values: list[Decimal] = sorted(printed, key=abs, reverse=True)[:_MOST_AMOUNTS]
+    for total in values:
+        parts = ((part, total - part) for part in values if abs(part) < abs(total) and total - part in printed)
+        sums = [dict(zip(names, (total, *each), strict=True)) for each in parts if abs(each[1]) < abs(total)]
+        if sums := [each for each in sums if not any(other.holds(each) is False for other in rules)]:
+            found = {name: [(*printed[each[name]], IN_A_SUM / len(sums)) for each in sums] for name in names}
+            # Two line items add up to a total too, so the parts count only if the last has its caption nearby.
+            near = {
+                line
+                for each in text.captions
+                if each.name == names[-1]
+                for line in text.lines_around(each.place.line, 4)
+            }
+            trusted = names if any(place.line in near for _, place, _ in found[names[-1]]) else names[:1]
+            return {name: [text.candidate(*each) for each in found[name]] for name in trusted}
+    return {}

@@ -1,0 +1,243 @@
+"""The sources of a field's value other than the model, and files that hold several documents."""
+
+import datetime
+import io
+import string
+from decimal import Decimal
+
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+import inksift
+from inksift.answering.printed import find_printed
+from inksift.documents.document import open_document
+from inksift.documents.invoice_xml import MAX_XML_BYTES
+from inksift.documents.text_layer import Word
+from inksift.extraction.row_text import parse_rows, rows_as_text
+from inksift.extraction.schema import load_schema
+
+from .made_up_invoices import CAPTIONS, IBAN, ITEMS, ROWS, SELLER_VAT, VALUES, cii_xml, invoice_page, ubl_xml
+from .scripted_reader import Scripted, marked_page
+from .typed_pdfs import FILLER, laid_out_pdf
+
+XMLS = {"factur-x": cii_xml(), "zugferd-1": cii_xml(is_first=True), "ubl": ubl_xml()}
+
+
+def extract(file, schema="invoice-items", script=None, **kwargs):
+    """Without a `script`, the model must not be asked."""
+    reader = Scripted(script or {})
+    record = inksift.pipeline(reader, reranker="").extract(file, schema, **kwargs)
+    assert script is not None or reader.asked == []
+    return record
+
+
+def values(record):
+    return {name: each["value"] for name, each in record["fields"].items()}
+
+
+def sources(record):
+    return {each["source"] for each in record["fields"].values()}
+
+
+@pytest.mark.parametrize("xml", XMLS.values(), ids=XMLS)
+def test_xml_gives_the_record_bare_or_attached(xml):
+    utf_16 = xml.decode().replace("UTF-8", "UTF-16").encode("utf-16")
+    for file in (xml, utf_16, laid_out_pdf("Zu zahlen|1.448,71", attached=[b"<other/>", xml])):
+        record = extract(file)
+        assert (values(record), record["review"], sources(record)) == (VALUES | {"items": ROWS}, [], {"xml"})
+    assert record["fields"]["total"]["box"][0] > 400
+
+
+def test_a_credit_note_is_known_by_its_code_or_its_title():
+    titled = laid_out_pdf(invoice_page().replace("Beträge in", "Gutschrift\nBeträge in"))
+    assert all(values(extract(each))["credit_note"] for each in (cii_xml(kind=381), ubl_xml("CreditNote"), titled))
+    mentioned = invoice_page(items=[*ITEMS, ("Gutschrift", 1, "-5.00")])
+    assert values(extract(laid_out_pdf(mentioned)))["credit_note"] is False
+
+
+def test_a_total_of_the_xml_that_the_page_lacks_is_flagged():
+    record = extract(laid_out_pdf(invoice_page(), attached=[cii_xml(total="9448.71")]))
+    assert "the XML's total is not in the pages' text" in record["fields"]["total"]["doubts"]
+
+
+def test_bad_xml_is_refused_alone_and_passed_over_in_a_pdf(tmp_path):
+    (secret := tmp_path / "secret.txt").write_text("secret")
+    doctype = f'<!DOCTYPE Invoice [<!ENTITY x SYSTEM "{secret.as_uri()}">]>'.encode()
+    bad = {
+        "has a DOCTYPE": doctype + ubl_xml().replace(b"471102", b"&x;"),
+        "is damaged": ubl_xml()[:-40],
+        "is larger than the limit": ubl_xml() + b" " * MAX_XML_BYTES,
+    }
+    for cause, xml in bad.items():
+        (file := tmp_path / "bad.xml").write_bytes(xml)
+        with pytest.raises(ValueError, match=f"bad.xml: its XML {cause}"):
+            extract(file)
+        assert sources(extract(laid_out_pdf(invoice_page(), attached=[xml]))) == {"text"}
+    with pytest.raises(ValueError, match="only extract reads it"):
+        inksift.pipeline(Scripted({}))(ubl_xml(), "What is the total?")
+
+
+@pytest.mark.parametrize("locale", CAPTIONS)
+def test_a_text_layer_gives_the_record_in_six_languages(locale):
+    record = extract(laid_out_pdf(invoice_page(locale)))
+    assert (values(record), record["review"], sources(record)) == (VALUES | {"items": ROWS}, [], {"text"})
+
+
+def test_values_stand_under_their_captions_too_and_a_user_s_field_has_its_label():
+    schema = {"extends": "invoice", "fields": {"room": {"type": "identifier", "label": "Zimmer-Nr."}}}
+    page = "Beispiel Hotel GmbH\n\n\nRechnung Nr.|Zimmer Nr|Datum\n0042|17b|14.03.2024\n\nNetto|MwSt|Endbetrag\n100,00|7,00|107,00"
+    found = values(extract(laid_out_pdf(page), schema))
+    assert [found[name] for name in ("invoice_number", "room", "net", "tax", "total")] == ["0042", "17b", 100, 7, 107]
+
+
+def test_a_model_of_an_invoice_gets_the_captions_of_its_fields_names():
+    class Invoice(pydantic.BaseModel):
+        invoice_number: str
+        total: Decimal
+
+    for file in (laid_out_pdf(invoice_page()), ubl_xml()):
+        assert values(extract(file, Invoice)) == {"invoice_number": "471102", "total": VALUES["total"]}
+
+
+@pytest.mark.parametrize("account", [IBAN, SELLER_VAT])
+def test_an_account_is_never_the_invoice_s_number(account):
+    record = extract(laid_out_pdf(invoice_page(number=account)), "invoice", {"invoice number": account})
+    assert (values(record)["invoice_number"], record["review"]) == (None, ["invoice_number"])
+
+
+def test_the_model_is_asked_only_for_what_is_open():
+    reader = Scripted({"invoice number": "471102"})
+    record = inksift.pipeline(reader).extract(
+        laid_out_pdf(invoice_page().replace("Rechnungsnummer", "Vorgang")), "invoice"
+    )
+    assert (values(record), reader.asked) == (VALUES, ["What is the invoice number?"])
+    assert record["fields"]["invoice_number"]["source"] == "model"
+
+
+def test_rows_run_over_pages_and_are_checked():
+    first, second = invoice_page().split("Bun|")
+    header = "Bezeichnung|Menge|Einzelpreis|Gesamt"
+    record = extract(laid_out_pdf(first + "||Übertrag|6,20", f"{header}\n||Übertrag|6,20\nBun|{second}"))
+    assert (values(record)["items"], record["review"]) == (ROWS, [])
+    for old, new, doubt in (("Bun|10|", "Bun|11|", "row 2 breaks the rule"), ("Bun|10|120,50|1.205,00", "", "no sum")):
+        assert extract(laid_out_pdf(invoice_page().replace(old, new)))["fields"]["items"]["doubts"][0].startswith(
+            doubt
+        )
+
+
+@given(st.lists(st.tuples(st.sampled_from(["Tea", "Bun; 2.50 l"]), st.decimals(-999, 999, places=3)), max_size=5))
+def test_rows_are_read_back_as_they_are_taught(pairs):
+    spec = load_schema("invoice-items").fields["items"]
+    rows = [{"description": name, "quantity": None, "unit_price": price, "amount": price} for name, price in pairs]
+    assert parse_rows(rows_as_text(rows, spec), False, spec, None) == rows
+
+
+COVERS = {
+    "a picture": "q 200 0 0 30 150 790 cm /Opaque Do Q",
+    "a white box": "1 g 150 790 200 30 re f",
+    "a patch on one digit": "1 g 211 798 6 11 re f",
+}
+
+
+@pytest.mark.parametrize("cover", COVERS.values(), ids=COVERS)
+def test_covered_text_is_absent(cover):
+    file = laid_out_pdf(f"Total|1234.50\n\n\n{FILLER[:110]}\n{FILLER[:50]}", over=cover)
+    with open_document(file) as document:
+        text, words = document.texts([1])[0], [word.text for word in document.page(1).words]
+    assert "Total" in text and "1234" not in text and "1234.50" not in words
+    total = extract(file, {"total": "amount"}, {"total": "$1,284.50"})["fields"]["total"]
+    assert (total["value"], total["source"]) == (Decimal("1284.50"), "model")
+
+
+def test_text_under_a_clear_picture_or_over_a_patch_is_there():
+    over = "q 595 0 0 842 0 0 cm /Clear Do Q 1 g 190 795 90 20 re f BT /F 10 Tf 40 700 Td (white) Tj ET "
+    with open_document(laid_out_pdf("Total|1234.50", over=over + "0 g BT 200 800 Td (1284.50) Tj ET")) as document:
+        assert [word.text for word in document.page(1).words] == document.texts([1])[0].split() == ["Total", "1284.50"]
+
+
+@pytest.mark.parametrize("shift", [3, 9, 17, 0xE000])
+def test_gibberish_is_absent(shift):
+    letters = {each: chr(ord("a") + (at % 26 + shift) % 26) for at, each in enumerate(string.ascii_letters)}
+    codes = {each: chr(ord(each) + shift) for each in string.ascii_letters + string.digits}
+    file = laid_out_pdf(invoice_page(), character_map=letters if shift < 26 else codes)
+    with open_document(file) as document:
+        assert (document.texts([1]), document.page(1).words) == ([""], ())
+
+
+@pytest.mark.parametrize(
+    ("answer", "printed", "found"),
+    [
+        ("$12,345.60", "$12,345.00", None),
+        ("INV-2024-000187", "INV-2024-000137", None),
+        ("1,284.50", "-1,284.50", None),
+        ("-86.20", "86.20", None),
+        ("86.20", "Total:86.20-", None),
+        ("-86.20", "\u221286.20", "-86.20"),
+        ("1,874", "(1,874)", "1,874"),
+        ("4471", "INV-4471", "4471"),
+        ("12 Lindenwag", "12 Lindenweg", "12 Lindenweg"),
+    ],
+)
+def test_the_text_layer_changes_no_digit_and_no_sign(answer, printed, found):
+    result = find_printed(answer, [Word(each, (0, 0, 9, 9)) for each in printed.split()])
+    assert (result and result.text) == found
+
+
+def test_two_invoices_in_one_pdf_get_a_record_each():
+    file = laid_out_pdf(invoice_page(), "Seite 2 der Bedingungen " * 6, invoice_page(number="471103", items=ITEMS[:1]))
+    record = extract(file)
+    assert [
+        (
+            each["pages"],
+            values(each)["invoice_number"],
+            values(each)["total"],
+            len(values(each)["items"]),
+            each["review"],
+        )
+        for each in record["documents"]
+    ] == [([1, 2], "471102", VALUES["total"], 3, []), ([3], "471103", Decimal("7.38"), 1, [])]
+    assert values(record) == values(record["documents"][0]) and "total" in record["review"]
+    assert "documents" not in extract(laid_out_pdf(invoice_page(), invoice_page()), "invoice")
+
+
+def test_two_invoices_on_one_page_are_flagged():
+    page = "Rechnungsnummer 17||Rechnungsnummer 18\nGesamtbetrag 10,00||Gesamtbetrag 20,00"
+    record = extract(laid_out_pdf(page), "invoice", {"invoice number": "17", "total": "20,00"})
+    assert {"invoice_number", "total"} <= set(record["review"])
+
+
+def test_scanned_pages_are_split_only_if_every_key_differs():
+    def scan(*scripts):
+        pages = [marked_page(at) for at in range(len(scripts))]
+        scripts = [
+            dict(zip(("invoice number", "invoice date", "subtotal", "total"), each, strict=True)) for each in scripts
+        ]
+        return inksift.pipeline(Scripted(*scripts)).extract(pages, "invoice")
+
+    first = "17", "14.03.2024", "", "10.00"
+    found = scan(first, ("18", "15.03.2024", "", "20.00"))["documents"]
+    assert [(values(each)["invoice_number"], values(each)["total"]) for each in found] == [("17", 10), ("18", 20)]
+    unclear = scan(first, ("18", "14.03.2024", "", "20.00"))
+    assert "documents" not in unclear and "the file may hold several documents" in unclear["fields"]["date"]["doubts"]
+    assert "date" not in scan(first, ("17", "14.03.2024", "", "20.00"))["review"]
+
+
+def test_receipts_side_by_side_get_a_record_each():
+    class BySide(Scripted):
+        def read(self, sheet, questions, options):
+            left, right = (sheet.image.crop((x, 0, x + 200, 200)).getextrema()[0][0] < 99 for x in (0, 200))
+            self.scripts = [{"date": "25/03/2018" if left else "26/03/2018", "total": "9.00" if right else "8.00"}]
+            return super().read(sheet, questions, options)
+
+    page = Image.new("RGB", (400, 200), "white")
+    for x in (20, 240):
+        ImageDraw.Draw(page).multiline_text((x, 20), "The shop's receipt\nin small print, wide\n" * 5, "black")
+    page.save(file := io.BytesIO(), "PNG")
+    found = inksift.pipeline(BySide()).extract(file.getvalue(), "receipt")["documents"]
+    assert [(values(each)["date"], values(each)["total"]) for each in found] == [
+        (datetime.date(2018, 3, 25), 8),
+        (datetime.date(2018, 3, 26), 9),
+    ]
