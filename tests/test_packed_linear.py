@@ -48,6 +48,17 @@ def test_packed_weights_change_no_answer_and_come_back_whole(in_16_bits, tmp_pat
     torch.testing.assert_close(packed.model.train().state_dict(), weights, rtol=0, atol=0)
 
 
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_bf16"), reason="needs a CPU with bfloat16")
+@torch.no_grad()
+@pytest.mark.parametrize("bias", [False, True])
+def test_reordered_weights_give_the_same_products(bias):
+    plain, hidden = torch.nn.Linear(64, 32, bias=bias).bfloat16(), torch.randn(2, 64, 3).bfloat16().mT
+    packed = PackedLinear(plain, plain.weight, reorders=True)
+    for _ in range(2):
+        torch.testing.assert_close(packed(hidden), plain(hidden), atol=0.02, rtol=0.02)
+        plain.weight.mul_(2)
+
+
 def test_weights_that_need_32_bits_keep_them(checkpoints):
     assert {each.dtype for each in load(checkpoints("idefics3")).model.parameters()} == {torch.float32}
 

@@ -157,7 +157,7 @@ class _Drafting:
         found = merged(text_candidates(text, specs, self._rules), party_candidates(text, specs))
         if (vat := self._schema.name_of(Term.SELLER_VAT)) and (buyer := self._schema.name_of(Term.BUYER)):
             found[vat] = seller_s_only(text, found[vat], buyer, found[buyer])
-        totals = [name for name, spec in specs.items() if spec.type == "amount"]
+        totals = list(self._schema.amounts)
         return found | {name: column_candidates(text, spec, totals) for name, spec in specs.items() if spec.fields}
 
     def _number(self, found: Candidates) -> str:

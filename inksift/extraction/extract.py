@@ -68,7 +68,7 @@ class Extractor:
             return [each for part in parts for each in self._with_model(model.of(part), draft.only(part), False)]
         shown = {name: spec for name, spec in specs.items() if name in self.schema.fields and not spec.fields}
         read = model.checked(read, draft.candidates, shown, self.schema.parsed_rules())
-        rows = {name: model.read_rows(name, spec) for name, spec in specs.items() if spec.fields}
+        rows = {name: model.read_rows(name, spec, self.schema.amounts) for name, spec in specs.items() if spec.fields}
         return [replace(draft, candidates=merged(draft.candidates, read, rows))]
 
     def _documents_in(self, model: ModelSource, draft: Draft) -> list[Part] | None:

@@ -1,12 +1,15 @@
 """Rows as a model writes them: a line for each, with its cells in the order of the columns."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import babel
 
-from .amounts import find_amounts, usual_decimal_mark
+from .amounts import PrintedAmount, find_amounts, usual_decimal_mark
+from .rules import Rule
 from .schema import FieldSpec
 from .values import normalized, parse
 
@@ -30,26 +33,44 @@ def rows_as_text(rows: Sequence[Mapping[str, Any]], spec: FieldSpec) -> str:
 
 
 def parse_rows(text: str, is_cut: bool, spec: FieldSpec, locale: babel.Locale | None) -> list[Row]:
-    """The rows in an answer. Of one that `is_cut` short by the limit on its length, the last is incomplete."""
-    lines = re.split("\n" if "\n" in text or "|" in text else ";", text)[: -1 if is_cut else None]
+    """The rows in an answer. One that `is_cut` short by the limit on its length has mostly run into a loop."""
+    lines = re.split("\n" if "\n" in text or "|" in text else ";", text)
+    lines = list(dict.fromkeys(lines[:-1])) if is_cut else lines
     mark = usual_decimal_mark(map(normalized, lines)) or "."
     rows = (_row(re.sub(r"^\s*(?:[-*•]|\d+[.)])\s+", "", line).strip(), spec, locale, mark) for line in lines)
     return [row for row in rows if row]
 
 
+def completed(row: Row, numbers: Sequence[Decimal], spec: FieldSpec) -> Row:
+    """`row` with up to two missing numbers filled in, if some of `numbers` then meet the rules of its `spec`."""
+    missing = [name for name, column in spec.fields.items() if column.type == "amount" and row[name] is None]
+    if not spec.rules or len(missing) > 2:
+        return row
+    rules, orders = list(map(Rule.parse, spec.rules)), itertools.permutations(numbers, len(missing))
+    tries = (row | dict(zip(missing, values, strict=True)) for values in orders)
+    return next((each for each in tries if all(rule.holds(each) for rule in rules)), row)
+
+
 def _row(line: str, spec: FieldSpec, locale: babel.Locale | None, mark: str) -> Row | None:
-    cells = [cell.strip() for cell in line.split("|")]
-    cells = cells[1:-1] if len(cells) == len(spec.fields) + 2 else cells
-    if len(cells) != len(spec.fields):
-        # A small model copies a line as it is printed, where the name comes first and the last column last.
-        line = normalized(line.replace("|", " "))
-        prices = [each.span for each in find_amounts(line, locale) if each.is_money] if len(spec.fields) > 1 else []
-        cells = [line[: prices[0][0] if prices else None].strip(" :,-."), *[""] * (len(spec.fields) - 1)]
-        cells[-1] = line[slice(*prices[-1])] if prices else cells[-1]
-    parsed = (
-        parse(each.type, cell, locale, each.choices, each.pattern, mark)
-        for each, cell in zip(spec.fields.values(), cells, strict=True)
-    )
-    row = {name: each and each.value for name, each in zip(spec.fields, parsed, strict=True)}
-    _, *others = values = [value is not None for value in row.values()]
-    return row if values[0] and (any(others) or not others) else None
+    cells, (first, *_, last) = line.split("|"), [*spec.fields, *list(spec.fields)[-1:]]
+    cells = cells[1:-1] if len(cells) == len(spec.fields) + 2 and not cells[0].strip() else cells
+    row: Row = dict.fromkeys(spec.fields)
+    if len(cells) == len(spec.fields):
+        for (name, column), cell in zip(spec.fields.items(), cells, strict=True):
+            parsed = parse(column.type, cell, locale, column.choices, column.pattern, mark)
+            row[name] = parsed and parsed.value
+        is_priced = spec.fields[last].type != "amount" or _prices(cells[-1], locale, mark)
+        if is_priced and not any(Rule.parse(rule).holds(row) is False for rule in spec.rules):
+            return row if row[first] is not None else None
+    # A small model copies the table's own columns, of which the name is the first and the amount the last price.
+    line = normalized(line)
+    if spec.fields[last].type != "amount" or not (prices := _prices(line, locale, mark)):
+        return row if row[first] is not None and row[last] is not None else None
+    name = parse("text", line[: prices[0].span[0]].strip(" |").partition("|")[0].strip(" :,-."))
+    numbers = [each.value for each in find_amounts(line[: prices[-1].span[0]], locale, mark) if not each.is_percent]
+    row = dict.fromkeys(spec.fields) | {first: name and name.value, last: prices[-1].value}
+    return completed(row, numbers, spec) if name else None
+
+
+def _prices(text: str, locale: babel.Locale | None, mark: str) -> list[PrintedAmount]:
+    return [each for each in find_amounts(normalized(text), locale, mark) if each.is_money]

@@ -191,6 +191,11 @@ class Schema(pydantic.BaseModel, frozen=True, extra="forbid"):
     def asked(self) -> dict[str, FieldSpec]:
         return self.fields | {name: each for name, each in self.helpers.items() if name not in self.fields}
 
+    @property
+    def amounts(self) -> dict[str, FieldSpec]:
+        """The fields and helpers of that type, whose captions end a table."""
+        return {name: each for name, each in self.asked.items() if each.type == "amount"}
+
     def parsed_rules(self) -> list[Rule]:
         return [Rule.parse(text) for text in self.rules]
 

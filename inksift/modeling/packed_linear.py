@@ -2,8 +2,9 @@
 A decoder's linear layers on a CPU.
 
 A step of decoding waits for the weights to come from memory. Checkpoints hold them in 16 bits, so a float32 model
-can read half the bytes and still compute in float32. The prefill of a page waits for arithmetic, which is faster in
-8 bits.
+can read half the bytes and still compute in float32. In bfloat16, a copy in the order that oneDNN reads them is
+faster than the checkpoint's own bytes, which are not aligned. The prefill of a page waits for arithmetic, which is
+faster in 8 bits.
 """
 
 import contextlib
@@ -31,11 +32,13 @@ _wants_int8: ContextVar[bool] = ContextVar("wants_int8", default=False)
 class PackedLinear(nn.Linear):
     """
     A `layer` that stores its `weight` in any dtype that holds it. A float32 one in 16 bits takes, together with its
-    packed copy, the memory that it took before. Training brings the 32 bits back.
+    packed copy, the memory that it took before. Training brings the 32 bits back. With `reorders`, bfloat16 products
+    use a further copy.
     """
 
-    def __init__(self, layer: nn.Linear, weight: Tensor) -> None:
+    def __init__(self, layer: nn.Linear, weight: Tensor, reorders: bool = False) -> None:
         nn.Module.__init__(self)
+        self.reorders = reorders
         self.in_features, self.out_features, self.training = layer.in_features, layer.out_features, False
         self.weight, self.bias = nn.Parameter(weight, layer.weight.requires_grad), layer.bias
         # It takes part in every cast of the model, and so remembers the dtype that the weight stands for.
@@ -50,6 +53,8 @@ class PackedLinear(nn.Linear):
             if self.weight.dtype != self.like.dtype:
                 products = torch.ops.quantized.linear_dynamic_fp16(hidden, _packed(self))
                 return products if self.bias is None else products + self.bias
+            if self.reorders and hidden.dtype == self.weight.dtype == torch.bfloat16:
+                return torch.ops.mkldnn._linear_pointwise(hidden, _reordered(self), self.bias, "none", [], "")
         return nn.functional.linear(hidden, self.weight.to(self.like.dtype), self.bias)
 
     def train(self, mode: bool = True) -> Self:
@@ -57,6 +62,7 @@ class PackedLinear(nn.Linear):
             self.weight.data = self.weight.data.to(self.like.dtype)
             _packed.forget(self)
             _rounded.forget(self)
+            _reordered.forget(self)
         return super().train(mode)
 
 
@@ -74,6 +80,7 @@ class RotatedInt8Linear(int8.Int8Linear):
 
 
 _packed = WeightCopies(lambda layer: torch.ops.quantized.linear_prepack_fp16(layer.weight.float(), None))
+_reordered = WeightCopies(lambda layer: torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 4))
 _rounded = WeightCopies(RotatedInt8Linear)
 
 
@@ -82,8 +89,10 @@ def pack_decoder(model: Any, in_16_bits: bool = True) -> None:
     Puts a `PackedLinear` in the place of each layer of `model`'s decoder and head that gains by it.
 
     Args:
-        in_16_bits: Whether float32 weights are packed, where 16 bits hold them exactly. That takes a few seconds.
+        in_16_bits: Whether bfloat16 weights are packed, and float32 ones where 16 bits hold them exactly. That takes a
+            few seconds.
     """
+    reorders = in_16_bits and model.dtype == torch.bfloat16 and _has_bfloat16_kernels()
     in_16_bits &= model.dtype == torch.float32 and "fbgemm" in torch.backends.quantized.supported_engines
     wanted = {id(each) for part in (model.get_decoder(), model.get_output_embeddings()) for each in part.modules()}
     # Only the names are listed, so that each float32 weight is freed as soon as it has been replaced.
@@ -92,8 +101,9 @@ def pack_decoder(model: Any, in_16_bits: bool = True) -> None:
         if (layer := model.get_submodule(name)).weight is model.get_input_embeddings().weight:
             continue
         narrow = _narrowed(layer.weight.detach()) if in_16_bits else None
-        if narrow is not None or _int8_pays():
-            model.set_submodule(name, PackedLinear(layer, layer.weight.detach() if narrow is None else narrow))
+        if narrow is not None or reorders or _int8_pays():
+            weight = layer.weight.detach() if narrow is None else narrow
+            model.set_submodule(name, PackedLinear(layer, weight, reorders))
     if in_16_bits and platform.libc_ver()[0] == "glibc":
         # It would keep the freed weights for the threads that loaded them, which have ended.
         ctypes.CDLL(None).malloc_trim(0)
@@ -107,6 +117,10 @@ def int8_products(wanted: bool) -> Iterator[None]:
         yield
     finally:
         _wants_int8.reset(token)
+
+
+def _has_bfloat16_kernels() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _int8_pays() -> bool:

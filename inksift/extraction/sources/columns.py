@@ -3,15 +3,13 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
-from typing import Any
 
 import regex
 
 from ..amounts import find_amounts
 from ..choosing import Candidate
 from ..layout import Captions, Line, Stretch, block_under
-from ..rules import Rule
+from ..row_text import Row, completed
 from ..schema import FieldSpec
 from ..values import Parsed, parse
 from .printed_text import PrintedText, field_captions
@@ -22,8 +20,6 @@ _MOST_ENDS, _HEADING_WORDS = 30, 5
 _CARRIED_OVER = Captions(
     {0: ["carried/brought forward/over", "übertrag", "report", "à reporter", "transport", "suma y sigue", "riporto"]}
 )
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -141,7 +137,7 @@ class _Table:
                     column.type, self._text(line, header, heads), self.text.locale, column.choices, column.pattern
                 )
                 row[name] = parsed and parsed.value
-        return self._completed(row, [each.value for each, _ in others])
+        return completed(row, [each.value for each, _ in others], self.spec)
 
     def _text(self, line: Line, header: _Header, heads: Sequence[Stretch]) -> str:
         """That of a column, which may start a line higher or lower and wrap. Without a heading it is the longest."""
@@ -167,13 +163,3 @@ class _Table:
 
     def _is_taken(self, line: Line) -> bool:
         return line in self.headers or line in self.ends or line in self.text.priced_lines
-
-    def _completed(self, row: Row, numbers: Sequence[Decimal]) -> Row:
-        """Columns without a known heading take those of the line's other `numbers` that meet the rows' rules."""
-        missing, rules = [name for name in self.numeric if row[name] is None], list(map(Rule.parse, self.spec.rules))
-        if not (missing and rules) or len(missing) > 2:
-            return row
-        tries = (
-            row | dict(zip(missing, values, strict=True)) for values in itertools.permutations(numbers, len(missing))
-        )
-        return next((each for each in tries if all(rule.holds(each) for rule in rules)), row)

@@ -16,11 +16,12 @@ from ...readers.reader import Reading
 from ...sifting.prepare import PreparedPage
 from ..choosing import DOUBTFUL_BELOW, Candidate, Candidates, Choice, choose, merged, value_key
 from ..layout import Captions
-from ..row_text import MAX_ROW_TOKENS, parse_rows, rows_question
+from ..row_text import MAX_ROW_TOKENS, Row, parse_rows, rows_question
 from ..rules import Rule
 from ..schema import FieldSpec
 from ..splitting import Part
 from ..values import PATTERNS, Parsed, is_account_number, parse
+from .printed_text import field_captions
 
 # The margin under which each type gets a closer look. No sum can tell that a date or a number was misread.
 CLOSER_BELOW = {"date": 0.85, "identifier": 0.85, "integer": DOUBTFUL_BELOW, "amount": DOUBTFUL_BELOW}
@@ -35,6 +36,8 @@ UNPRINTED = 0.4
 # A long text is less probable as a whole without being less right, so it is judged by stretches of this length.
 _STRETCH = 12
 _READINGS = 3
+# A list is right or wrong by its sum, however likely the model finds it.
+_WHOLE_LIST = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,26 +74,27 @@ class ModelSource:
             for name, questions in asked.items()
         }
 
-    def read_rows(self, name: str, spec: FieldSpec) -> list[Candidate]:
-        """One pass for each page, since rows run over pages."""
-        numbers, question = self.document.numbers, {rows_question(name, spec): None}
-        rows, readings = [], {}
+    def read_rows(self, name: str, spec: FieldSpec, totals: Mapping[str, FieldSpec]) -> list[Candidate]:
+        """
+        One pass for each page, since rows run over pages. A model reads on into the lines that have the captions of
+        `totals`, which are left out. Each start of the list is a candidate too, for a rule to bear out.
+        """
+        numbers, question, captions = self.document.numbers, rows_question(name, spec), field_captions(totals)
+        rows, readings = list[Row](), dict[int, Reading]()
         for number in self.document.tracker.each("reading", numbers, len(numbers)):
-            (reading,) = self._ask(number, question, max_new_tokens=MAX_ROW_TOKENS)
-            if found := parse_rows(reading.text, reading.truncated, spec, self.locale):
+            (reading,) = self._ask(number, {question: None}, instruction="", max_new_tokens=MAX_ROW_TOKENS)
+            found = parse_rows(reading.text, reading.truncated, spec, self.locale)
+            if found := [row for row in found if not _is_a_total(str(next(iter(row.values()))), captions)]:
                 rows += found
                 readings[number] = reading
         if not rows:
             return []
+        text, (number, first) = "\n".join(each.text for each in readings.values()), next(iter(readings.items()))
+        whole = Candidate(Parsed(rows), text, "model", _WHOLE_LIST, number, is_scored=first.probability is not None)
         doubts = ("cut short",) * any(each.truncated for each in readings.values())
         doubts += ("a single row may only repeat the total",) * (len(rows) == 1)
-        text, (number, first) = "\n".join(each.text for each in readings.values()), next(iter(readings.items()))
-        is_scored = first.probability is not None
-        return [
-            Candidate(
-                Parsed(rows), text, "model", _weight(first.text, first.probability), number, None, doubts, is_scored
-            )
-        ]
+        starts = (replace(whole, parsed=Parsed(rows[:end]), probability=0) for end in range(2, len(rows)))
+        return [replace(whole, doubts=doubts), *starts]
 
     def checked(
         self, read: Candidates, known: Candidates, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]
@@ -143,9 +147,12 @@ class ModelSource:
             answer.score is not None,
         )
 
-    def _ask(self, number: int, patterns: Mapping[str, str | None], **settings: int) -> list[Reading]:
+    def _ask(
+        self, number: int, patterns: Mapping[str, str | None], instruction: str | None = None, **settings: int
+    ) -> list[Reading]:
         """The best reading for each question, which is a key of `patterns`. A blank page says nothing."""
         options = replace(self.query.reading.with_defaults(**settings), patterns=_given(patterns))
+        options = replace(options, instruction=instruction) if options.instruction is None else options
         if (sheet := self.page(number).sheet) is None:
             return [Reading("") for _ in patterns]
         return [best for best, *_ in self.document.read(sheet, tuple(patterns), options)]
@@ -197,6 +204,11 @@ class ModelSource:
             return True
         (reading,) = self._ask(number, {f'Is the word "{caption}" printed here? Yes or no?': PATTERNS["yes_no"]})
         return not reading.text.lower().startswith("no")
+
+
+def _is_a_total(title: str, captions: Captions[tuple[str, bool]]) -> bool:
+    """Whether a caption takes up most of a row's `title`."""
+    return 2 * sum(end - start for (start, end), _ in captions.in_text(title)) > sum(map(str.isalpha, title))
 
 
 def _is_invented(spec: FieldSpec, choice: Choice, copied: Sequence[Choice]) -> bool:
