@@ -45,7 +45,7 @@ def pipeline(
         dtype: By default the fastest on that device.
         base_url: The address of an OpenAI-compatible server that has `model`. With it, `kwargs` may have `api_key`,
             `timeout`, `max_retries` and `concurrency`.
-        pack_weights: Whether a float32 decoder on a CPU keeps its weights in the 16 bits that its checkpoint has. That
+        pack_weights: Whether a decoder on a CPU packs its weights, in the 16 bits that its checkpoint has. That
             doubles the speed of decoding, and takes a few seconds that one document does not win back.
         kwargs: The arguments of `transformers.pipeline` for loading, such as `revision`, `device_map` and
             `model_kwargs`; `cached_pages`; and defaults for every call, such as `max_new_tokens`.
