@@ -99,7 +99,8 @@ def cii_xml(is_first=False, total="1448.71", kind=380):
         <PayeePartyCreditorFinancialAccount><IBANID>{IBAN}</IBANID></PayeePartyCreditorFinancialAccount>
         <DueDateDateTime><DateTimeString format="102">20240418</DateTimeString></DueDateDateTime>
         <{sums}><LineTotalAmount>1217.40</LineTotalAmount><TaxBasisTotalAmount>1217.40</TaxBasisTotalAmount>
-        <TaxTotalAmount currencyID="GBP">199.00</TaxTotalAmount><TaxTotalAmount currencyID="EUR">231.31</TaxTotalAmount>
+        <TaxTotalAmount currencyID="GBP">199.00</TaxTotalAmount>
+        <TaxTotalAmount currencyID="EUR">231.31</TaxTotalAmount>
         <GrandTotalAmount>{total}</GrandTotalAmount></{sums}></{settlement}></r:{root}>""".encode()
 
 

@@ -88,7 +88,8 @@ def test_a_text_layer_gives_the_record_in_six_languages(locale):
 
 def test_values_stand_under_their_captions_too_and_a_user_s_field_has_its_label():
     schema = {"extends": "invoice", "fields": {"room": {"type": "identifier", "label": "Zimmer-Nr."}}}
-    page = "Beispiel Hotel GmbH\n\n\nRechnung Nr.|Zimmer Nr|Datum\n0042|17b|14.03.2024\n\nNetto|MwSt|Endbetrag\n100,00|7,00|107,00"
+    page = "Beispiel Hotel GmbH\n\n\nRechnung Nr.|Zimmer Nr|Datum\n0042|17b|14.03.2024\n\n"
+    page += "Netto|MwSt|Endbetrag\n100,00|7,00|107,00"
     found = values(extract(laid_out_pdf(page), schema))
     assert [found[name] for name in ("invoice_number", "room", "net", "tax", "total")] == ["0042", "17b", 100, 7, 107]
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Generator
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from lxml import etree
 from PIL import Image
@@ -21,7 +21,8 @@ def is_invoice_xml(file: BinaryIO) -> bool:
     with contextlib.suppress(etree.XMLSyntaxError):
         parser.feed(file.read(_HEAD_BYTES))
     for _, root in parser.read_events():
-        return (name := etree.QName(root)).localname in _ROOTS and (name.namespace or "").startswith(_NAMESPACES)
+        name = etree.QName(cast(etree._Element, root))
+        return name.localname in _ROOTS and (name.namespace or "").startswith(_NAMESPACES)
     return False
 
 
@@ -33,7 +34,7 @@ def parse_invoice_xml(content: bytes) -> etree._Element:
         root = etree.fromstring(content, etree.XMLParser(resolve_entities=False, remove_comments=True))
     except etree.XMLSyntaxError as error:
         raise ValueError(f"its XML is damaged: {error.msg}") from error
-    if root.getroottree().docinfo.doctype:
+    if root.getroottree().docinfo.internalDTD is not None:
         raise ValueError("its XML has a DOCTYPE, which no invoice needs and whose entities are not resolved")
     return root
 

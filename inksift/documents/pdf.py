@@ -78,7 +78,7 @@ class PdfPages:
         found = []
         with DECODING, _what_qpdf_can(), self._open_in_qpdf() as document:
             for attachment in document.attachments.values():
-                stream = attachment.obj.get("/EF", {}).get("/F")
+                stream = attachment.obj.get("/EF", pikepdf.Dictionary()).get("/F")
                 content = _start_of(stream, MAX_XML_BYTES + 1) if isinstance(stream, pikepdf.Stream) else b""
                 found += [content] * is_invoice_xml(io.BytesIO(content))
         return found

@@ -94,7 +94,8 @@ def field_figures(documents: list[LabelledDocument], records: list[Record], sche
     for document, record in zip(documents, records, strict=True):
         for name, right in document.values.items():
             groups[name].append((document, record[name], right))
-    figures, typed = {}, {name: spec for name, spec in schema.fields.items() if spec.type in _POOLED}
+    figures: dict[str, Figure] = {}
+    typed = {name: spec for name, spec in schema.fields.items() if spec.type in _POOLED}
     pools = {
         "dates and numbers": list(typed),
         "required dates and numbers": [name for name in typed if not typed[name].optional],

@@ -108,6 +108,8 @@ def _decimal_mark(
         return last if digits else None, None
     if usual is None and currency in _WITH_A_POINT and not own_currency(currency, locale):
         usual = "."
-    if usual := usual or (locale and babel.numbers.get_decimal_symbol(locale)):
+    if usual is None and locale is not None:
+        usual = babel.numbers.get_decimal_symbol(locale)
+    if usual:
         return last if last == usual else None, None
     return last if digits == 3 else None, f"the {'point' if last == '.' else 'comma'} may or may not mark thousands"

@@ -57,7 +57,7 @@ def _in_figures(match: regex.Match[str], locale: babel.Locale | None) -> Printed
     (first, second, third), span = match.captures("figure"), match.span()
     year_first = _calendar(first, second, third)
     if len(first) == 4:
-        return year_first and PrintedDate(year_first, span)
+        return PrintedDate(year_first, span) if year_first else None
     day_first, month_first, order = _calendar(third, second, first), _calendar(third, first, second), None
     if locale is not None and (order := _order(locale, "short")) == "yMd":
         # South Africa and Sweden put a year of four digits first, but otherwise write the day first.
@@ -70,7 +70,8 @@ def _in_figures(match: regex.Match[str], locale: babel.Locale | None) -> Printed
         if day_first == month_first or order in ("dMy", "Mdy"):
             return PrintedDate(month_first if order == "Mdy" else day_first, span)
         return PrintedDate(day_first, span, swapped=month_first)
-    return (only := day_first or month_first) and PrintedDate(only, span, is_day_first=bool(day_first))
+    only = day_first or month_first
+    return PrintedDate(only, span, is_day_first=bool(day_first)) if only else None
 
 
 def _order(locale: babel.Locale, width: str) -> str:

@@ -13,7 +13,7 @@ def is_json_schema(given: Mapping[str, Any]) -> bool:
 
 
 def from_json_schema(root: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys `rules` and `helpers` are taken over, as are a property's `question`, `label`, `captions` and `term`."""
+    """The keys `rules` and `helpers` are kept, as are a property's `question`, `label`, `captions` and `term`."""
     try:
         own = {key: root[key] for key in ("rules", "helpers") if key in root}
         return {"fields": _fields(_resolved(root, root), root, is_row=False), **own}

@@ -66,10 +66,10 @@ def _row(line: str, spec: FieldSpec, locale: babel.Locale | None, mark: str) -> 
     line = normalized(line)
     if spec.fields[last].type != "amount" or not (prices := _prices(line, locale, mark)):
         return row if row[first] is not None and row[last] is not None else None
-    name = parse("text", line[: prices[0].span[0]].strip(" |").partition("|")[0].strip(" :,-."))
+    title = parse("text", line[: prices[0].span[0]].strip(" |").partition("|")[0].strip(" :,-."))
     numbers = [each.value for each in find_amounts(line[: prices[-1].span[0]], locale, mark) if not each.is_percent]
-    row = dict.fromkeys(spec.fields) | {first: name and name.value, last: prices[-1].value}
-    return completed(row, numbers, spec) if name else None
+    row = dict.fromkeys(spec.fields) | {first: title and title.value, last: prices[-1].value}
+    return completed(row, numbers, spec) if title else None
 
 
 def _prices(text: str, locale: babel.Locale | None, mark: str) -> list[PrintedAmount]:

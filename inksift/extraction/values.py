@@ -30,7 +30,7 @@ _DATES = (
     rf"{_DAY}[-/. ]{{0,2}}(?:day of |of |de )?{_MONTH}[-/., ]{{0,2}}(?:de )?{_YEAR}",
     rf"{_MONTH}[-/. ]{{1,2}}{_DAY}[-/, ]{{1,2}}{_YEAR}",
 )
-# What a model may write. A pattern that stops short of the print makes the model change the value or lose belief in it.
+# What a model may write. A pattern that stops short of the print makes the model change the value or doubt it.
 PATTERNS = {
     "amount": rf"(?:\(|{_MINUS})?(?:{_CURRENCY} ?)?{_MINUS}?{_NUMBER}(?:[.,][0-9]{{1,4}})?{_MINUS}?"
     rf"{_SUFFIX}(?: ?{_CURRENCY})?[)-]?",

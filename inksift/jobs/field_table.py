@@ -90,7 +90,7 @@ class FieldJob:
         return ["answered"]
 
     def finish(self) -> list[tuple[Note, Record]]:
-        """Settles dates by issuer and flags duplicates, among this run's records and earlier ones. Returns them all."""
+        """Settles dates by issuer and flags duplicates, among new records and earlier ones. Returns them all."""
         found = [
             (note, part, each)
             for note in self._progress.notes()
@@ -121,10 +121,10 @@ class FieldJob:
     def _row(self, part: int, found: Extraction) -> Row:
         if not self._is_nested:
             return flat_row(found.record) | part_cells(part, found)
-        row = jsonable(as_dict(found.record)) | {"part": part, "pages": list(found.pages)}
+        row = jsonable(as_dict(found.record))
         for field in row["fields"].values() if self._version == 1 else ():
             del field["source"]
-        return row
+        return row | {"part": part, "pages": list(found.pages)}
 
 
 def _schema_of_format_1(source: str, output: Path) -> Schema | None:

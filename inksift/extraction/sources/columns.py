@@ -106,7 +106,7 @@ class _Table:
         for line in [*self.text.lines, None]:
             if (line is None or line in self.ends) and len(rows) > given:
                 yield rows[: (given := len(rows))], Stretch(lines[0], 0, len(lines[0].text))
-            elif line in self.headers:
+            elif line and line in self.headers:
                 header = self.headers[line]
             elif line and header and line not in self.ends and not _is_carried_over(line):
                 heads = sorted(header.columns.get(self.numeric[-1], ()), key=lambda cell: -cell.box[2])

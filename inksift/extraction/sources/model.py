@@ -1,4 +1,4 @@
-"""Candidates from a model: its answers, where they stand, what they say up close, and whether they are there at all."""
+"""Candidates from a model: its answers, where they stand, what they say up close, and whether they are there."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -99,7 +99,7 @@ class ModelSource:
     def checked(
         self, read: Candidates, known: Candidates, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]
     ) -> Candidates:
-        """`read` after further looks at those of `specs` in which the model leads the other sources' `known` values."""
+        """`read` after further looks at those of `specs` where the model leads the other sources' `known` values."""
         read = dict(read)
         for name, choice in self._leading(choose(merged(known, read), rules), specs):
             box = self._locate(

@@ -39,8 +39,8 @@ def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candi
     )
     sellers = sellers or _except(_by_place(text), buyers)
     likeliest = sorted(sellers, key=lambda each: -each.probability)[:1]
-    found = {Term.SELLER: sellers, Term.BUYER: buyers or _except(_addressees(text), likeliest)}
-    return {name: found[term] for term, name in names.items() if term}
+    by_term = {Term.SELLER: sellers, Term.BUYER: buyers or _except(_addressees(text), likeliest)}
+    return {name: by_term[term] for term, name in names.items() if term}
 
 
 def seller_s_only(
