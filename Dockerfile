@@ -3,7 +3,9 @@ FROM python:3.11-slim
 RUN pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
 COPY setup.cfg pyproject.toml README.md LICENSE /source/
 COPY inksift /source/inksift
-RUN pip install --no-cache-dir "/source[serve,heif]" && useradd inksift && install -d -o inksift /models
+# The extra heif is left out, since the wheels of pillow-heif bundle an encoder under the GPL.
+ARG EXTRAS=serve
+RUN pip install --no-cache-dir "/source[${EXTRAS}]" && useradd inksift && install -d -o inksift /models
 USER inksift
 ENV HF_HOME=/models HF_HUB_DISABLE_TELEMETRY=1
 VOLUME /models

@@ -1,4 +1,4 @@
-"""Registering with Transformers as soon as it is imported, without being the one to import it."""
+"""Registering with a library as soon as it is imported, without being the one to import it."""
 
 import importlib
 import sys
@@ -7,23 +7,23 @@ from types import ModuleType
 from typing import Any
 
 
-def import_with_transformers(module: str) -> None:
-    """Imports `module` now if Transformers is loaded, and otherwise when it has been."""
-    if "transformers" in sys.modules:
+def import_with(library: str, module: str) -> None:
+    """Imports `module` now if `library` is loaded, and otherwise when it has been."""
+    if library in sys.modules:
         importlib.import_module(module)
     else:
-        sys.meta_path.insert(0, _Watcher(module))
+        sys.meta_path.insert(0, _Watcher(library, module))
 
 
 class _Watcher:
-    """It also waits for our own modules, since one that is importing Transformers is not yet fit to be imported."""
+    """It also waits for our own modules, since one that is importing the library is not yet fit to be imported."""
 
-    def __init__(self, module: str) -> None:
-        self._module = module
+    def __init__(self, library: str, module: str) -> None:
+        self._library, self._module = library, module
         self._unfinished: set[str] = set()
 
     def find_spec(self, name: str, *args: Any) -> ModuleSpec | None:
-        if name != "transformers" and not name.startswith("inksift."):
+        if name != self._library and not name.startswith("inksift."):
             return None
         finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec: Any = next(filter(None, (finder.find_spec(name, *args) for finder in finders)), None)
@@ -37,7 +37,7 @@ class _Watcher:
                 execute(module)
             finally:
                 self._unfinished.discard(module.__name__)
-            if not self._unfinished and "transformers" in sys.modules and self in sys.meta_path:
+            if not self._unfinished and self._library in sys.modules and self in sys.meta_path:
                 sys.meta_path.remove(self)
                 importlib.import_module(self._module)
 

@@ -6,7 +6,9 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
+from sentencepiece import SentencePieceProcessor
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, ProcessorMixin
+from transformers.convert_slow_tokenizer import SentencePieceExtractor
 
 import inksift
 from inksift.cli.main import main
@@ -87,6 +89,21 @@ def test_output_is_sharded_and_keeps_the_dtype(tmp_path, output, monkeypatch):
     assert convert(tmp_path / "half", output) == 0
     assert len(list(output.glob("model-*.safetensors"))) > 1
     assert AutoModelForImageTextToText.from_pretrained(output).dtype == torch.float16
+
+
+def test_spaces_are_tokenised_as_sentencepiece_does(tmp_path, output):
+    save_original(tmp_path / "other", ORIGINAL_DOCOWL)
+    path = tmp_path / "other" / "tokenizer.model"
+    proto = SentencePieceExtractor(str(path)).proto
+    # As in LLaMA's vocabulary, runs of spaces have the first ids and the lowest score.
+    spaces = next(each for each in proto.pieces if each.piece == "▁▁")
+    spaces.piece, spaces.score = proto.pieces[259].piece, proto.pieces[259].score
+    proto.pieces[259].piece, proto.pieces[259].score = "▁▁", -1e9
+    path.write_bytes(proto.SerializeToString())
+    assert convert(tmp_path / "other", output) == 0
+    ours, original = AutoProcessor.from_pretrained(output).tokenizer, SentencePieceProcessor(str(path))
+    for text in (" What is the total?", "the  total", "   the     date ", "  "):
+        assert ours.encode(f"<|image|>{text}", add_special_tokens=False)[1:] == original.encode(text)
 
 
 def test_settings_are_read_from_the_source(tmp_path, output):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import types
 
 import pytest
 import torch
@@ -11,7 +12,10 @@ from hypothesis import strategies as st
 
 import inksift
 from inksift.cli.main import main
+from inksift.configuration.compression import sift_or_none
+from inksift.modeling.hardware import choose_dtype
 from inksift.processing import families
+from inksift.processing.sheets import SheetMaker, processor_arguments
 from inksift.processing.stock import chat_about, encode_chats, encode_question
 from inksift.readers.stock import StockReader
 from inksift.training.stock_collator import StockCollator
@@ -78,6 +82,79 @@ def test_processor_takes_a_sheet_as_it_is(qa):
         assert pixels // getattr(images, "temporal_patch_size", 1) - math.prod(sheet.size) in (0, 32**2)
 
     is_not_scaled()
+
+
+def sheet_for(images, page):
+    """With any processor that has these `images`, and no defaults of its own."""
+    processor = types.SimpleNamespace(image_processor=images, _merge_kwargs=lambda: {"images_kwargs": {}})
+    sheet = SheetMaker.of(processor, sift_or_none(None, ""))(page)
+    return sheet, images(sheet.image, **processor_arguments(processor, sheet), return_tensors="pt")
+
+
+TILE = {"height": 32, "width": 32}
+GRIDS = [[32 * rows, 32 * columns] for rows in range(1, 7) for columns in range(1, 7)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "least"),
+    [
+        ("LlavaOnevision", {"image_grid_pinpoints": GRIDS}, 16),
+        ("GotOcr2", {"crop_to_patches": True}, 9),
+        ("GraniteDocling", {}, 16),
+        ("Mllama", {"max_image_tiles": 4}, 4),
+    ],
+)
+def test_a_model_that_cuts_tiles_gets_as_many_as_small_print_needs(kind, given, least):
+    images = getattr(transformers, f"{kind}ImageProcessorPil")(size=TILE, **given)
+    sheet, inputs = sheet_for(images, draw_page((500, 500)))
+    tiles = math.prod(sheet.image.size) / 32**2
+    assert tiles >= least and inputs["pixel_values"].numel() / 3 / 32**2 - tiles in (0, 1)
+
+
+def test_a_model_of_unknown_geometry_gets_the_page_unshrunk():
+    page = draw_page((1500, 1200))
+    assert sheet_for(transformers.AriaImageProcessorPil(), page)[0].image.tobytes() == page.tobytes()
+    assert families.sizing_of(transformers.Gemma3ImageProcessorPil(do_pan_and_scan=True)) is None
+
+
+@pytest.mark.parametrize("name", ["gemma3"])
+def test_gemma_never_gets_float16_by_default_and_an_overflow_is_an_error(qa, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    dtypes = [choose_dtype(torch.device(each), None, qa.model.config) for each in ("cuda", "mps")]
+    assert dtypes == [torch.float32, torch.bfloat16]
+    qa.model.get_output_embeddings().register_forward_hook(lambda *given: given[-1] * math.nan)
+    for beams in (1, 2):
+        with pytest.raises(ValueError, match="logits are not numbers"):
+            qa(PAGES[0], "Total?", num_beams=beams)
+
+
+@pytest.mark.parametrize("name", ["qwen3_vl"])
+@pytest.mark.parametrize("opening", ["{{ '<think></think>' if enable_thinking is false else '' }}", "<think>"])
+def test_a_thinking_model_is_asked_to_answer_at_once(qa, opening):
+    qa.processor.chat_template = qa.processor.chat_template.replace("assistant:", f"assistant:{opening}")
+    prompt = qa.processor.decode(encode_question(qa.processor, PAGES[0], "Total?")["input_ids"][0])
+    assert "".join(prompt.split()).endswith("assistant:<think></think>")
+
+
+@pytest.mark.parametrize("name", ["qwen3_vl", "llava"])
+def test_a_thought_that_is_written_anyway_is_left_out(qa):
+    def says(text, limit):
+        script = iter([*qa.processor.tokenizer.encode(text), qa.processor.tokenizer.eos_token_id])
+        # Each token of the thought is unlikely, and each of the answer certain.
+        sureness = iter([1] * text.rfind(">") + [99] * 99)
+
+        def write(_, __, logits):
+            if logits.ndim == 3 and qa.reader.shares_cache:
+                return logits
+            return torch.zeros_like(logits).index_fill(-1, torch.tensor(next(script)), next(sureness))
+
+        with qa.model.get_output_embeddings().register_forward_hook(write):
+            return qa(PAGES[0], "Total?", max_new_tokens=limit)[0]
+
+    best = says("<think>2 sums</think> 86,20 €", 64)
+    assert (best["answer"], best["score"]) == ("86,20 €", 1)
+    with pytest.raises(ValueError, match="limit of 9 tokens"):
+        says("<think>2 sums</think> 86.20", 9)
 
 
 @pytest.mark.parametrize("name", ["qwen3_vl"])

@@ -5,6 +5,7 @@ import io
 import string
 from decimal import Decimal
 
+import numpy as np
 import pydantic
 import pytest
 from hypothesis import given
@@ -18,6 +19,8 @@ from inksift.documents.invoice_xml import MAX_XML_BYTES
 from inksift.documents.text_layer import Word
 from inksift.extraction.row_text import parse_rows, rows_as_text
 from inksift.extraction.schema import load_schema
+from inksift.sifting.ink import page_ink
+from inksift.sifting.panels import find_panels
 
 from .made_up_invoices import CAPTIONS, IBAN, ITEMS, ROWS, SELLER_VAT, VALUES, cii_xml, invoice_page, ubl_xml
 from .scripted_reader import Scripted, marked_page
@@ -110,11 +113,12 @@ def test_an_account_is_never_the_invoice_s_number(account):
 
 
 def test_the_model_is_asked_only_for_what_is_open():
-    reader = Scripted({"invoice number": "471102"})
+    reader = Scripted({"language": "German", "invoice number": ("77", 0.1), "Rechnungsnummer": "471102"})
     record = inksift.pipeline(reader).extract(
         laid_out_pdf(invoice_page().replace("Rechnungsnummer", "Vorgang")), "invoice"
     )
-    assert (values(record), reader.asked) == (VALUES, ["What is the invoice number?"])
+    assert values(record) == VALUES
+    assert reader.asked[1:] == ["What is the invoice number?", "What is the Rechnungsnummer?"]
     assert record["fields"]["invoice_number"]["source"] == "model"
 
 
@@ -208,6 +212,45 @@ def test_two_invoices_on_one_page_are_flagged():
     page = "Rechnungsnummer 17||Rechnungsnummer 18\nGesamtbetrag 10,00||Gesamtbetrag 20,00"
     record = extract(laid_out_pdf(page), "invoice", {"invoice number": "17", "total": "20,00"})
     assert {"invoice_number", "total"} <= set(record["review"])
+
+
+SCAN = {"invoice number": "471102", "invoice date": "04.03.2024", "subtotal": "", "total": "119,00 €"}
+
+
+@pytest.mark.parametrize(
+    ("said", "name", "value", "is_flagged"),
+    [
+        ({}, "date", datetime.date(2024, 3, 4), False),
+        ({"total": "119.00"}, "date", datetime.date(2024, 3, 4), True),
+        ({"tax amount": "19%"}, "tax", None, False),
+        ({"total": "549910", "net amount": "100,00"}, "total", None, True),
+        ({"total": "549910"}, "total", 549910, True),
+        ({"invoice number": "DE123456789", "VAT": "DE123456789"}, "invoice_number", None, True),
+        ({"order number": "471102"}, "order_number", None, False),
+        ({"order number": "B-7"}, "order_number", "B-7", True),
+        ({"due date": "04.03.2024"}, "due_date", None, False),
+        ({"addressed": "Kunden AG"}, "buyer", "Kunden AG", True),
+        ({"currency": "Euro"}, "currency", "EUR", False),
+        ({"net amount": "100,00", "tax amount": "19,00"}, "tax", 19, False),
+    ],
+)
+def test_a_scan_s_value_is_flagged_or_dropped_unless_something_bears_it_out(said, name, value, is_flagged):
+    record = extract(marked_page(0), "invoice", said | SCAN | said)
+    assert (values(record)[name], name in record["review"]) == (value, is_flagged)
+
+
+@pytest.mark.parametrize("setting", [{"top_k": 2}, {"min_score": 0.5}, {"min_confidence": 0.5}])
+def test_settings_that_extraction_cannot_follow_are_refused(setting):
+    with pytest.raises(ValueError, match=f"extract does not take {next(iter(setting))}"):
+        extract(marked_page(0), **setting)
+
+
+@given(st.integers(1, 60), st.integers(1, 60), st.integers(0, 99))
+def test_panels_of_any_picture_lie_within_it(width, height, seed):
+    page = Image.fromarray(np.random.default_rng(seed).choice(np.uint8([0, 255, 255]), (height, width))).convert("RGB")
+    assert all(
+        0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height for x0, y0, x1, y1 in find_panels(page_ink(page), page.size)
+    )
 
 
 def test_scanned_pages_are_split_only_if_every_key_differs():

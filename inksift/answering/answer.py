@@ -27,7 +27,10 @@ _PAGES_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Query:
-    """`questions` about the document at `source`. An answer under `min_score` or `min_confidence` is left out."""
+    """
+    `questions` about the document at `source`. An answer under `min_score` or `min_confidence` is left out. A question
+    that would take more than `page_limit` pages is refused before any is read.
+    """
 
     source: PageSource
     questions: tuple[str, ...]
@@ -38,10 +41,17 @@ class Query:
     search: SearchOptions = field(default_factory=SearchOptions)
     tracker: Tracker = field(default_factory=Tracker)
     workers: Workers = field(default_factory=Workers)
+    page_limit: int | None = None
 
     def __post_init__(self) -> None:
         check_probability("min_score", self.min_score)
         check_probability("min_confidence", self.min_confidence)
+
+    def check_page_count(self, name: str, count: int) -> None:
+        """Raises if `count` pages of the document `name` are too many to read for one question."""
+        if self.page_limit is not None and count > self.page_limit:
+            cause = f"at most {self.page_limit} pages are read for a question, and this needs {count}"
+            raise ValueError(f"{name}: {cause}; choose some with pages")
 
 
 @contextlib.contextmanager
@@ -68,6 +78,7 @@ def answer_in(document: Pages, query: Query, cache: PageCache) -> list[list[Answ
         Search(question, candidates, len(document.numbers), may_stop)
         for question, candidates in zip(query.questions, _candidates(document, query, cache), strict=True)
     ]
+    query.check_page_count(document.name, max((len(each.candidates) for each in searches), default=0))
     read = _read_together if query.search.together else _read_in_turn
     read(document, searches, options)
     return [best_answers(each.answers(), options.top_k, query.min_score, query.min_confidence) for each in searches]

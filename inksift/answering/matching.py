@@ -1,10 +1,19 @@
 """Whether an answer agrees with any of some others, by the rules of the benchmarks."""
 
+import re
 from collections.abc import Sequence
 
 from rapidfuzz.distance import Levenshtein
 
 RELAXATION = 0.05
+_ABSENT = "(?:found|mentioned|specified|provided|stated|shown|given|listed|visible|present|available)"
+_PAGE = "(?:the|this) (?:provided |given )?(?:page|image|document)"
+_NOTHING = re.compile(
+    rf"|none|n/a|unknown|unanswerable|no answer|(?:(?:the .+|it) is )?not {_ABSENT}(?: [io]n {_PAGE})?"
+    rf"|(?:there is )?no .+ (?:{_ABSENT}|[io]n {_PAGE})|{_PAGE} does not (?:contain|show|mention|provide|say).*"
+    r"|(?:i |it )?(?:cannot|can't) (?:be determined|determine|find|see).*",
+    re.IGNORECASE,
+)
 
 
 def docowl_prediction(text: str) -> str:
@@ -55,3 +64,8 @@ def _number(text: str) -> float | None:
         return float(text.rstrip("%")) / 100 if text.endswith("%") else float(text)
     except ValueError:
         return None
+
+
+def says_nothing(answer: str) -> bool:
+    """Whether `answer` is empty, or only a model's way to say that the page does not have it."""
+    return bool(_NOTHING.fullmatch(" ".join(answer.split()).strip(" .*\"'")))

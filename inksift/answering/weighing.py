@@ -10,6 +10,7 @@ from ..readers.reader import Cost, Reading
 from ..sifting.prepare import PreparedPage
 from .confidence import Signals, confidence_of, log_odds
 from .evidence import strongest_box
+from .matching import says_nothing
 from .printed import find_printed, is_printed
 from .ranking import Candidate
 
@@ -37,6 +38,11 @@ class Answer:
     rotation: int = 0
     # Whether the page's text layer has it. A page without one does not tell.
     is_printed: bool | None = None
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether it only says that the page has no answer. A form may print "None" as its answer."""
+        return says_nothing(self.text) and not self.is_printed
 
 
 @dataclass
@@ -74,7 +80,7 @@ class Search:
                 break
             best, *_ = best_answers(self._weighed(self.candidates[:count]), top_k=1)
             # A bare score is high on the wrong page too.
-            if best.signals and best.text and (best.confidence or 0) >= SURE:
+            if best.signals and not best.is_absent and (best.confidence or 0) >= SURE:
                 return count
         return None
 
@@ -136,7 +142,7 @@ class Search:
 def best_answers(answers: list[Answer], top_k: int, min_score: float = 0, min_confidence: float = 0) -> list[Answer]:
     """The best first, and of equals the earlier. If none is good enough, one empty answer from no page."""
     # A model may be sure that a page has nothing to say, which must not beat another page's answer.
-    ranked = sorted(answers, key=lambda each: (not each.text, -(each.score or 0)))
+    ranked = sorted(answers, key=lambda each: (each.is_absent, not each.text, -(each.score or 0)))
     if (min_score or min_confidence) and any(each.text and each.score is None for each in ranked):
         raise ValueError(f"min_{'score' if min_score else 'confidence'} needs scores, which this model does not give")
     if kept := [

@@ -8,7 +8,7 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
 from dataclasses import replace
 from typing import Any
@@ -31,10 +31,10 @@ Timer = Callable[[Question, int], Timing]
 
 @contextlib.contextmanager
 def model_process(
-    model: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, base_url: str | None = None
+    model: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, server: Mapping[str, Any] = {}
 ) -> Iterator[Timer]:
     with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
-        worker.submit(timed_model.load, model, variant, device, dtype, base_url).result()
+        worker.submit(timed_model.load, model, variant, device, dtype, server).result()
         process = psutil.Process(worker.submit(os.getpid).result())
         yield lambda asked, limit: _watch(
             worker.submit(timed_model.time_answer, asked.image, asked.text, limit), process

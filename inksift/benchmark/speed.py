@@ -3,9 +3,10 @@
 import contextlib
 import statistics
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import transformers
 from tabulate import tabulate
@@ -44,16 +45,16 @@ def benchmark(
     dtype_name: str | None = None,
     warm_up: bool = True,
     runtimes: Sequence[tuple[str, str]] = (),
-    base_url: str | None = None,
+    server: Mapping[str, Any] = {},
 ) -> Benchmark:
     """
     Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page.
 
-    Each of `runtimes` is a name and a command for `runtime_process`.
+    Each of `runtimes` is a name and a command for `runtime_process`. `server` has the pipeline's arguments for one.
     """
     device = choose_device(device_name)
-    dtype = choose_dtype(device, dtype_name)
-    config = None if base_url else load_config(model)
+    config = None if server else load_config(model)
+    dtype = choose_dtype(device, dtype_name, config)
     entries = _baseline(model, config) | {variant.name: variant for variant in variants}
     names = [*entries, *(name for name, _ in runtimes)]
     if len(set(names)) < len(names):
@@ -61,7 +62,7 @@ def benchmark(
     instruction = instruction_of(config) if config else Family().instruction
     # The runtimes start first, so that a wrong command shows at once.
     starts = {name: runtime_process(name, command, instruction) for name, command in runtimes}
-    starts |= {name: model_process(model, variant, device, dtype, base_url) for name, variant in entries.items()}
+    starts |= {name: model_process(model, variant, device, dtype, server) for name, variant in entries.items()}
     timings: dict[str, list[Timing]] = {name: [] for name in names}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -82,7 +83,7 @@ def benchmark(
                 timings[name].append(timers[name](question, max_new_tokens))
                 progress.update()
 
-    ran_on = conditions(model, device, None if base_url else dtype)
+    ran_on = conditions(model, device, None if server else dtype)
     return Benchmark(timings, pages * repeats, f"{ran_on}; pages: {len(pages)}, repeats: {repeats}")
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,12 +103,14 @@ def _stock(name: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Ca
 _in_this_process: list[Callable[[PageSource, str, int], Timing]] = []
 
 
-def load(name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, base_url: str | None) -> None:
+def load(
+    name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, server: Mapping[str, Any]
+) -> None:
     transformers.logging.disable_progress_bar()
-    if base_url is None or variant is None:
+    if not server or variant is None:
         _in_this_process.append(TimedModel(name, variant, device, dtype).time)
         return
-    qa = pipeline(name, base_url=base_url, **variant.call_arguments)
+    qa = pipeline(name, **server, **variant.call_arguments)
 
     def time_server(image: PageSource, question: str, max_new_tokens: int) -> Timing:
         start = time.perf_counter()

@@ -25,6 +25,7 @@ from .bar import page_bar
 _PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction", "max_new_tokens", "downscale")
 SPEED = ("batch_size", "num_workers", "cache_implementation")
 _SEARCH = ("min_confidence", "max_pages", "together", "reranker")
+_SERVER = ("base_url", "api_key", "extra_body", "concurrency")
 CUT = "cut short by the limit; raise --max-new-tokens"
 
 
@@ -84,11 +85,15 @@ def _source(options: Namespace) -> PageSource:
 def load(options: Namespace, device: str | torch.device | None, **kwargs: Any) -> InksiftPipeline:
     given = {name: getattr(options, name, None) for name in (*_PASSED_ON, *SPEED, *_SEARCH)}
     kwargs |= {name: value for name, value in given.items() if value is not None}
-    if base_url := getattr(options, "base_url", None):
-        kwargs |= {"base_url": base_url, "concurrency": options.concurrency}
+    kwargs |= (server := server_arguments(options))
     if "downscale" in kwargs:
-        check_downscale(options.model, None if base_url else load_config(options.model), kwargs["downscale"])
+        check_downscale(options.model, None if server else load_config(options.model), kwargs["downscale"])
     return pipeline(options.model, device=device, dtype=options.dtype, **kwargs)
+
+
+def server_arguments(options: Namespace) -> dict[str, Any]:
+    """Those of `inksift.pipeline` for a model behind a server. There are none for a local model."""
+    return {name: value for name in _SERVER if (value := getattr(options, name, None))}
 
 
 def _one_line(text: str) -> str:

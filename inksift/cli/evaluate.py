@@ -28,7 +28,11 @@ from ..jobs.batch import list_files
 from ..jobs.field_labels import read_field_labels
 from ..jobs.prediction_file import PredictionFile
 from ..modeling.hardware import choose_device, choose_dtype, hardware, versions
-from .ask import SPEED
+from ..modeling.loading import load_config
+from .ask import SPEED, server_arguments
+
+_FOR_QUESTIONS = "report submission compare sweep downscale metric protocol orientation instruction max_new_tokens"
+_FOR_QUESTIONS += " images columns split subset"
 
 
 def evaluate(options: Namespace) -> None:
@@ -55,7 +59,8 @@ def bench(options: Namespace) -> None:
         options.model, options.compression, options.downscale, options.sweep, bool(options.base_url)
     )
     settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
-    print(speed_table(benchmark(options.model, questions, variants, *settings, options.runtime, options.base_url)))
+    timings = benchmark(options.model, questions, variants, *settings, options.runtime, server_arguments(options))
+    print(speed_table(timings))
 
 
 def _bench_throughput(options: Namespace) -> None:
@@ -63,21 +68,20 @@ def _bench_throughput(options: Namespace) -> None:
         raise ValueError("--throughput needs files or folders, and takes none of --base-url, --runtime and --images")
     files = evenly_spaced([Path(str(each)) for each in list_files(options.data)], options.max_pages)
     variants = list_variants(options.model, options.compression, options.downscale, options.sweep)
-    dtype = choose_dtype(device := choose_device(options.device), options.dtype)
+    dtype = choose_dtype(device := choose_device(options.device), options.dtype, load_config(options.model))
     work = Workload(options.model, files, options.question, options.max_new_tokens, device, dtype, _speed(options))
     print(throughput(work, variants, options.repeats, options.warm_up))
 
 
 def _evaluate_fields(options: Namespace) -> None:
-    if options.report or options.submission or options.compare or options.sweep or options.downscale:
-        raise ValueError("--schema takes none of --report, --submission, --compare, --sweep and --downscale")
+    if given := [name for name in _FOR_QUESTIONS.split() if getattr(options, name) not in (None, False, [])]:
+        raise ValueError(f"--schema does not take --{given[0].replace('_', '-')}")
     extractor = Extractor(load_schema(options.schema), parse_locale(options.locale))
     sets = {path: evenly_spaced(read_field_labels(path, extractor), options.max_pages) for path in options.data}
     variants = list_variants(options.model, options.compression, [], [], bool(options.base_url))
     saved, search = PredictionFile(options.predictions), _search(options)
-    qa = load_pipeline(
-        options.model, options.device, options.dtype, options.base_url, cached_pages=CACHED_PAGES, **_speed(options)
-    )
+    settings = _speed(options) | server_arguments(options) | {"cached_pages": CACHED_PAGES}
+    qa = load_pipeline(options.model, options.device, options.dtype, **settings)
     for path, documents in sets.items():
         columns: dict[str, dict[str, Figure]] = {}
         for variant in variants:
@@ -126,8 +130,8 @@ def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
 
     results: Results = {}
     for model, variants in [(options.model, own), *others.items()]:
-        base_url = options.base_url if variants is own else None
-        qa = load_pipeline(model, options.device, options.dtype, base_url, **_speed(options))
+        server = server_arguments(options) if variants is own else {}
+        qa = load_pipeline(model, options.device, options.dtype, **server, **_speed(options))
         results |= predict(
             qa, questions, variants, saved, options.max_new_tokens, options.batch_size, options.instruction, search
         )

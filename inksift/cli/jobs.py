@@ -27,6 +27,7 @@ from ..jobs.result_table import open_table
 from ..jobs.review import check_review_file, write_review
 from ..modeling.hardware import choose_device
 from ..pipeline.document_qa import InksiftPipeline
+from ..readers.recent import digest_of
 from ..readers.server import public_address
 from .ask import CUT, check, load
 from .bar import FolderBar
@@ -84,6 +85,7 @@ def _share(options: Namespace, with_xml: bool = False) -> list[File]:
 def _recorded(options: Namespace) -> str:
     given = {name: getattr(options, name, None) for name in _RECORDED.split()}
     given["server"] = options.base_url and public_address(options.base_url)
+    given["extra_body"] = digest_of(options.extra_body)[:8] if options.extra_body else None
     return " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
 
 

@@ -1,7 +1,10 @@
 """The command line's arguments. This module imports nothing slow."""
 
 import argparse
+import contextlib
 import importlib.metadata
+import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -35,6 +38,8 @@ _COMPRESSION_HELP = f"{', '.join(ALL_METHODS)}; settings follow after commas, as
 _DATA_HELP = "a CSV or JSON Lines file with image, question and answers, its folder, or a published benchmark"
 _INSTRUCTION_HELP = "what follows each question, in place of the model's own; an empty one turns that off"
 
+# The flags that mean nothing without another.
+_NEEDS = {"base_url": ("api_key", "extra_body", "concurrency"), "schema": ("locale", "plain")}
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
 
@@ -48,7 +53,11 @@ def parse_arguments(arguments: Sequence[str] | None = None) -> argparse.Namespac
     parser, arguments = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
     options, rest = parser.parse_known_args(arguments)
     if options.command != "train":
-        return parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
+        options = parser.parse_args(arguments, argparse.Namespace(arguments=shown_arguments(arguments)))
+        for needed, names in _NEEDS.items():
+            if given := [name for name in names if getattr(options, name, None) and not getattr(options, needed)]:
+                parser.error(f"--{given[0]} needs --{needed}".replace("_", "-"))
+        return options
     if options.recipe is not None:
         try:
             # The user's flags come later, and so win. `HfArgumentParser` reads YAML too, but lets no flag override it.
@@ -92,11 +101,8 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--model", default=DEFAULT_MODEL, help="a folder or Hub id (default: %(default)s)")
         command.add_argument("--device", help="such as cpu or cuda:1 (default: the accelerator, if there is one)")
         command.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="(default: the fastest)")
-        if name in ("ask", "batch", "extract", "serve", "eval", "bench"):
-            command.add_argument("--base-url", metavar="URL", help="an OpenAI-compatible server that has the model")
-        if name in ("ask", "batch", "extract", "serve"):
-            text = f"the requests in flight to that server (default: {CONCURRENCY})"
-            command.add_argument("--concurrency", metavar="N", type=_positive, default=CONCURRENCY, help=text)
+        if name != "explain":
+            _add_server(command, name)
         if name in ("batch", "extract", "serve", "eval", "bench"):
             _add_speed(command)
         return command
@@ -152,6 +158,29 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     text = f"the longest answer (default: {MAX_NEW_TOKENS})"
     command.add_argument("--max-new-tokens", metavar="N", type=_positive, help=text)
     command.add_argument("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
+
+
+def _add_server(command: argparse.ArgumentParser, name: str) -> None:
+    add = command.add_argument_group("a model behind a server").add_argument
+    add("--base-url", metavar="URL", help="an OpenAI-compatible server that has the model")
+    default = "OPENAI_API_KEY for OpenAI, or else " + ("none" if name == "serve" else "INKSIFT_API_KEY")
+    add("--api-key", metavar="KEY", help=f"that server's key (default: {default})")
+    add("--extra-body", metavar="JSON", type=_json_object, help="further fields of each request; null leaves one out")
+    if name != "bench":
+        add("--concurrency", metavar="N", type=_positive, help=f"the requests in flight (default: {CONCURRENCY})")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(parsed := json.loads(text), dict):
+            return parsed
+    raise argparse.ArgumentTypeError('must be a JSON object, such as {"top_k": 1}')
+
+
+def shown_arguments(arguments: Sequence[str]) -> list[str]:
+    """A command's `arguments` as they may be written down, without a key or an address's password."""
+    line = re.sub(r"(?<=\0--api-key[=\0])[^\0]*", "***", "\0".join(arguments))
+    return re.sub(r"(?<=://)[^/\0]*@", "", line).split("\0")
 
 
 def _add_speed(command: argparse.ArgumentParser) -> None:

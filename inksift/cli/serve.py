@@ -10,6 +10,7 @@ from argparse import Namespace
 from typing import Any
 
 from ..documents.files import errors_named
+from ..readers.server import NO_KEY, is_openai
 from .ask import load
 
 _DEMO_PORTS = range(7860, 7960)
@@ -23,6 +24,9 @@ def serve(options: Namespace) -> None:
     listener, key = _bind(options.host, options.port), os.environ.get("INKSIFT_API_KEY")
     if not key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         print("inksift: warning: anyone who reaches this address can use it; set INKSIFT_API_KEY", file=sys.stderr)
+    if options.base_url and not is_openai(options.base_url):
+        # Here the variable holds the service's own key, which is not for the model's server to know.
+        options.api_key = options.api_key or NO_KEY
     limits = Limits(options.max_upload_mb, options.max_document_pages, options.max_queue)
     _run(build_service(load(options, options.device), limits, key), listener)
 

@@ -163,6 +163,12 @@ class CompressionConfig:
         settings = dataclasses.asdict(self)
         return settings | dict(settings.pop("method_settings"))
 
+    def to_string(self) -> str:
+        """The method and the settings that are not its defaults, as `parse` reads them."""
+        defaults = CompressionConfig(self.method).to_dict()
+        changed = (f"{name}={value}" for name, value in self.to_dict().items() if value != defaults.get(name))
+        return ",".join([self.method, *changed])
+
 
 CompressionLike = CompressionConfig | str | Mapping[str, Any]
 

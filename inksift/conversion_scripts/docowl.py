@@ -7,6 +7,8 @@ from typing import Any
 import tokenizers
 from huggingface_hub.errors import StrictDataclassError
 from transformers import GenerationConfig, LlamaTokenizer, PreTrainedTokenizerFast
+from transformers.convert_slow_tokenizer import SentencePieceExtractor
+from transformers.tokenization_utils_base import generate_merges
 
 from ..configuration.docowl import VISION_DEFAULTS, TokenCorrDocOwlConfig
 from ..processing.docowl import IMAGE_TOKEN, TokenCorrDocOwlProcessor
@@ -99,7 +101,10 @@ def _convert_tokenizer(source: Source) -> tuple[PreTrainedTokenizerFast, bool]:
     path = source.require("tokenizer.model")
     settings = source.read_json("tokenizer_config.json") if source.find("tokenizer_config.json") else {}
     try:
-        llama = LlamaTokenizer(**LlamaTokenizer.convert_to_native_format(vocab_file=str(path)))
+        native = LlamaTokenizer.convert_to_native_format(vocab_file=str(path))
+        # Sentencepiece merges by score, and Transformers by id. They differ for spaces, which LLaMA merges last.
+        scores = {each.piece: each.score for each in SentencePieceExtractor(str(path)).proto.pieces}
+        llama = LlamaTokenizer(**native | {"merges": generate_merges(native["vocab"], scores)})
         layout = json.loads(llama.backend_tokenizer.to_str())
         layout["model"]["vocab"][IMAGE_TOKEN] = layout["model"]["vocab"].pop(_SPARE_TOKEN)
     except Exception as error:  # Transformers tries several readers, each with its own errors.

@@ -19,6 +19,7 @@ from ..jobs.prediction_file import PredictionFile, Row
 from ..modeling.compression.crop_cache import CropMemory
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.reader import Reader
+from ..readers.recent import digest_of
 from .data import Question, by_page
 from .variants import Variant
 
@@ -72,7 +73,8 @@ def predict(
 def model_settings(qa: InksiftPipeline) -> tuple[str, dict[str, Any]]:
     """The model's name, and what tells its predictions from another's."""
     if isinstance(qa.model, Reader):
-        return repr(qa.model), {"server": repr(qa.model)}
+        body = qa.preprocess([]).reading.generate_kwargs.get("extra_body")
+        return repr(qa.model), {"server": repr(qa.model)} | ({"extra_body": digest_of(body)} if body else {})
     return qa.model.name_or_path, {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
 
 

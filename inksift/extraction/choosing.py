@@ -72,8 +72,7 @@ class Choice:
 def choose(candidates: Mapping[str, Sequence[Candidate]], rules: Sequence[Rule]) -> dict[str, Choice]:
     """Each field's best value. A field without any is left out."""
     tallies = {name: tally for name, own in candidates.items() if (tally := _tally(own))}
-    sums = [side for rule in rules for side in rule.alternatives() if side.is_sum]
-    return {name: _with_sums(name, tallies, sums) for name in tallies}
+    return {name: _with_sums(name, tallies, rules) for name in tallies}
 
 
 def merged(*found: Mapping[str, Sequence[Candidate]]) -> Candidates:
@@ -96,15 +95,18 @@ def _tally(candidates: Sequence[Candidate]) -> dict[Any, Choice]:
     return tally
 
 
-def _with_sums(name: str, tallies: Mapping[str, dict[Any, Choice]], sums: Sequence[Rule]) -> Choice:
+def _with_sums(name: str, tallies: Mapping[str, dict[Any, Choice]], rules: Sequence[Rule]) -> Choice:
     """A value gains from each sum that gives it, as far as the sum's other figures can be trusted."""
     choices, evidence = dict(tallies[name]), {key: each.margin for key, each in tallies[name].items()}
     own = max(choices.values(), key=lambda each: each.margin)
-    for rule in (rule for rule in sums if name in rule.names):
+    likeliest = {other: max(tally.values(), key=lambda each: each.margin).value for other, tally in tallies.items()}
+    sums = ((side, whole) for whole in rules for side in whole.alternatives() if side.is_sum and name in side.names)
+    for rule, whole in sums:
         gains: dict[Any, float] = {}
+        is_unmet = isinstance(own.value, Decimal) and not whole.holds(likeliest)
         for place, (values, trust) in enumerate(_other_figures(name, rule, tallies)):
-            # Only the likeliest figures may put forward a value that no source has.
-            solution = rule.solve(name, values) if place == 0 and isinstance(own.value, Decimal) else None
+            # Only the likeliest figures may put forward a value that no source has, and only if they break the rule.
+            solution = rule.solve(name, values) if place == 0 and is_unmet else None
             if solution and solution * own.value > 0:
                 parsed = Parsed(solution, own.candidate.parsed.currency)
                 worked_out = replace(own.candidate, parsed=parsed, text="", probability=0, doubts=(WORKED_OUT,))

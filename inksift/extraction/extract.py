@@ -14,6 +14,7 @@ from ..documents.workers import Workers
 from ..readers.engine import Engine
 from ..readers.page_cache import PageCache
 from ..readers.recent import Recent
+from .amounts import usual_decimal_mark
 from .choosing import choose, merged
 from .drafts import Draft, draft_documents
 from .flagging import record_of
@@ -60,6 +61,7 @@ class Extractor:
 
     def _with_model(self, model: ModelSource, draft: Draft, may_split: bool = True) -> list[Draft]:
         specs = draft.open_fields(self.schema)
+        model = model.in_its_language(specs)
         read = model.read(specs)
         parts = self._documents_in(model, draft) if may_split and draft.scans else [draft.part]
         if parts is None:
@@ -69,6 +71,10 @@ class Extractor:
         shown = {name: spec for name, spec in specs.items() if name in self.schema.fields and not spec.fields}
         read = model.checked(read, draft.candidates, shown, self.schema.parsed_rules())
         rows = {name: model.read_rows(name, spec, self.schema.amounts) for name, spec in specs.items() if spec.fields}
+        amounts = (each.text for name in self.schema.amounts for each in read.get(name, ()))
+        # Nobody who writes a decimal comma puts the month first.
+        if draft.is_day_first is None and usual_decimal_mark(amounts) == ",":
+            draft = replace(draft, is_day_first=True)
         return [replace(draft, candidates=merged(draft.candidates, read, rows))]
 
     def _documents_in(self, model: ModelSource, draft: Draft) -> list[Part] | None:
@@ -92,5 +98,6 @@ class Extractor:
         sample = sorted({numbers[0], *model.pages_read})
         parts = split_among([Part((number,)) for number in sample])
         if parts is not None and len(parts) > 1 and len(sample) < len(numbers):
+            model.query.check_page_count(model.document.name, len(numbers))
             return split_among([Part((number,)) for number in numbers])
         return parts

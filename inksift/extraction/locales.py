@@ -10,6 +10,7 @@ import babel
 import babel.localedata
 import babel.numbers
 
+ENGLISH = babel.Locale("en")
 # The languages of the built-in captions. Their words are known without a locale, and the first wins a conflict.
 LANGUAGES = ("en", "de", "fr", "nl", "es", "it")
 # Signs that Babel's English lacks. Each stands for one currency, except those in `SHARED_SIGNS`.
@@ -31,7 +32,7 @@ def parse_locale(name: str | None) -> babel.Locale | None:
 def currency_signs() -> dict[str, str]:
     """The ISO code for each code and sign of a currency."""
     codes = {code: code for code in babel.numbers.list_currencies()}
-    english = {sign: code for code, sign in babel.Locale("en").currency_symbols.items()}
+    english = {sign: code for code, sign in ENGLISH.currency_symbols.items()}
     return english | codes | LOCAL_SIGNS
 
 

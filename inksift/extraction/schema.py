@@ -20,6 +20,7 @@ from ..documents.files import errors_named
 from ..documents.questions import check_question
 from ..readers.patterns import check_pattern
 from .json_schema import from_json_schema, is_json_schema
+from .locales import ENGLISH
 from .rules import Rule
 from .values import PATTERNS, SAMPLES, unanchored
 
@@ -70,6 +71,7 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
     Args:
         type: That of its value.
         question: What the model is asked. Several wordings vote.
+        question_in: By a language's code, a further wording for documents in that language.
         label: What documents print beside it, and what the model is asked for if there is no `question`.
         optional: Whether a document may lack it.
         choices: Those of a choice.
@@ -84,6 +86,7 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
 
     type: Kind = "text"
     question: Annotated[Texts, pydantic.Field(max_length=5)] = ()
+    question_in: dict[str, str] = pydantic.Field({}, max_length=20)
     label: str | None = pydantic.Field(None, max_length=100)
     optional: bool = False
     choices: Texts = ()
@@ -123,8 +126,10 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
             raise ValueError("only text and identifiers take a pattern")
         if self.regex is not None:
             check_pattern(self.regex)
-        for question in self.question:
+        for question in (*self.question, *self.question_in.values()):
             check_question(question)
+        if unknown := [code for code in self.question_in if code not in ENGLISH.languages]:
+            raise ValueError(f"question_in takes the codes of languages, such as de, got {unknown[0]!r}")
         for rule in map(Rule.parse, self.rules):
             rule.check_types({name: _sample(each) for name, each in self.fields.items()})
         spellings = (
@@ -316,7 +321,7 @@ def _like(specs: Mapping[str, FieldSpec], known: Mapping[str, FieldSpec]) -> dic
     """A field that says nothing of its meaning takes the captions and the term of the `known` one of its name."""
 
     def like(own: FieldSpec, other: FieldSpec | None) -> FieldSpec:
-        if other is None or own.term or own.has_captions or own.label or own.question:
+        if other is None or own.term or own.has_captions or own.label or own.question or own.question_in:
             return own
         # A Pydantic model can only say `str` of these.
         is_text = (
@@ -324,7 +329,7 @@ def _like(specs: Mapping[str, FieldSpec], known: Mapping[str, FieldSpec]) -> dic
         )
         if not (is_text or own.type == other.type or (own.type, other.type) == ("integer", "amount")):
             return own
-        taken = other.model_dump(include={"captions", "loose_captions", "term", *["type"] * is_text})
+        taken = other.model_dump(include={"captions", "loose_captions", "question_in", "term", *["type"] * is_text})
         rules = own.rules or (other.rules if other.fields.keys() <= own.fields.keys() else ())
         return own.model_copy(update=taken | {"fields": _like(own.fields, other.fields), "rules": rules})
 

@@ -14,6 +14,7 @@ import regex
 import stdnum.iban
 import stdnum.vatin
 
+from ..answering.matching import says_nothing
 from .amounts import find_amounts
 from .dates import find_dates
 from .locales import SHARED_SIGNS, currency_signs, own_currency
@@ -43,7 +44,6 @@ PATTERNS = {
 }
 SAMPLES = {"amount": Decimal(1), "integer": 1, "date": datetime.date.min, "yes_no": True}
 _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
-_NOTHING = ("", "none", "n/a", "unknown", "unanswerable", "not found", "not specified", "not mentioned")
 _CHECKED = {"iban": stdnum.iban, "vat_number": stdnum.vatin}
 # Dashes, and the apostrophe and Arabic marks that are printed within numbers.
 _PLAIN_MARKS = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212\u2019\u066b\u066c", "------'.,")
@@ -108,7 +108,7 @@ def parse(
     if pattern is not None:
         return _matching(text, unanchored(pattern))
     if kind in ("text", "identifier"):
-        return None if text.lower() in _NOTHING else Parsed(text.lstrip("# ") if kind == "identifier" else text)
+        return None if says_nothing(text) else Parsed(text.lstrip("# ") if kind == "identifier" else text)
     found = [parsed for parsed, _ in find_values(kind, normalized(text), locale, decimal_mark)]
     found = [each for each in found if each.currency] or found
     if len({each.value for each in found}) > 1:

@@ -8,6 +8,9 @@ from typing import Any
 import psutil
 import torch
 
+# The starts of the types of decoders whose activations pass 65,504.
+_OVERFLOW_IN_FLOAT16 = ("gemma", "glm4")
+
 
 def choose_device(device: str | int | torch.device | None = None) -> torch.device:
     """The given device if it exists; by default the accelerator, or else the CPU."""
@@ -27,8 +30,11 @@ def choose_device(device: str | int | torch.device | None = None) -> torch.devic
     return chosen
 
 
-def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None) -> torch.dtype:
-    """The given dtype; by default the fastest on `device`. Emulated bfloat16 is several times slower than float32."""
+def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None, config: Any = None) -> torch.dtype:
+    """
+    The given dtype; by default the fastest on `device` that is safe for a model with this `config`. Emulated bfloat16
+    is several times slower than float32.
+    """
     if dtype is not None and dtype != "auto":
         chosen = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
         if not isinstance(chosen, torch.dtype) or not chosen.is_floating_point:
@@ -40,6 +46,8 @@ def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None) -
         return torch.bfloat16 if has_bfloat16 else torch.float32
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16
+    if config is not None and config.get_text_config().model_type.startswith(_OVERFLOW_IN_FLOAT16):
+        return torch.bfloat16 if device.type == "mps" else torch.float32
     return torch.float16
 
 

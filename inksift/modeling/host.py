@@ -16,7 +16,7 @@ from .compression.grid import PageLayout
 from .compression.page import EncodedPage, encode_pages
 from .compression.sequence import Shortening
 from .compression.skipping import BlankCropCache
-from .pretrained import AdapterFolderMixin, generation_setting
+from .pretrained import COMPRESSION_TAG, AdapterFolderMixin, generation_setting
 from .question_probe import EmbeddedPrompts, QuestionProbe, keep_for_questions
 
 _CONSUMED = ("input_ids", "pixel_values", "pixel_attention_mask", "image_layouts")
@@ -73,6 +73,18 @@ class CompressionHostMixin(AdapterFolderMixin):
         config.resolve_compression()
         super().__init__(config)  # type: ignore[call-arg]
         self._blank_crops = BlankCropCache()
+
+    @property
+    def model_tags(self) -> list[str]:
+        """They include the compression, since the tags are all that PEFT saves of a model beside its adapter."""
+        tags = vars(self).setdefault("_tags", [])
+        tags[:] = [tag for tag in tags if not tag.startswith(COMPRESSION_TAG)]
+        tags.append(COMPRESSION_TAG + self.config.compression.to_string())
+        return tags
+
+    @model_tags.setter
+    def model_tags(self, tags: list[str] | None) -> None:
+        self._tags = list(tags or ())
 
     def _vision_encoder(self) -> VisionEncoder:
         raise NotImplementedError

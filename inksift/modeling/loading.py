@@ -20,7 +20,7 @@ from ..processing.visfocus import VisFocusProcessor
 from ..transformers_internals import has_file
 from .docowl.model import TokenCorrDocOwlForConditionalGeneration
 from .idefics3 import TokenCorrIdefics3ForConditionalGeneration
-from .pretrained import USUAL_HUB, Checkpoint, HubOptions, adapter_base, with_adapter
+from .pretrained import USUAL_HUB, Checkpoint, HubOptions, adapter_base, tagged_compression, with_adapter
 from .visfocus.model import VisFocusForConditionalGeneration
 
 # SmolVLM names its crops up to the sixth row and column.
@@ -109,7 +109,9 @@ def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
         raise ValueError(f"{model}: not an inksift checkpoint; run `inksift convert {kind}` on it first")
     config = AutoConfig.from_pretrained(model, trust_remote_code=False, **hub._asdict())
     if config.model_type in STOCK_TYPES:
-        return TokenCorrIdefics3Config.from_pretrained(model, **hub._asdict())
+        config = TokenCorrIdefics3Config.from_pretrained(model, **hub._asdict())
+    if adapter and (tagged := tagged_compression(adapter)):
+        config.compression = tagged
     if type(config) not in FAMILIES and not is_stock_family(config):
         raise ValueError(f"{model}: a {config.model_type} model, where one from images and text to text is needed")
     if adapter and has_file(adapter.name, SETTINGS_NAME, **adapter.hub._asdict()):

@@ -5,11 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from huggingface_hub import metadata_load
+from huggingface_hub.constants import REPOCARD_NAME
 from transformers import GenerationConfig
 from transformers.utils import CONFIG_NAME, cached_file, find_adapter_config_file
 
+from ..configuration.compression import CompressionConfig
 from ..transformers_internals import adapter_kwargs, has_adapter, has_file
 
+# Starts the tag in a model card that has the compression. The number is the version of this form.
+COMPRESSION_TAG = "inksift-compression-1:"
 # Transformers does not find DoRA's magnitudes under the name that PEFT saves them by.
 _DORA_KEYS = {r"lora_magnitude_vector\.default$": "lora_magnitude_vector.default.weight"}
 
@@ -49,13 +54,23 @@ def adapter_base(model: str, hub: HubOptions = USUAL_HUB) -> Checkpoint | None:
     return Checkpoint(base, hub._replace(revision=config.get("revision"), subfolder=""))
 
 
+def tagged_compression(adapter: Checkpoint) -> CompressionConfig | None:
+    """That in the model card of an `adapter` which PEFT has saved without a config."""
+    hub = adapter.hub._asdict()
+    if has_file(adapter.name, CONFIG_NAME, **hub) or not has_file(adapter.name, REPOCARD_NAME, **hub):
+        return None
+    tags = (metadata_load(str(cached_file(adapter.name, REPOCARD_NAME, **hub))) or {}).get("tags") or ()
+    settings = (tag.removeprefix(COMPRESSION_TAG) for tag in map(str, tags) if tag.startswith(COMPRESSION_TAG))
+    return next(map(CompressionConfig.parse, settings), None)
+
+
 def with_adapter(name: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """
     What `from_pretrained` has to be given if `name` is an adapter. Transformers would take a folder with `config.json`
     for a whole model, and look for the base at the adapter's own revision.
     """
     kwargs = dict(kwargs)
-    hub = HubOptions(**{key: kwargs[key] for key in HubOptions._fields if kwargs.get(key) is not None})
+    hub = _hub_options(kwargs)
     folder = Path(name or "", hub.subfolder)
     is_whole = name is None or (folder.is_dir() and any(folder.glob("model*")))
     if not is_whole and (base := adapter_base(str(name), hub)):
@@ -70,6 +85,23 @@ def with_adapter(name: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]
     return name, kwargs
 
 
+def _adapter_s_compression(model_class: Any, base: Any, kwargs: Mapping[str, Any]) -> CompressionConfig | None:
+    """That of the adapter in `kwargs`, which are those of `with_adapter`, unless their config has one of its own."""
+    (key,), place, hub = adapter_kwargs(""), kwargs.get("adapter_kwargs") or {}, _hub_options(kwargs)
+    if key not in place:
+        return None
+    own = hub._replace(revision=place.get("revision"), subfolder=place.get("subfolder") or "")
+    tagged = tagged_compression(Checkpoint(str(place[key]), own))
+    # An Auto class passes on a config, into which it has put any compression that the caller gave.
+    if tagged and (given := getattr(kwargs.get("config"), "compression", None)):
+        return tagged if given == model_class.config_class.from_pretrained(base, **hub._asdict()).compression else None
+    return tagged
+
+
+def _hub_options(kwargs: Mapping[str, Any]) -> HubOptions:
+    return HubOptions(**{key: kwargs[key] for key in HubOptions._fields if kwargs.get(key) is not None})
+
+
 class AdapterFolderMixin:
     """Loads and saves an adapter together with its config."""
 
@@ -78,6 +110,8 @@ class AdapterFolderMixin:
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         name, kwargs = with_adapter(pretrained_model_name_or_path, kwargs)
+        if kwargs.get("compression") is None and (tagged := _adapter_s_compression(cls, name, kwargs)):
+            kwargs["compression"] = tagged
         return super().from_pretrained(name, *args, **kwargs)  # type: ignore[misc]
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:

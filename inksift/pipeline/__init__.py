@@ -44,7 +44,7 @@ def pipeline(
         device: By default the accelerator if there is one.
         dtype: By default the fastest on that device.
         base_url: The address of an OpenAI-compatible server that has `model`. With it, `kwargs` may have `api_key`,
-            `timeout`, `max_retries` and `concurrency`.
+            `extra_body`, `timeout`, `max_retries` and `concurrency`.
         pack_weights: Whether a decoder on a CPU packs its weights, in the 16 bits that its checkpoint has. That
             doubles the speed of decoding, and takes a few seconds that one document does not win back.
         kwargs: The arguments of `transformers.pipeline` for loading, such as `revision`, `device_map` and
@@ -76,10 +76,11 @@ def pipeline(
     loading.pop("trust_remote_code", None)
     name, placement = os.fspath(model), loading.get("device_map")
     device = choose_device("cpu" if placement in ("cpu", {"": "cpu"}) else device)
-    dtype = choose_dtype(device, next(filter(None, [dtype, *(loading.pop(key, None) for key in _DTYPES)]), None))
+    dtype = next(filter(None, [dtype, *(loading.pop(key, None) for key in _DTYPES)]), None)
     compression = None if compression is None else CompressionConfig.parse(compression)
     kwargs |= {"compression": compression} if kwargs.get("downscale") else {}
     config = load_config(name, hub)
+    dtype = choose_dtype(device, dtype, config)
     resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
     if device.type == "cpu" and isinstance(config, CompressionHostConfigMixin):

@@ -44,6 +44,7 @@ Result = TypeVar("Result")
 _PER_REQUEST = ("pages", "password", "rotate")
 _FOR_READING = ("compression", "top_k", "return_box", "batch_size", "instruction", "processor_kwargs")
 _FOR_THE_SEARCH = ("max_pages", "together", "reranker")
+_FOR_ANSWERS = ("top_k", "min_score", "min_confidence", "handle_impossible_answer", "return_box")
 _OURS: tuple[str, ...] = (
     *_PER_REQUEST,
     *_FOR_READING,
@@ -107,7 +108,9 @@ class InksiftPipeline(Pipeline):
         Args:
             image: An image or a PDF, as a path, a URL, base64, bytes or an open file. Or a PIL image, an array or a
                 tensor, or a list of pages in any of these forms.
-            question: The question, as plain text, or a list of them.
+                A list is one document, so `image=[a, b]` with two questions is no pair of requests. For pairs, give
+                `[{"image": a, "question": q1}, {"image": b, "question": q2}]`.
+            question: The question, as plain text, or a list of them, which are all about that document.
             word_boxes: Ignored, since the model reads pixels.
             pages: Those to choose among, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
             password: That of a PDF.
@@ -166,15 +169,23 @@ class InksiftPipeline(Pipeline):
             image: The document, in any form that a call takes, or an electronic invoice in XML.
             schema: `"receipt"`, `"invoice"`, a Pydantic model, a JSON Schema, or a YAML or JSON file.
             locale: Such as `"en_US"`. It says whether 04/03 is in April, and whether 1.234 is over a thousand.
-            kwargs: As in a call, such as `pages`, `password`, `max_pages` and `progress`.
+            kwargs: As in a call, such as `pages`, `password`, `max_pages` and `progress`. Those that choose among a
+                question's answers are refused, since a doubtful value is flagged and not left out.
 
         Returns:
             Under `fields`, each one's `value`, its `text` as it was read, its `confidence`, `page`, `box` and
             `source`, an amount's `currency`, and any `doubts`. `review` has the names of those with doubts. Of a file
             with several documents this is the first, flagged, and `documents` has each one's record and `pages`.
         """
-        extractor = Extractor(load_schema(schema), parse_locale(locale))
-        query = self.preprocess([], **self._sanitize_parameters(**kwargs)[0])
+        extractor, settings = (
+            Extractor(load_schema(schema), parse_locale(locale)),
+            self._sanitize_parameters(**kwargs)[0],
+        )
+        if unused := [name for name in _FOR_ANSWERS if name in settings]:
+            raise ValueError(
+                f"extract does not take {unused[0]}: each field has one value, with its confidence and box"
+            )
+        query = self.preprocess([], **settings)
         return file_result(self.read_records(extractor, dataclasses.replace(query, source=image)))
 
     def read_records(self, extractor: Extractor, query: Query) -> list[Extraction]:

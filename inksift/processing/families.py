@@ -1,5 +1,6 @@
 """How each family of vision-language models buys its pixels, and what else differs between them."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ from ..sifting.sift import PAGE_SHARE
 # A free grid grows in steps of this many tokens on a side, up to this many pixels.
 _TOKENS_A_STEP = 8
 _MOST_FREE_PIXELS = 2048**2
+_MOST_TILES_A_SIDE = 16
 
 # From an image processor's setting by its name, and the page's size, to the pictures that it passes on as they are.
 Sizing = Callable[[Callable[[str], Any], tuple[int, int]], Crops]
 
 
 def usual_crops(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
-    """Idefics3's crops, one fixed size, or DocOwl's grids of it. Any other model gets what `inksift.sift` gives."""
+    """Idefics3's crops, one fixed size, or DocOwl's grids of it. Without a size, what `inksift.sift` gives."""
     size = setting("crop_size") if setting("do_center_crop") else setting("size")
     if (crop := setting("max_image_size")) and size.get("longest_edge"):
         side = crop["longest_edge"]
@@ -31,18 +33,29 @@ def usual_crops(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
 
 def tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     """The processor picks its grid by the picture's shape, and would enlarge 3 x 3 to 4 x 4 if that is allowed."""
+    if not setting("crop_to_patches"):
+        return usual_crops(setting, page)
     size, least, most = setting("size"), setting("min_patches"), setting("max_patches")
 
     def is_kept(rows: int, columns: int) -> bool:
         repeats = math.gcd(rows, columns)
         return least <= rows * columns <= most and (repeats < 3 or rows * columns * (1 + 1 / repeats) ** 2 > most)
 
-    grids = ((rows, columns) for rows in range(1, most + 1) for columns in range(1, most + 1))
-    return Crops((size["width"], size["height"]), tuple(grid for grid in grids if is_kept(*grid)))
+    grids = itertools.product(range(1, min(most, _MOST_TILES_A_SIDE) + 1), repeat=2)
+    return Crops(
+        (size["width"], size["height"]), tuple((rows, columns) for rows, columns in grids if is_kept(rows, columns))
+    )
+
+
+def tiles_by_size(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
+    """The processor picks the smallest grid that holds the picture."""
+    side, most = setting("size")["height"], setting("max_image_tiles")
+    return Crops((side, side), tuple(grid for grid in Crops.squares(side, most).grids if math.prod(grid) <= most))
 
 
 def listed_grids(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
-    side = setting("crop_size")["height"]
+    """The processor lists its sizes."""
+    side = (setting("crop_size") or setting("size"))["height"]
     return Crops((side, side), tuple((high // side, wide // side) for high, wide in setting("image_grid_pinpoints")))
 
 
@@ -56,30 +69,41 @@ def free_grid(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     return Crops((side, side), tuple(grids or [(1, 1)]))
 
 
+# By the name of the image processor, which many models share.
+_FIXED = ("Siglip", "CLIP", "Llava", "Gemma3", "Blip", "ViT", "Donut")
+SIZINGS: dict[str, Sizing] = {
+    **dict.fromkeys(("Idefics3", "SmolVLM", "TokenCorrDocOwl", *_FIXED), usual_crops),
+    **dict.fromkeys(("GotOcr2", "GraniteDocling"), tiles_by_shape),
+    **dict.fromkeys(("LlavaNext", "LlavaOnevision"), listed_grids),
+    "Mllama": tiles_by_size,
+    "Qwen2VL": free_grid,
+}
+
+
+def sizing_of(image_processor: Any) -> Sizing | None:
+    """`None` if its geometry is unknown. Its `size` alone says nothing, since it may be that of one tile."""
+    names = (kind.__name__.partition("ImageProcessor")[0] for kind in type(image_processor).__mro__)
+    sizing = next((SIZINGS[name] for name in names if name in SIZINGS), None)
+    return None if getattr(image_processor, "do_pan_and_scan", False) else sizing
+
+
 @dataclass(frozen=True)
 class Family:
     """
     Args:
-        sizing: Which pictures its processor does not scale.
         shares_cache: Whether questions may share a page's cache. `tests/test_families.py` shows that for each.
         instruction: What follows a question to get a short answer.
     """
 
-    sizing: Sizing = usual_crops
     shares_cache: bool = False
     instruction: str = "\nAnswer the question using a single word or phrase."
 
 
 # By `model_type`.
 FAMILIES = {
-    "idefics3": Family(usual_crops, shares_cache=True, instruction=BRIEF_ANSWER),
-    "smolvlm": Family(usual_crops, shares_cache=True, instruction=BRIEF_ANSWER),
-    "internvl": Family(tiles_by_shape, shares_cache=True),
-    "llava_next": Family(listed_grids, shares_cache=True),
-    "qwen2_vl": Family(free_grid, shares_cache=True),
-    "qwen2_5_vl": Family(free_grid, shares_cache=True),
-    "qwen3_vl": Family(free_grid, shares_cache=True),
-    "gemma3": Family(usual_crops, shares_cache=True),
+    **dict.fromkeys(("idefics3", "smolvlm"), Family(shares_cache=True, instruction=BRIEF_ANSWER)),
+    **dict.fromkeys(("internvl", "llava_next", "gemma3"), Family(shares_cache=True)),
+    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "qwen3_vl"), Family(shares_cache=True)),
 }
 
 

@@ -1,6 +1,5 @@
 """What a model is shown of a page. The pipeline, training, `explain` and the processors all ask here."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
@@ -14,12 +13,14 @@ from ..sifting.ink import Ink
 from ..sifting.page_fit import fit_page
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
-from .families import Sizing, usual_crops
+from ..transformers_internals import kwargs_by_modality
+from .families import Sizing, sizing_of, usual_crops
 
 # The settings of an image processor that say which pictures it takes.
 _GEOMETRY = (
     *("do_resize", "size", "resample", "do_center_crop", "crop_size", "do_image_splitting", "max_image_size"),
     *("grids", "min_patches", "max_patches", "image_grid_pinpoints", "patch_size", "merge_size"),
+    *("crop_to_patches", "max_image_tiles"),
 )
 
 
@@ -46,11 +47,14 @@ class SheetMaker:
         processor: Any,
         compression: CompressionConfig,
         processor_kwargs: Mapping[str, Any] = {},
-        sizing: Sizing = usual_crops,
     ) -> "SheetMaker":
-        """The one for `processor`, under a resolved `compression` and a call's arguments for the processor."""
-        kwargs = processor_kwargs
-        geometry = {name: _plain(_setting(processor.image_processor, kwargs, name)) for name in _GEOMETRY}
+        """
+        The one for `processor`, under a resolved `compression` and a call's arguments for the processor. One whose
+        geometry is unknown gets the page as it is, since a guess could shrink the print.
+        """
+        if (sizing := sizing_of(processor.image_processor)) is None:
+            return cls(False, 0)
+        kwargs, geometry = processor_kwargs, geometry_of(processor, processor_kwargs)
         if kwargs.get("sift", compression.sift) and geometry["do_resize"] is not False:
             print_size = kwargs.get("print_size", compression.print_size if compression.sift else PRINT_SIZE)
             return cls(True, print_size, geometry, sizing)
@@ -83,7 +87,7 @@ def processor_arguments(processor: Any, sheet: Sheet, processor_kwargs: Mapping[
 def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """For a processor's `sift=True`: the sheets of `images`, nested as they are, and the arguments to go on with."""
     CompressionConfig("sift", print_size=print_size)
-    setting = functools.partial(_setting, processor.image_processor, kwargs)
+    setting = geometry_of(processor, kwargs).get
 
     def sheets(given: Any) -> Any:
         if isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 4:
@@ -95,11 +99,14 @@ def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[st
 
 def enlarges_pages(processor: Any) -> bool:
     """Idefics3's processor scales any picture to its longest edge, unless it is told otherwise."""
-    return bool(getattr(processor.image_processor, "max_image_size", None))
+    images = processor.image_processor
+    return sizing_of(images) is usual_crops and bool(getattr(images, "max_image_size", None))
 
 
-def _setting(images: Any, kwargs: Mapping[str, Any], name: str) -> Any:
-    return {**kwargs, **kwargs.get("images_kwargs", {})}.get(name, getattr(images, name, None))
+def geometry_of(processor: Any, kwargs: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """The image processor's settings in a call with `kwargs`. The processor has defaults of its own for some."""
+    given = {**kwargs_by_modality(processor)["images_kwargs"], **kwargs, **kwargs.get("images_kwargs", {})}
+    return {name: _plain(given.get(name, getattr(processor.image_processor, name, None))) for name in _GEOMETRY}
 
 
 def _plain(setting: Any) -> Any:

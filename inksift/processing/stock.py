@@ -65,6 +65,19 @@ def chat_about(processor: Any, page: Image.Image, texts: Sequence[str]) -> Chat:
     return chat
 
 
+def template_arguments(processor: Any) -> dict[str, Any]:
+    """Those of `apply_chat_template` that make a thinking model answer at once."""
+    template = processor.chat_template
+    template = template["default"] if isinstance(template, dict) else template
+    arguments: dict[str, Any] = {"enable_thinking": False} if "enable_thinking" in template else {}
+    if "<think>" in template:
+        chat = [{"role": "user", "content": [{"type": "text", "text": "?"}]}]
+        # The template of a model that always thinks opens the thought, so it is closed in the prompt as well.
+        if processor.apply_chat_template(chat, add_generation_prompt=True, **arguments).rstrip().endswith("<think>"):
+            arguments["chat_template"] = template + r"{{- '\n</think>\n\n' if add_generation_prompt else '' }}"
+    return arguments
+
+
 def encode_chats(processor: Any, chats: list[Chat], **processor_kwargs: Any) -> BatchFeature:
     """After a question, the prompt ends where the answer would start."""
     return processor.apply_chat_template(
@@ -74,6 +87,7 @@ def encode_chats(processor: Any, chats: list[Chat], **processor_kwargs: Any) -> 
         return_dict=True,
         return_tensors="pt",
         processor_kwargs=processor_kwargs,
+        **template_arguments(processor),
     )
 
 

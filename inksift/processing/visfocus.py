@@ -17,6 +17,14 @@ from .sheets import sift_images
 
 _IGNORED_LABEL = -100
 _LINE_CHARACTERS = 60
+# The model takes a bare question, and knows no roles or earlier turns.
+CHAT_TEMPLATE = """\
+{%- if messages | length != 1 or messages[0].role != 'user' -%}
+  {{ raise_exception('VisFocus takes one message, with the page and the question of the user') }}
+{%- elif messages[0].content is string -%}{{ messages[0].content }}
+{%- else -%}{{ messages[0].content | selectattr('type', 'eq', 'text') | map(attribute='text') | join(' ') }}
+{%- endif -%}
+"""
 
 
 class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
@@ -40,10 +48,12 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
         decoder_prompt: list[str] | None = None,
         answer_end: str = "",
         render_question: bool = False,
+        chat_template: str | None = None,
         **kwargs: Any,
     ) -> None:
         self.decoder_prompt, self.answer_end, self.render_question = decoder_prompt, answer_end, render_question
-        super().__init__(image_processor, tokenizer, tokenizer if prompt_tokenizer is None else prompt_tokenizer)
+        prompt_tokenizer = tokenizer if prompt_tokenizer is None else prompt_tokenizer
+        super().__init__(image_processor, tokenizer, prompt_tokenizer, chat_template=chat_template or CHAT_TEMPLATE)
 
     def __call__(
         self,

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..modeling.hardware import total_memory
 from ..modeling.shared_rows import Prefix
 from ..sifting.sheet import Sheet
-from .generative import PROCESSOR_LOCK, Generated, GenerativeReader
+from .generative import Generated, GenerativeReader
 from .greedy import Greedy, GreedyDecoder, Prompt
 from .page_cache import PrefilledPage
 from .reader import ReadingOptions, Request
@@ -121,11 +121,7 @@ class CachedReader(GenerativeReader):
         for row, continued in zip(rows, self._decoder(settings)(batch), strict=True):
             found.append([])
             for asked, answer, fit in zip(row.questions, continued[::2], continued[1::2], strict=True):
-                tokens, is_ended = torch.tensor(answer.tokens), answer.tokens[-1] in settings.ends
-                with PROCESSOR_LOCK:
-                    (text,) = self._decode(tokens[None])
-                probability = answer.probability(settings.ends, asked.pattern is not None)
-                best = Generated(text, probability, tokens[: max(len(tokens) - is_ended, 1)], not is_ended)
+                best = self._generated(answer.tokens, answer.log_probabilities, settings.ends, bool(asked.pattern))
                 found[-1].append(Answered([best], fit.log_probabilities))
         return found
 

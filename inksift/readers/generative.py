@@ -17,8 +17,8 @@ from ..configuration.compression import CompressionConfig, CompressionLike, reso
 from ..configuration.defaults import MAX_NEW_TOKENS, PRINT_SIZE
 from ..modeling.compression.relevance import pointed_attention
 from ..modeling.pretrained import generation_setting
-from ..processing.families import family_of
-from ..processing.sheets import SheetMaker
+from ..processing.families import sizing_of, usual_crops
+from ..processing.sheets import SheetMaker, geometry_of
 from ..sifting.layout import Crops
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
@@ -27,6 +27,7 @@ from .page_cache import PageCache, model_state
 from .patterns import PatternProcessor
 from .reader import Reader, Reading, ReadingOptions, Request
 from .recent import digest_of
+from .thinking import after_thought, no_answer
 
 # A tokenizer stores a call's settings in itself while it runs, and several pipelines may share one.
 PROCESSOR_LOCK = threading.Lock()
@@ -69,16 +70,15 @@ class GenerativeReader(Reader):
         return resolve_compression(self.model.config, setting)
 
     def sheet_maker(self, options: ReadingOptions) -> SheetMaker:
-        sizing = family_of(self.model.config).sizing
-        return SheetMaker.of(self.processor, options.compression, options.processor_kwargs, sizing)
+        return SheetMaker.of(self.processor, options.compression, options.processor_kwargs)
 
     def state(self) -> str:
         return digest_of((self.processor.image_processor, self.processor.chat_template, model_state(self.model)))
 
     def _smallest_sheet(self, page: Image.Image) -> Sheet:
         """`page` on the cheapest picture of at least `_GLANCE_PIXELS` that the model takes, or on its largest."""
-        images = self.processor.image_processor
-        crops = family_of(self.model.config).sizing(lambda name: getattr(images, name, None), (1024, 1024))
+        sizing = sizing_of(self.processor.image_processor) or usual_crops
+        crops = sizing(geometry_of(self.processor).get, (1024, 1024))
         needed = min(_GLANCE_PIXELS, crops.most_pixels) / math.prod(crops.size)
         grid = min(
             (each for each in crops.grids if math.prod(each) >= needed), key=lambda each: (max(each), sum(each))
@@ -167,22 +167,41 @@ class GenerativeReader(Reader):
             output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
         )
         tokens = output.sequences[:, -log_probabilities.shape[1] :]
-        is_end = torch.isin(tokens, ends.to(tokens.device))
         is_at_limit = tokens.shape[1] >= most_new if most_new else output.sequences.shape[1] >= most
-        # A row that ends early is padded, at whatever probability.
-        counted = is_end.cumsum(-1) == is_end
-        # A pattern may end an answer that the model would have gone on with, which makes it no less right.
-        counted &= ~(is_end & is_end.new_tensor([bool(each) for each in patterns]).repeat_interleave(count)[:, None])
-        probabilities = log_probabilities.where(counted, 0).sum(-1).exp().tolist()
-        lengths = (is_end.cumsum(-1) == 0).sum(-1).clamp(min=1).tolist()
-        with PROCESSOR_LOCK:
-            texts = self._decode(tokens)
+        rows = enumerate(zip(tokens.tolist(), log_probabilities.tolist(), strict=True))
+        found = [self._generated(*row, ends.tolist(), bool(patterns[at // count]), is_at_limit) for at, row in rows]
         answers: list[dict[str, Generated]] = [{} for _ in patterns]
-        for row in sorted(range(len(texts)), key=lambda row: -probabilities[row]):
-            truncated = is_at_limit and not is_end[row].any()
-            found = Generated(texts[row], probabilities[row], tokens[row, : lengths[row]], truncated)
-            answers[row // count].setdefault(found.text, found)
+        for row in sorted(range(len(found)), key=lambda row: -found[row].probability):
+            answers[row // count].setdefault(found[row].text, found[row])
         return [list(each.values()) for each in answers]
+
+    def _generated(
+        self, tokens: list[int], steps: list[float], ends: Sequence[int], has_pattern: bool, is_at_limit: bool = True
+    ) -> Generated:
+        """The answer in the generated `tokens`, whose log-probabilities are `steps`. Padding may follow its end."""
+        length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))
+        is_cut, start = is_at_limit and length == len(tokens), self._answer_start(tokens[:length])
+        if start is None:
+            raise ValueError(f"{self.model.name_or_path}: {no_answer(len(tokens), is_cut)}")
+        # A pattern may end an answer that the model would have gone on with, which makes it no less right.
+        probability = float(torch.tensor(steps[start : length + (not has_pattern)]).sum().exp())
+        if math.isnan(probability) or math.isnan(steps[0]):
+            cause = f"its logits are not numbers in {self.model.dtype}; if it overflows, use bfloat16 or float32"
+            raise ValueError(f"{self.model.name_or_path}: {cause}")
+        own = torch.tensor(tokens[start : length + 1], device=self.device)
+        with PROCESSOR_LOCK:
+            (text,) = self._decode(own[None])
+        return Generated(text, probability, own[: max(length - start, 1)], is_cut)
+
+    def _answer_start(self, tokens: list[int]) -> int | None:
+        """The index of the first token after any thought, or `None` if only a thought was written."""
+        with PROCESSOR_LOCK:
+            if (answer := after_thought(whole := self.processor.tokenizer.decode(tokens))) == whole:
+                return 0
+            # A letter may take several tokens, so none of them is decoded alone.
+            ends = (self.processor.tokenizer.decode(tokens[at:]).strip() for at in range(len(tokens)))
+            starts = [at for at, end in enumerate(ends) if end.endswith(answer.strip())]
+        return starts[-1] if answer.strip() else None
 
 
 def concatenated(inputs: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:

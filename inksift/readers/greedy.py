@@ -76,11 +76,6 @@ class Continuation:
     tokens: list[int] = field(default_factory=list)
     log_probabilities: list[float] = field(default_factory=list)
 
-    def probability(self, ends: Sequence[int], has_pattern: bool) -> float:
-        # A pattern may end an answer that the model would have gone on with, which makes it no less right.
-        is_forced = has_pattern and self.tokens[-1] in ends
-        return float(torch.tensor(self.log_probabilities[: -1 if is_forced else None]).sum().exp())
-
 
 class _Open(NamedTuple):
     """A prompt, its place in the batch, and what has been found for it so far."""

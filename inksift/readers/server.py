@@ -4,9 +4,10 @@ import base64
 import io
 import math
 import os
+import re
 import threading
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..concurrency import in_order
@@ -14,10 +15,27 @@ from ..configuration.defaults import CONCURRENCY, MAX_NEW_TOKENS
 from ..processing.families import Family
 from ..sifting.sheet import Sheet
 from .reader import Cost, Reader, Reading, ReadingOptions
+from .thinking import after_thought, first_token_of, no_answer
 
+NO_KEY = "no-key-given"
 # The protocol's name for each argument of `generate` that it has.
 _ARGUMENTS = {"max_new_tokens": "max_tokens", "stop_strings": "stop"}
 _ARGUMENTS |= {name: name for name in ("temperature", "top_p", "seed", "extra_body")}
+# What is asked for unless the caller says otherwise: a greedy, scored answer without a thought.
+_PREFERRED = {
+    "temperature": 0,
+    "logprobs": True,
+    "reasoning_effort": "none",
+    "chat_template_kwargs": {"enable_thinking": False},
+}
+# How servers word it when they do not take one of those, or want the limit under its newer name.
+_REFUSALS = {
+    "temperature": "temperature",
+    "logprobs": "log.?prob",
+    "reasoning_effort": "reasoning.?(effort|value)|think value|support thinking",
+    "chat_template_kwargs": "chat.?template",
+    "max_tokens": "max_completion_tokens",
+}
 _LONGEST_ERROR = 300
 
 
@@ -27,10 +45,18 @@ class ServerReader(Reader):
         model: The name under which the server knows it.
         base_url: The only address that pages are sent to.
         concurrency: The most requests in flight.
-        client_kwargs: For `openai.OpenAI`, such as `api_key`, `timeout` and `max_retries`.
+        api_key: By default `OPENAI_API_KEY` for OpenAI itself, and `INKSIFT_API_KEY` for any other server.
+        client_kwargs: For `openai.OpenAI`, such as `timeout` and `max_retries`.
     """
 
-    def __init__(self, model: str, base_url: str, concurrency: int = CONCURRENCY, **client_kwargs: Any) -> None:
+    def __init__(
+        self,
+        model: str,
+        base_url: str,
+        concurrency: int = CONCURRENCY,
+        api_key: str | None = None,
+        **client_kwargs: Any,
+    ) -> None:
         try:
             import openai
         except ImportError as error:
@@ -38,13 +64,20 @@ class ServerReader(Reader):
         if not isinstance(concurrency, int) or concurrency < 1:
             raise ValueError(f"concurrency must be a whole number, 1 or more, got {concurrency!r}")
         self.model, self.address, self.concurrency = model, public_address(base_url), concurrency
+        is_own = is_openai(base_url)
         # The client insists on a key, which a local server does not need.
-        key = client_kwargs.pop("api_key", None) or os.environ.get("OPENAI_API_KEY") or "no-key-given"
+        key = api_key or os.environ.get("OPENAI_API_KEY" if is_own else "INKSIFT_API_KEY") or NO_KEY
         # A redirect would send the page to an address that the user did not give.
         transport = openai.DefaultHttpxClient(follow_redirects=False)
         self._client = openai.OpenAI(base_url=base_url, api_key=key, http_client=transport, **client_kwargs)
+        self._headers: dict[str, Any] = {}
+        if not is_own:
+            # The client fills its headers from the environment, with what belongs to an account at OpenAI.
+            kept = {"accept", "content-type", "user-agent", *map(str.lower, client_kwargs.get("default_headers", ()))}
+            self._headers = {name: openai.omit for name in self._client.default_headers if name.lower() not in kept}
+            self._headers |= {"Authorization": f"Bearer {key}"}
         self._openai, self._in_flight = openai, threading.BoundedSemaphore(concurrency)
-        self._refuses_log_probabilities = threading.Event()
+        self._refused = frozenset[str]()
 
     def __repr__(self) -> str:
         return f"{self.model} at {self.address}"
@@ -58,46 +91,72 @@ class ServerReader(Reader):
     def _read(self, sheets: Sequence[Sheet], questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
         if unknown := [*options.generate_kwargs.keys() - _ARGUMENTS.keys(), *options.processor_kwargs]:
             raise ValueError(f"{min(unknown)} is not supported by a server; put its own arguments in extra_body")
-        arguments = {"max_tokens": MAX_NEW_TOKENS, "temperature": 0}
-        arguments |= {_ARGUMENTS[name]: value for name, value in options.generate_kwargs.items()}
-        arguments = {name: value for name, value in arguments.items() if value is not None}
+        body: dict[str, Any] = {"max_tokens": MAX_NEW_TOKENS}
+        body |= {_ARGUMENTS[name]: value for name, value in options.generate_kwargs.items()}
+        body |= body.pop("extra_body", None) or {}
+        if "max_completion_tokens" in body:
+            body["max_tokens"] = None
+        limit = body["max_tokens"] or body.get("max_completion_tokens")
         pictures = [{"type": "image_url", "image_url": {"url": _data_url(sheet)}} for sheet in sheets]
 
         def ask(prompt: str) -> list[Reading]:
-            content = [*pictures, {"type": "text", "text": prompt}]
-            return [self._reading(self._complete(messages=[{"role": "user", "content": content}], **arguments))]
+            messages = [{"role": "user", "content": [*pictures, {"type": "text", "text": prompt}]}]
+            return [self._reading(self._complete(messages, body, self._refused), limit)]
 
         return list(in_order(ask, options.prompts(questions, Family().instruction), self.concurrency))
 
-    def _complete(self, **request: Any) -> Any:
-        scoring: dict[str, Any] = {} if self._refuses_log_probabilities.is_set() else {"logprobs": True}
+    def _complete(self, messages: Any, given: Mapping[str, Any], refused: frozenset[str]) -> Any:
+        """Asks again without each of our own preferences that the server refuses, and remembers what then worked."""
+        body = {name: value for name, value in _PREFERRED.items() if name not in refused} | dict(given)
+        if "max_tokens" in refused and body["max_tokens"]:
+            body["max_completion_tokens"] = body.pop("max_tokens")
         try:
             with self._in_flight:
-                return self._client.chat.completions.create(model=self.model, **request, **scoring)
+                reply = self._client.chat.completions.create(
+                    model=self.model,
+                    messages=messages,
+                    extra_body={name: value for name, value in body.items() if value is not None},
+                    extra_headers=self._headers,
+                )
         except (self._openai.OpenAIError, ValueError) as error:
-            words = (
-                f"{error} {body}"
-                if (body := getattr(error, "body", None)) and str(body) not in str(error)
-                else str(error)
-            )
-            if not (scoring and getattr(error, "status_code", 0) in (400, 403, 422) and "logprobs" in words):
+            detail = str(getattr(error, "body", None) or "")
+            words = str(error) if detail in str(error) else f"{error} {detail}"
+            ours = (_PREFERRED.keys() - given.keys() | {"max_tokens"}) - refused
+            named = {name for name in ours if re.search(_REFUSALS[name], words, re.IGNORECASE)}
+            if not named or getattr(error, "status_code", 0) not in (400, 403, 422):
                 # A server may quote the key, so neither its words nor the exception go on as they are.
                 cause = words.replace(self._client.api_key, "***")[:_LONGEST_ERROR]
                 raise OSError(f"{self!r}: {cause}") from None
-        self._refuses_log_probabilities.set()
-        return self._complete(**request)
+        else:
+            self._refused |= refused
+            return reply
+        return self._complete(messages, given, refused | named)
 
-    def _reading(self, reply: Any) -> Reading:
+    def _reading(self, reply: Any, limit: int | None) -> Reading:
         choice = next(iter(getattr(reply, "choices", None) or ()), None)
         if choice is None or choice.message is None:
             raise OSError(f"{self!r}: the reply holds no answer")
-        steps = choice.logprobs and choice.logprobs.content
-        probability = math.exp(min(sum(step.logprob for step in steps), 0)) if steps else None
+        if choice.finish_reason == "content_filter" or choice.message.refusal:
+            cause = choice.message.refusal or "its content filter stopped the reply"
+            raise OSError(f"{self!r}: refused to answer: {cause[:_LONGEST_ERROR]}")
+        answer, is_cut = after_thought(choice.message.content or "").strip(), choice.finish_reason == "length"
+        if not answer:
+            raise OSError(f"{self!r}: {no_answer(limit, is_cut)}")
         tokens = (reply.usage and reply.usage.prompt_tokens) or 0
-        text = (choice.message.content or "").strip().removesuffix(".").rstrip()
-        return Reading(
-            text, probability, cost=Cost(tokens=tokens, tokens_kept=tokens), truncated=choice.finish_reason == "length"
-        )
+        cost = Cost(tokens=tokens, tokens_kept=tokens)
+        return Reading(answer.removesuffix(".").rstrip(), _probability(answer, choice), cost=cost, truncated=is_cut)
+
+
+def _probability(answer: str, choice: Any) -> float | None:
+    """That of the `answer` alone. Some servers list the tokens of the thought too."""
+    steps, message = (choice.logprobs and choice.logprobs.content) or [], choice.message
+    first = first_token_of(answer, [bytes(each.bytes) if each.bytes else each.token.encode() for each in steps])
+    has_thought = answer != message.content.strip() or any(
+        getattr(message, name, None) for name in ("reasoning", "reasoning_content")
+    )
+    if not steps or (has_thought and first is None):
+        return None
+    return math.exp(min(sum(each.logprob for each in steps[first:]), 0))
 
 
 def _data_url(sheet: Sheet) -> str:
@@ -111,3 +170,9 @@ def public_address(base_url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("base_url must start with http:// or https://, as in http://localhost:8000/v1")
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
+def is_openai(base_url: str) -> bool:
+    """Whether the address is OpenAI's own, in any region, and over TLS."""
+    parts = urllib.parse.urlsplit(base_url)
+    return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")

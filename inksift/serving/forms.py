@@ -49,11 +49,9 @@ class Settings(pydantic.BaseModel, extra="forbid"):
 
     def check_pages(self, query: Query, limits: Limits) -> None:
         with query.workers.open(query.source, query.document) as apply:
-            name, numbers, count = apply(operator.methodcaller("outline"))
+            name, _, count = apply(operator.methodcaller("outline"))
         if count > limits.pages:
             raise ValueError(f"{name}: has more than the limit of {limits.pages:,} pages")
-        if self.max_pages == "all" and len(numbers) > MOST_PAGES_READ:
-            raise ValueError(f"{name}: at most {MOST_PAGES_READ} pages are read for a question")
 
 
 class FileForm(Settings):

@@ -25,7 +25,7 @@ def find_panels(ink: Ink, size: tuple[int, int]) -> tuple[Box, ...]:
         inked, cuts = np.flatnonzero(profile > _STRAY_PIXELS), [0, len(profile)]
         gaps = np.diff(inked)
         for at in sorted(np.flatnonzero(gaps > gutter * ink.side / _STEP), key=lambda at: -gaps[at]):
-            trial = sorted([*cuts, int(inked[at] + inked[at + 1]) // 2])
+            trial = sorted([*cuts, int(inked[at] + inked[at + 1] + 1) // 2])
             cuts = trial if all(_is_a_panel(profile, *each) for each in itertools.pairwise(trial)) else cuts
         if len(cuts) > 2:
             edges = itertools.pairwise(cut * size[axis] // len(profile) for cut in cuts)

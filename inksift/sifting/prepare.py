@@ -45,4 +45,5 @@ def prepare_page(
     if sheet is not None:
         # The result is kept with the sheet, which spares the model's thread the work.
         _ = sheet.digest
-    return PreparedPage(number, sheet, page.size, page.words, page.rotation, find_panels(ink, page.size))
+    panels = find_panels(ink, page.size) if band is None else ()
+    return PreparedPage(number, sheet, page.size, page.words, page.rotation, panels)

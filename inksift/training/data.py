@@ -88,6 +88,7 @@ def as_example(row: Example | Mapping[str, Any], stage: str = "qa") -> Example:
         return Example(image, text=_page_text(row.get("words"), row.get("boxes")))
     if row.get("messages") is not None:
         return Example(image, _conversation(row["messages"]), is_conversation=True)
+    row = {"answers": row["answer"], **row} if "answer" in row else row
     question, answers = parse_question({**row, "answers": ""} if row.get("answers") == [] else row)
     answers = tuple(answer.strip() for answer in answers if answer.strip()) or ("",)
     return Example(image, (Turn(question.strip(), answers),))

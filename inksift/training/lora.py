@@ -9,6 +9,7 @@ from peft import LoraConfig, PeftModel
 from torch import nn
 
 from ..modeling.loading import is_stock_family, save_adapter_config
+from ..modeling.lora_targets import LORA_TARGETS
 from ..modeling.visfocus.model import VisFocusForConditionalGeneration
 
 
@@ -30,7 +31,7 @@ def add_lora(model: Any, rank: int = 16, alpha: float | None = None, dropout: fl
     """
     if not model.name_or_path:
         raise ValueError("an adapter needs a saved base model: save this one and load it again, or train it whole")
-    targets, whole = r"model\.text_model\..*_proj", None
+    targets, whole = LORA_TARGETS.get(model.config.model_type), None
     if is_stock_family(model.config):
         decoder = next(name for name, module in model.named_modules() if module is model.get_decoder())
         layers = {
@@ -40,7 +41,6 @@ def add_lora(model: Any, rank: int = 16, alpha: float | None = None, dropout: fl
         }
         targets = rf"{re.escape(decoder)}\..*\.({'|'.join(sorted(layers))})"
     if isinstance(model, VisFocusForConditionalGeneration):
-        targets = r"language_model\..*\.(q|k|v|o|wi|wi_\d|wo|\w+_proj|fc\d)"
         whole = [f"vision_model.vilma.{stage}" for stage in model.config.vilma_stages or ()]
         whole += ["projector"] * any(True for _ in model.projector.parameters())
     config = LoraConfig(

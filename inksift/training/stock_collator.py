@@ -9,9 +9,9 @@ from ..configuration.compression import resolve_compression
 from ..documents.document import load_page
 from ..documents.sources import source_name
 from ..modeling.compression.sequence import IGNORED_LABEL
-from ..processing.families import family_of, instruction_of
+from ..processing.families import instruction_of
 from ..processing.sheets import SheetMaker, processor_arguments
-from ..processing.stock import Chat, chat_about, encode_chats
+from ..processing.stock import Chat, chat_about, encode_chats, template_arguments
 from .collator import Collator
 from .data import Example, as_example
 
@@ -26,7 +26,7 @@ class StockCollator(Collator):
 
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         examples, compression = [as_example(row) for row in rows], resolve_compression(self._config)
-        make_sheet = SheetMaker.of(self.processor, compression, sizing=family_of(self._config).sizing)
+        make_sheet = SheetMaker.of(self.processor, compression)
         sheets = [make_sheet(load_page(each.image, "auto")) for each in examples]
         instruction = instruction_of(self._config)
         chats = [
@@ -55,5 +55,6 @@ class StockCollator(Collator):
 
     def _length(self, chat: Chat) -> int:
         """In tokens, with the page as its placeholder."""
-        text = self.processor.apply_chat_template(chat, add_generation_prompt=len(chat) % 2 == 1)
+        arguments = template_arguments(self.processor) | {"add_generation_prompt": len(chat) % 2 == 1}
+        text = self.processor.apply_chat_template(chat, **arguments)
         return len(self.processor.tokenizer.encode(text, add_special_tokens=False))

@@ -11,6 +11,12 @@ fields:
   invoice_number:
     type: identifier
     term: BT-1
+    question_in:
+      de: What is the Rechnungsnummer?
+      fr: What is the numéro de facture?
+      nl: What is the factuurnummer?
+      es: What is the número de factura?
+      it: What is the numero della fattura?
     captions: [invoice/inv/bill number/no/nr/num/#/id, credit note/memo number/no/nr/#,
       rechnung/rechnungs/handelsrechnung/gutschrift/gutschrifts/rechnungskorrektur/korrekturrechnung/re/rg nummer/nr,
       facture/avoir n/no/numéro/#, numéro/n/no de facture, numéro/n/no de la facture, n/no facture, numéro/n d avoir,
@@ -22,6 +28,12 @@ fields:
   date:
     type: date
     term: BT-2
+    question_in:
+      de: What is the Rechnungsdatum?
+      fr: What is the date de facture?
+      nl: What is the factuurdatum?
+      es: What is the fecha de factura?
+      it: What is the data della fattura?
     question: What is the invoice date?
     captions: [invoice/inv/issue/billing/bill/document date, date of issue/invoice, date issued, issued on/at,
       credit note date, rechnungs/beleg/ausstellungs/gutschrifts datum,

@@ -1,6 +1,7 @@
 """Candidates from a model: its answers, where they stand, what they say up close, and whether they are there."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,18 +10,20 @@ import babel
 from ...answering.answer import Query, answer_in
 from ...answering.evidence import strongest_box
 from ...answering.pages import Pages
-from ...answering.printed import find_printed, is_printed
+from ...answering.printed import bare, find_printed, is_printed
 from ...answering.weighing import Answer
 from ...readers.page_cache import PageCache
 from ...readers.reader import Reading
 from ...sifting.prepare import PreparedPage
+from ..amounts import find_amounts, usual_decimal_mark
 from ..choosing import DOUBTFUL_BELOW, Candidate, Candidates, Choice, choose, merged, value_key
 from ..layout import Captions
+from ..locales import ENGLISH
 from ..row_text import MAX_ROW_TOKENS, Row, parse_rows, rows_question
 from ..rules import Rule
 from ..schema import FieldSpec
 from ..splitting import Part
-from ..values import PATTERNS, Parsed, is_account_number, parse
+from ..values import PATTERNS, Parsed, currency_of, is_account_number, normalized, parse
 from .printed_text import field_captions
 
 # The margin under which each type gets a closer look. No sum can tell that a date or a number was misread.
@@ -42,12 +45,13 @@ _WHOLE_LIST = 0.1
 
 @dataclass(frozen=True)
 class ModelSource:
-    """Reads one `document` under the settings of `query`, and notes its `pages_read`."""
+    """Reads one `document`, which may be known to be in a `language`, under `query`, and notes its `pages_read`."""
 
     document: Pages
     query: Query
     cache: PageCache
     locale: babel.Locale | None
+    language: str | None = None
     pages_read: set[int] = field(default_factory=set)
 
     def of(self, part: Part) -> "ModelSource":
@@ -56,17 +60,27 @@ class ModelSource:
     def page(self, number: int) -> PreparedPage:
         return self.document.page(number, self.query.reading)
 
+    def in_its_language(self, specs: Mapping[str, FieldSpec]) -> "ModelSource":
+        """A small model finds "Rechnungsnummer" far more often if it is asked for that than for the invoice number."""
+        names = {ENGLISH.languages[code]: code for spec in specs.values() for code in ("en", *spec.question_in)}
+        if len(names) < 2:
+            return self
+        (reading,) = self._ask(self.document.numbers[0], {"What is the language of the document?": "|".join(names)})
+        return replace(self, language=names.get(reading.text))
+
     def read(self, specs: Mapping[str, FieldSpec]) -> Candidates:
         """Asks for all fields but rows at once. Each wording of a field's question has an equal vote."""
-        asked = {name: spec.questions(name) for name, spec in specs.items() if not spec.fields}
+        asked = {name: self._questions(name, spec) for name, spec in specs.items() if not spec.fields}
         patterns = {question: specs[name].regex for name, questions in asked.items() for question in questions}
         reading = replace(self.query.reading, top_k=_READINGS, patterns=_given(patterns))
         query = replace(self.query, questions=tuple(patterns), reading=reading, min_score=0, min_confidence=0)
         answers = dict(zip(patterns, answer_in(self.document, query, self.cache) if patterns else (), strict=True))
         self.pages_read.update(number for best, *_ in answers.values() for number in best.pages_read)
+        amounts = (questions for name, questions in asked.items() if specs[name].type == "amount")
+        mark = usual_decimal_mark(answer.text for own in amounts for each in own for answer in answers[each])
         return {
             name: [
-                self._candidate(specs[name], answer, 1 / len(questions))
+                self._candidate(specs[name], answer, 1 / len(questions), mark)
                 for question in questions
                 for answer in answers[question]
                 if answer.text
@@ -80,6 +94,7 @@ class ModelSource:
         `totals`, which are left out. Each start of the list is a candidate too, for a rule to bear out.
         """
         numbers, question, captions = self.document.numbers, rows_question(name, spec), field_captions(totals)
+        self.query.check_page_count(self.document.name, len(numbers))
         rows, readings = list[Row](), dict[int, Reading]()
         for number in self.document.tracker.each("reading", numbers, len(numbers)):
             (reading,) = self._ask(number, {question: None}, instruction="", max_new_tokens=MAX_ROW_TOKENS)
@@ -100,38 +115,36 @@ class ModelSource:
         self, read: Candidates, known: Candidates, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]
     ) -> Candidates:
         """`read` after further looks at those of `specs` where the model leads the other sources' `known` values."""
-        read = dict(read)
+        read = _without_accounts(read, specs)
         for name, choice in self._leading(choose(merged(known, read), rules), specs):
-            box = self._locate(
-                specs[name].questions(name)[0],
-                max(read[name], key=lambda each: each.probability) if not choice.candidate.text else choice.candidate,
-            )
-            page = choice.candidate.page
-            read[name] = [replace(each, box=box) if each.page == page else each for each in read[name]]
-            if box and page and choice.margin < CLOSER_BELOW.get(specs[name].type, -math.inf):
-                read[name] = self._looked_closer(name, specs[name], read[name], page, box)
+            spec = specs[name]
+            # A closer look costs as much as a page, and an optional value is checked by a person in any case.
+            if choice.margin < CLOSER_BELOW.get(spec.type, -math.inf) and not (spec.optional and spec.has_captions):
+                read[name] = self._looked_closer(name, spec, self._located(name, spec, read[name], choice), choice)
         choices = choose(merged(known, read), rules)
         for name, choice in self._leading(choices, specs):
-            spec, others = specs[name], [each for other, each in choices.items() if other != name]
-            copied = [each for each in others if value_key(each.value) == value_key(choice.value)]
-            if _is_invented(spec, choice, copied):
-                read[name] = [replace(each, parsed=Parsed(None)) for each in read[name]]
-            elif spec.optional and spec.type != "yes_no" and not self._is_there(name, spec, choice):
-                is_absent = copied or choice.value == 0 or not choice.is_sure
-                doubted = (replace(each, doubts=(*each.doubts, "may not be on the document")) for each in read[name])
-                read[name] = [] if is_absent else list(doubted)
+            others = {other: each for other, each in choices.items() if other != name}
+            read[name] = self._if_there(name, specs[name], read[name], choice, others)
+        for name, choice in self._leading(choose(merged(known, read), rules), specs):
+            read[name] = self._located(name, specs[name], read[name], choice)
         return read
+
+    def _questions(self, name: str, spec: FieldSpec) -> tuple[str, ...]:
+        return (*spec.questions(name), *filter(None, [spec.question_in.get(self.language or "")]))
 
     def _leading(self, choices: Mapping[str, Choice], specs: Mapping[str, FieldSpec]) -> Iterator[tuple[str, Choice]]:
         return ((name, each) for name, each in choices.items() if name in specs and each.candidate.source == "model")
 
-    def _candidate(self, spec: FieldSpec, answer: Answer, share: float) -> Candidate:
+    def _candidate(self, spec: FieldSpec, answer: Answer, share: float, mark: str | None = None) -> Candidate:
+        """`mark` is the decimal mark of the document's amounts, if any of them has cents."""
+        parsed = parse(spec.type, answer.text, self.locale, spec.choices, spec.pattern, mark)
         if spec.type == "yes_no" and spec.captions:
-            parsed: Parsed | None = Parsed(any(Captions({True: spec.captions}).in_text(answer.text)))
+            parsed = Parsed(any(Captions({True: spec.captions}).in_text(answer.text)))
         elif spec.type == "identifier" and spec.term and is_account_number(answer.text):
             parsed = None
-        else:
-            parsed = parse(spec.type, answer.text, self.locale, spec.choices, spec.pattern)
+        elif spec.type == "amount" and spec.term and parsed and parsed.value and not _is_money(answer.text):
+            # A rate, a postcode or a customer's number, unless the document prints no cents anywhere.
+            parsed = None if mark or "%" in answer.text else replace(parsed, doubt="it has no cents and no currency")
         # These are the schema's words, which no page need print.
         is_unprinted = answer.is_printed is False and spec.type not in ("choice", "yes_no", "currency")
         doubts = ("not in the text layer",) * is_unprinted + ("cut short",) * answer.truncated
@@ -157,6 +170,12 @@ class ModelSource:
             return [Reading("") for _ in patterns]
         return [best for best, *_ in self.document.read(sheet, tuple(patterns), options)]
 
+    def _located(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
+        """`read` with the place of its `choice`. A value computed from a rule takes that of the best reading."""
+        reading = choice.candidate if choice.candidate.text else max(read, key=lambda each: each.probability)
+        box = reading.box or self._locate(spec.question_in.get(self.language or "", spec.questions(name)[0]), reading)
+        return [replace(each, box=box) if each.page == reading.page else each for each in read]
+
     def _locate(self, question: str, reading: Candidate) -> tuple[int, ...] | None:
         assert reading.page is not None
         page, options = self.page(reading.page), self.query.reading
@@ -170,11 +189,13 @@ class ModelSource:
             box = strongest_box(sheet.map_to_page(attention, fill=0) if is_cut else attention, page.size, is_cut)
         return printed.nearest(box) if printed else box
 
-    def _looked_closer(
-        self, name: str, spec: FieldSpec, read: list[Candidate], number: int, box: tuple[int, ...]
-    ) -> list[Candidate]:
+    def _looked_closer(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
         """`read` with the answers from a band across the page, which keeps a value's caption beside it."""
-        page, options, questions = self.page(number), self.query.reading, spec.questions(name)
+        number = choice.candidate.page
+        if number is None or (box := next((each.box for each in read if each.page == number), None)) is None:
+            return read
+        page, options, questions = self.page(number), self.query.reading, self._questions(name, spec)
+        mark = usual_decimal_mark(each.text for each in read)
         if any(word.is_drawn for word in page.words) and not all(each.doubts for each in read):
             # What the text layer has was not misread. A closer look would only say it again.
             return read
@@ -190,20 +211,56 @@ class ModelSource:
                 answer = Answer(
                     best.text, best.probability, number, best.cost, is_printed=is_printed(best.text, page.words)
                 )
-                closer.append(replace(self._candidate(spec, answer, CLOSER_WEIGHT / len(questions)), box=box))
+                closer.append(replace(self._candidate(spec, answer, CLOSER_WEIGHT / len(questions), mark), box=box))
         votes = 1 + CLOSER_WEIGHT * len(closer) / len(questions)
         return [replace(each, probability=each.probability / votes) for each in (*read, *closer)]
 
-    def _is_there(self, name: str, spec: FieldSpec, choice: Choice) -> bool:
-        """Asked for what is not there, a small model invents it. Asked whether it is there, it mostly knows."""
-        number, caption = choice.candidate.page or 1, spec.caption(name)
-        is_borne_out = choice.margin > choice.support or (
-            spec.type in ("iban", "vat_number") and not choice.candidate.parsed.doubt
+    def _if_there(
+        self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice, others: Mapping[str, Choice]
+    ) -> list[Candidate]:
+        """`read`, emptied or doubted if the model may have invented its `choice` or repeated one of the `others`."""
+        copied = [each for each in others.values() if value_key(each.value) == value_key(choice.value)]
+        if _is_invented(spec, choice, copied):
+            return [replace(each, parsed=Parsed(None)) for each in read]
+        if not spec.optional or spec.type == "yes_no" or self._is_borne_out(spec, choice, others):
+            return read
+        if spec.has_captions:
+            # They may be in any language, so the model cannot be asked whether one is printed.
+            is_absent = bool(copied) or choice.value == 0
+        elif self._is_captioned(spec.caption(name), choice.candidate.page or 1):
+            return read
+        else:
+            is_absent = bool(copied) or choice.value == 0 or not choice.is_sure
+        return (
+            [] if is_absent else [replace(each, doubts=(*each.doubts, "may not be on the document")) for each in read]
         )
-        if is_borne_out or find_printed(caption, self.page(number).words):
+
+    def _is_borne_out(self, spec: FieldSpec, choice: Choice, others: Mapping[str, Choice]) -> bool:
+        """By a sum, by its check digits, or by the sign that an amount was read with."""
+        if spec.type == "currency":
+            signs = filter(None, (each.candidate.parsed.currency for each in others.values()))
+            return Parsed(choice.value) in (currency_of(sign, self.locale) for sign in signs)
+        is_checked = spec.type in ("iban", "vat_number") and not choice.candidate.parsed.doubt
+        return is_checked or choice.margin > choice.support
+
+    def _is_captioned(self, caption: str, number: int) -> bool:
+        """Asked for what is not there, a small model invents it. Asked whether it is there, it mostly knows."""
+        if find_printed(caption, self.page(number).words):
             return True
         (reading,) = self._ask(number, {f'Is the word "{caption}" printed here? Yes or no?': PATTERNS["yes_no"]})
         return not reading.text.lower().startswith("no")
+
+
+def _without_accounts(read: Candidates, specs: Mapping[str, FieldSpec]) -> Candidates:
+    """A misread VAT number or IBAN fails its check, but the model gives it for its own field too."""
+    own = (each for name, spec in specs.items() if spec.type in ("iban", "vat_number") for each in read.get(name, ()))
+    accounts = {bare(each.text) for each in own if re.match(r"[A-Z]{2} ?\d{8}", each.text)}
+    numbers = (name for name, spec in specs.items() if spec.type == "identifier" and spec.term)
+    return read | {name: [each for each in read[name] if bare(each.text) not in accounts] for name in numbers}
+
+
+def _is_money(text: str) -> bool:
+    return any(each.is_money for each in find_amounts(normalized(text), None))
 
 
 def _is_a_total(title: str, captions: Captions[tuple[str, bool]]) -> bool:
