@@ -13,7 +13,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 import inksift
-from inksift.jobs.batch import list_files
+from inksift.jobs.listing import list_files
 
 
 class Waiting(inksift.Reader):
@@ -51,7 +51,7 @@ if __name__ == "__main__":
     parser.add_argument("--page-seconds", type=float, default=0.005)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    files = list_files(options.folders)
+    files = list_files(options.folders).files
     cases = [(1, options.workers[-1]), *((32, count) for count in options.workers)]
     rows = [measure(files, *case, options) for case in cases]
     print(f"{len(files)} files\n")

@@ -8,8 +8,7 @@ import inksift
 from inksift.benchmark.sample_page import draw_receipt
 from inksift.extraction.extract import Extractor
 from inksift.extraction.schema import load_schema
-from inksift.jobs.batch import answer_questions, attempt_all
-from inksift.jobs.field_table import extract_fields
+from inksift.jobs.batch import answer_questions, attempt_all, extract_fields
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("files", nargs="+")

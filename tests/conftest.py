@@ -18,6 +18,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from inksift.cli.main import main
 
 from . import tiny_families, tiny_models
+from .browser import start_browser
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -91,6 +92,12 @@ def serve():
     for server, thread in running:
         server.should_exit = server.force_exit = True
         thread.join(10)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with start_browser() as driver:
+        yield driver
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def test_importing_registers_and_does_nothing_else(tmp_path, imports):
         "import gc, sys\n"
         f"import {imports}\n"
         "from transformers import AutoConfig\n"
-        "hooks = [finder for finder in sys.meta_path if 'inksift' in type(finder).__module__]\n"
+        "hooks = [finder for finder in sys.meta_path if getattr(finder, '_library', '') in sys.modules]\n"
         "print(type(AutoConfig.for_model('visfocus')).__name__, gc.isenabled(), hooks)\n"
     )
     result = run_python([script], "--help")

@@ -1,64 +1,23 @@
-import base64
+import datetime
 import io
-import os
-import shutil
+import threading
 
+import httpx
 import openpyxl
 import pikepdf
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.ui import WebDriverWait
+from selenium.webdriver.support.ui import Select, WebDriverWait
 
 import inksift
 from inksift.serving.demo import build_demo
 
+from .browser import Visitor, needs_browser
 from .scripted_reader import Gated, Scripted, marked_page
 from .typed_pdfs import typed_pdf
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and its driver")
+pytestmark = needs_browser
 SCRIPT = {"phone": ("866-222", 0.01), "subtotal": "", "total": "<b>8.20</b>", "date": ("25/03/2018", 0.3), "": "Acme"}
-
-
-def start_browser():
-    options = webdriver.ChromeOptions()
-    flags = ["--headless", "--disable-background-networking", "--disable-component-update", "--window-size=1280,900"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    for flag in flags + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
-        options.add_argument(flag)
-    return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with start_browser() as driver:
-        yield driver
-
-
-class Visitor:
-    def __init__(self, browser, url, folder):
-        self.browser, self.folder = browser, folder
-        browser.get(url)
-
-    def all(self, selector):
-        return self.browser.find_elements(By.CSS_SELECTOR, f"main:not([hidden]) {selector}")
-
-    def text(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map((each) => each.textContent).join(' ')"
-        return self.browser.execute_script(script, f"main:not([hidden]) {selector}")
-
-    def sees(self, selector, words):
-        return WebDriverWait(self.browser, 60, 0.05).until(lambda _: words in self.text(selector))
-
-    def choose(self, **files):
-        for name, content in files.items():
-            (self.folder / f"{name}.pdf").write_bytes(content)
-        self.all("[name=file]")[0].send_keys("\n".join(str(self.folder / f"{name}.pdf") for name in files))
-
-    def ask(self, question):
-        (field,) = self.all("[name=question]")
-        field.clear()
-        field.send_keys(f"{question}\n")
 
 
 @pytest.fixture
@@ -82,8 +41,11 @@ def test_progress_stop_and_a_second_ask(visit):
     page = visit(reader := Gated(SCRIPT))
     page.choose(three=typed_pdf(["a", "b", "c"]))
     page.ask("total")
+    page.all("[name=question]")[0].send_keys(" and typing goes on")
     reader.gate.release()
-    assert page.sees(".status", "Reading page 2 of 3") and all(reader.started.acquire(timeout=30) for _ in range(2))
+    assert page.sees(".status", "Reading page 2 (2 of 3)") and all(
+        reader.started.acquire(timeout=30) for _ in range(2)
+    )
     page.all(".stop")[0].click()
     assert page.sees(".status", "Stopped")
     page.ask("company")
@@ -100,7 +62,7 @@ def test_a_new_file_takes_over_nothing_from_the_old_one(visit):
     page.all("summary")[0].click()
     page.all("[name=pages]")[0].send_keys("[1, 3]")
     page.ask("total")
-    assert page.sees(".status", "Reading page 1 of 2") and reader.started.acquire(timeout=30)
+    assert page.sees(".status", "Reading page 1 (1 of 2)") and reader.started.acquire(timeout=30)
     page.choose(second=typed_pdf(["a"]))
     assert page.sees("figcaption", "second.pdf")
     reader.gate.release(9)
@@ -130,14 +92,81 @@ def test_an_example_shows_the_page_beside_its_sheet_and_no_box_for_a_guess(visit
     assert page.sees(".answer", "Not found") and "red box" not in page.text("figcaption")
     assert "What the model saw" in page.text("figcaption") and len(page.all("figure")) == 2
     page.all("figure button")[1].click()
-    assert page.browser.find_element(By.CSS_SELECTOR, "dialog img").is_displayed()
+    assert WebDriverWait(page.browser, 30).until(
+        lambda each: each.find_element(By.CSS_SELECTOR, "dialog img").is_displayed()
+    )
 
 
-def test_several_files_become_a_table_with_flags_and_a_download(visit):
-    page = visit(Scripted(SCRIPT))
+def table_tab(page):
     page.browser.find_element(By.CSS_SELECTOR, "[aria-controls=extract]").click()
+    return page
+
+
+def downloaded(page):
+    content = httpx.get(page.all(".download")[0].get_property("href")).content
+    return list(openpyxl.load_workbook(io.BytesIO(content)).active.values)[1:]
+
+
+def test_a_table_is_corrected_in_place_and_follows_the_order_of_dates(visit):
+    page = table_tab(visit(reader := Scripted(SCRIPT | {"date": "04/03/2018", "total": ("8.20", 0.3)})))
     page.choose(good=typed_pdf([marked_page(0)]), bad=b"words")
     page.all(".start")[0].click()
-    assert page.sees(".flagged", "2018-03-25") and "bad.pdf: not a readable" in page.text("td.error")
-    content = base64.b64decode(page.all(".download")[0].get_attribute("href").partition(",")[2])
-    assert [row[:2] for row in openpyxl.load_workbook(io.BytesIO(content)).active.values][1] == ("good.pdf", "Acme")
+    assert page.sees(".count", "2 documents, 1 not read. 2 to check") and page.sees(".doubts", "could be swapped")
+    asked = len(reader.asked)
+    Select(page.all("[name=order]")[0]).select_by_value("month")
+    assert page.sees(".count", "1 to check") and len(reader.asked) == asked
+    page.all("[data-name=total] input")[0].send_keys("\b" * 4 + "9.20\n")
+    assert page.sees(".count", "Nothing is left")
+    good, bad = downloaded(page)
+    assert good[:4] == ("good.pdf", "Acme", datetime.datetime(2018, 4, 3), 9.2) and bad[-2].startswith(
+        "bad.pdf: not a"
+    )
+
+
+def test_finished_rows_show_at_once_and_outlast_stop_and_a_reload(visit):
+    class Slow(Scripted):
+        def read(self, sheet, questions, options):
+            assert sheet.image.getpixel((0, 0))[0] == 0 or gate.wait(60)
+            return super().read(sheet, questions, options)
+
+    gate, page, files = threading.Event(), table_tab(visit(Slow(SCRIPT))), {}
+    for number in range(2):
+        marked_page(number).save(files.setdefault(f"scan{number}", io.BytesIO()), "PNG")
+    page.choose(**{name: each.getvalue() for name, each in files.items()})
+    page.all(".start")[0].click()
+    assert page.sees(".status", "File 2 of 2") and page.sees(".count", "1 document.")
+    page.browser.refresh()
+    assert page.sees(".status", "File 2 of 2") and page.sees(".count", "1 document.")
+    page.all(".stop")[0].click()
+    assert page.sees(".status", "Stopped")
+    gate.set()
+    page.browser.refresh()
+    assert page.sees(".count", "1 document.") and [row[0] for row in downloaded(page)] == ["scan0.pdf"]
+
+
+def test_a_table_asks_for_a_password(visit):
+    page, locked = table_tab(visit(Scripted(SCRIPT))), io.BytesIO()
+    with pikepdf.open(io.BytesIO(typed_pdf([marked_page(0)]))) as document:
+        document.save(locked, encryption=pikepdf.Encryption(user="open", owner="own"))
+    page.choose(locked=locked.getvalue())
+    page.all(".start")[0].click()
+    assert page.sees("form .error", "locked.pdf: needs a password. Enter it")
+    page.all("[name=password]")[0].send_keys("open\n")
+    assert page.sees(".field", "company") and page.sees(".count", "1 document.")
+
+
+def test_a_request_says_when_it_waits_and_bad_pages_get_plain_words(visit):
+    page = table_tab(visit(reader := Gated(SCRIPT)))
+    page.choose(first=typed_pdf([marked_page(0)]))
+    page.all(".start")[0].click()
+    assert reader.started.acquire(timeout=60)
+    page.browser.find_element(By.CSS_SELECTOR, "[aria-controls=ask]").click()
+    page.choose(five=typed_pdf(list("abcde")))
+    page.all("summary")[0].click()
+    page.all("[name=pages]")[0].send_keys("5x")
+    page.ask("total")
+    assert page.sees(".error", "Give the pages as numbers")
+    page.all("[name=pages]")[0].send_keys("\b\n")
+    assert page.sees(".status", "Reading page 5. It waits its turn")
+    reader.gate.release(99)
+    assert page.sees(".answer", "8.20")

@@ -222,8 +222,9 @@ SCAN = {"invoice number": "471102", "invoice date": "04.03.2024", "subtotal": ""
     [
         ({}, "date", datetime.date(2024, 3, 4), False),
         ({"total": "119.00"}, "date", datetime.date(2024, 3, 4), True),
-        ({"tax amount": "19%"}, "tax", None, False),
+        ({"tax amount": "19%"}, "tax", None, True),
         ({"total": "549910", "net amount": "100,00"}, "total", None, True),
+        ({"total": "3,273,00 EUR"}, "total", 3273, True),
         ({"total": "549910"}, "total", 549910, True),
         ({"invoice number": "DE123456789", "VAT": "DE123456789"}, "invoice_number", None, True),
         ({"order number": "471102"}, "order_number", None, False),

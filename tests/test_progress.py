@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inksift.jobs import batch
-from inksift.jobs.progress import Progress
+from inksift.jobs.listing import list_files
+from inksift.jobs.output import MAIN, Output
 from inksift.jobs.result_table import open_table
 
 NAMES = ["out.csv", "out.jsonl"]
@@ -20,7 +21,7 @@ NAMES = ["out.csv", "out.jsonl"]
 @pytest.fixture(autouse=True)
 def reader(monkeypatch, tmp_path):
     def answer(file, questions):
-        if (text := file.read_text()) == "locked":
+        if (text := file.read_text()).startswith("locked"):
             return batch.Failure(f"{file}: needs a password")
         return json.dumps([{"question": question, "answer": text, "score": 0.5} for question in questions])
 
@@ -35,8 +36,8 @@ def make(files):
 
 
 def run(output, *paths):
-    files = batch.list_files([Path(path) for path in paths or ["scans"]])
-    job = batch.QuestionJob(["Total?"], Progress(open_table(Path(output)), "model=m"))
+    files = list_files([Path(path) for path in paths or ["scans"]]).files
+    job = batch.QuestionJob(["Total?"], Output({MAIN: open_table(Path(output))}, "model=m"))
     return +batch.run_job(job, files, batch.local_runner(lambda: None))
 
 
@@ -71,7 +72,7 @@ def test_output_without_a_store_resumes_from_the_parent_folder_and_after_a_move(
     make({"work/scans/a.png": "1"})
     monkeypatch.chdir("work/scans")
     run("../out.csv", ".")
-    Path("../.out.csv.progress").unlink()
+    Path("../.out.csv.store").unlink()
     monkeypatch.chdir("..")
     assert run("out.csv") == {"done": 1}
     monkeypatch.chdir(tmp_path)
@@ -91,7 +92,7 @@ def test_replaced_file_deleted_row_and_error_are_asked_again(name):
 
 @pytest.mark.parametrize(("encoding", "delimiter"), [("cp1252", ";"), ("utf-8", ","), ("utf-16", "\t")])
 def test_table_saved_from_a_spreadsheet_keeps_all_that_was_typed(encoding, delimiter):
-    make({"scans/a é.png": "1", "scans/b.png": "locked", "scans/c.png": "locked", "scans/日本.png": "4"})
+    make({"scans/a é.png": "1", "scans/b.png": "locked", "scans/c.png": "locked too", "scans/日本.png": "4"})
     run("out.csv")
     rows = [{"Note": ""} | row for row in rows_of("out.csv")]
     rows[0] |= {"Note": "vérifié;\nby phone", "score": "0,5"}
@@ -128,8 +129,9 @@ def test_file_cut_anywhere_resumes_with_each_row_once(name):
 
 
 def test_two_writers_never_double_a_row():
-    for writer in [Progress(open_table(Path("out.csv")), "model=m") for _ in range(2)]:
+    for writer in [Output({MAIN: open_table(Path("out.csv"))}, "model=m") for _ in range(2)]:
         writer.record(Path("a.png"), "digest", [{"question": "Total?", "answer": "8"}])
+        writer.export()
     assert answers("out.csv") == ["8"]
 
 
@@ -145,7 +147,7 @@ def test_cells_never_become_formulas():
 def test_another_programs_file_is_left_alone(name, content):
     Path(name).write_text(content)
     with pytest.raises(ValueError, match=rf"{name}, line \d: not written by inksift batch"):
-        Progress(open_table(Path(name)), "model=m")
+        Output({MAIN: open_table(Path(name))}, "model=m")
     assert Path(name).read_text() == content
 
 

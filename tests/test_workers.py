@@ -21,7 +21,8 @@ from inksift.documents import workers
 from inksift.documents.document import DocumentOptions
 from inksift.documents.workers import Workers
 from inksift.jobs import batch
-from inksift.jobs.progress import Progress
+from inksift.jobs.listing import list_files
+from inksift.jobs.output import MAIN, Output
 from inksift.jobs.result_table import open_table
 from inksift.sifting.prepare import prepare_page
 
@@ -52,9 +53,9 @@ def test_a_crash_a_kill_and_a_hang_cost_one_row_each(tmp_path, monkeypatch):
     for number in range(7):
         marked_page(number).save(tmp_path / f"{number}.png")
     monkeypatch.setattr(workers, "STEP_SECONDS", 15)
-    job = batch.QuestionJob(["8"], Progress(open_table(output := tmp_path / "out.jsonl"), "model=m"))
+    job = batch.QuestionJob(["8"], Output({MAIN: open_table(output := tmp_path / "out.jsonl")}, "model=m"))
     qa = inksift.pipeline(Fatal(), num_workers=2)
-    counts = batch.run_job(job, batch.list_files([tmp_path]), batch.local_runner(lambda: qa))
+    counts = batch.run_job(job, list_files([tmp_path]).files, batch.local_runner(lambda: qa))
     rows = [json.loads(line) for line in output.read_text().splitlines()]
     assert +counts == {"answered": 4, "failed": 3} and [row["answer"] for row in rows[::2]] == ["8"] * 4
     assert [row["error"] for row in rows[1::2]] == [

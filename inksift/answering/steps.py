@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 Item = TypeVar("Item")
 Stage = Literal["indexing", "glancing", "reading"]
@@ -12,15 +12,16 @@ Stage = Literal["indexing", "glancing", "reading"]
 
 @dataclass(frozen=True)
 class Step:
-    """`done` pages of at most `total` are behind this `stage`, and the next one is about to start."""
+    """`done` pages of at most `total` are behind this `stage`, and the `page` with this number is about to start."""
 
     stage: Stage
     done: int
     total: int
+    page: int | None = None
 
     def __str__(self) -> str:
         action = "Glancing at" if self.stage == "glancing" else self.stage.capitalize()
-        return f"{action} page {self.done + 1} of {self.total}"
+        return f"{action} page {self.page or self.done + 1}" + f" ({self.done + 1} of {self.total})" * (self.total > 1)
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,11 @@ class Tracker:
             raise ValueError(f"progress must be a function, got {type(self.callback).__name__}")
 
     def each(self, stage: Stage, items: Iterable[Item], total: int) -> Iterator[Item]:
+        """Reports each of `items`, which is a page's number or a tuple that starts with one."""
         for done, item in enumerate(items):
             self.check()
-            if self.callback is not None and self.callback(Step(stage, done, total)) is False:
+            page = cast(int, item[0] if isinstance(item, tuple) else item)
+            if self.callback is not None and self.callback(Step(stage, done, total, page)) is False:
                 raise CancelledError("the progress callback returned False")
             yield item
 

@@ -26,7 +26,7 @@ from ..documents.sources import PageOf
 from ..documents.workers import default_workers
 from ..evaluation.variants import Variant
 from ..jobs.batch import QuestionJob, local_runner, run_job
-from ..jobs.progress import Progress
+from ..jobs.output import MAIN, Output
 from ..jobs.result_table import open_table
 from ..pipeline import pipeline
 from .processes import conditions, peak_memory
@@ -135,7 +135,7 @@ def _ours(variant: Variant, work: Workload) -> Contender:
     qa = pipeline(work.model, device=work.device, dtype=work.dtype, cached_pages=0, **settings)
 
     def write_rows(files: Sequence[Path], output: Path) -> None:
-        job = QuestionJob([work.question], Progress(open_table(output), variant.name))
+        job = QuestionJob([work.question], Output({MAIN: open_table(output)}, variant.name))
         # A file that fails would count as a fast one.
         if run_job(job, files, local_runner(lambda: qa))["failed"]:
             raise ValueError(

@@ -24,8 +24,8 @@ from ..evaluation.variants import list_variants, load_pipeline
 from ..extraction.extract import Extractor
 from ..extraction.locales import parse_locale
 from ..extraction.schema import load_schema
-from ..jobs.batch import list_files
 from ..jobs.field_labels import read_field_labels
+from ..jobs.listing import list_files
 from ..jobs.prediction_file import PredictionFile
 from ..modeling.hardware import choose_device, choose_dtype, hardware, versions
 from ..modeling.loading import load_config
@@ -66,7 +66,7 @@ def bench(options: Namespace) -> None:
 def _bench_throughput(options: Namespace) -> None:
     if not options.data or options.base_url or options.runtime or options.images:
         raise ValueError("--throughput needs files or folders, and takes none of --base-url, --runtime and --images")
-    files = evenly_spaced([Path(str(each)) for each in list_files(options.data)], options.max_pages)
+    files = evenly_spaced([Path(str(each)) for each in list_files(options.data).files], options.max_pages)
     variants = list_variants(options.model, options.compression, options.downscale, options.sweep)
     dtype = choose_dtype(device := choose_device(options.device), options.dtype, load_config(options.model))
     work = Workload(options.model, files, options.question, options.max_new_tokens, device, dtype, _speed(options))
@@ -80,7 +80,7 @@ def _evaluate_fields(options: Namespace) -> None:
     sets = {path: evenly_spaced(read_field_labels(path, extractor), options.max_pages) for path in options.data}
     variants = list_variants(options.model, options.compression, [], [], bool(options.base_url))
     saved, search = PredictionFile(options.predictions), _search(options)
-    settings = _speed(options) | server_arguments(options) | {"cached_pages": CACHED_PAGES}
+    settings: dict[str, Any] = _speed(options) | server_arguments(options) | {"cached_pages": CACHED_PAGES}
     qa = load_pipeline(options.model, options.device, options.dtype, **settings)
     for path, documents in sets.items():
         columns: dict[str, dict[str, Figure]] = {}

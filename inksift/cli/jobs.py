@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import os
+import shlex
 import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from accelerate.utils import get_int_from_env
@@ -18,10 +20,12 @@ from ..documents.workers import Workers
 from ..extraction.extract import Extractor
 from ..extraction.locales import parse_locale
 from ..extraction.schema import load_schema
-from ..jobs.batch import Job, QuestionJob, list_files, local_runner, run_job
-from ..jobs.field_table import FieldJob
+from ..jobs.batch import FieldJob, Job, QuestionJob, local_runner, run_job
+from ..jobs.field_table import FieldTable
+from ..jobs.listing import Listing, list_files
+from ..jobs.migration import shown_schema
 from ..jobs.on_ray import ray_runner
-from ..jobs.progress import Progress
+from ..jobs.output import MAIN, Output
 from ..jobs.remote import File, as_file
 from ..jobs.result_table import open_table
 from ..jobs.review import check_review_file, write_review
@@ -42,11 +46,12 @@ def batch(options: Namespace) -> None:
     if not (questions := list(dict.fromkeys(questions))):
         raise ValueError("give --question or --questions")
     check(options, questions)
-    files = _share(options)
-    counts = _run(options, QuestionJob(questions, Progress(open_table(options.output), _recorded(options))), files)
+    listing = _share(options)
+    output = Output({MAIN: open_table(options.output)}, _recorded(options), listing.labels)
+    counts = _run(options, QuestionJob(questions, output), listing)
     if counts["truncated"]:
         print(f"inksift: warning: in {counts['truncated']} of them, an answer was {CUT}", file=sys.stderr)
-    _be_strict(options, counts, files)
+    _be_strict(options, counts, listing.files)
 
 
 def extract(options: Namespace) -> None:
@@ -54,20 +59,23 @@ def extract(options: Namespace) -> None:
     check(options, [])
     if options.review:
         check_review_file(options.review)
-    files = _share(options, with_xml=True)
-    job = FieldJob(extractor, options.schema, options.output, _recorded(options))
-    rotate = "auto" if options.rotate is None else options.rotate
-    pages = DocumentOptions(options.pages, options.password, rotate, allow_fewer_pages=True)
-    workers = Workers(0 if options.num_workers == 0 else 1)
-    try:
-        counts = _run(options, job, files, functools.partial(job.without_model, workers, pages))
-    finally:
-        records = job.finish()
-    flagged = [note.label for note, record in records for field in record.values() if field.doubts]
-    print(f"To review: {len(flagged)} values in {len(set(flagged))} files", file=sys.stderr)
+    listing, (schema, ending) = _share(options, with_xml=True), shown_schema(options.schema, options.output)
+    table = FieldTable(options.output, schema, extractor.locale, f"{_recorded(options)} {ending}", listing.labels)
+    whole = DocumentOptions(password=options.password, rotate="auto" if options.rotate is None else options.rotate)
+    job = FieldJob(replace(extractor, lessons=table.lessons(whole)), table)
+    # One file is read at a time until the model is needed, so one worker is enough.
+    workers, pages = (
+        Workers(0 if options.num_workers == 0 else 1),
+        replace(whole, pages=options.pages, allow_fewer_pages=True),
+    )
+    counts = _run(options, job, listing, functools.partial(job.without_model, workers, pages))
+    documents = table.documents()
+    flagged = [each.label for each in documents if each.found for field in each.found.record.values() if field.doubts]
+    advice = f"; run: inksift review {shlex.quote(str(options.output))}" * bool(flagged)
+    print(f"To review: {len(flagged)} values in {len(set(flagged))} files{advice}", file=sys.stderr)
     if options.review:
-        write_review(options.review, records, DocumentOptions(password=options.password, rotate=rotate))
-    _be_strict(options, counts, files)
+        write_review(options.review, documents, whole)
+    _be_strict(options, counts, listing.files)
 
 
 def _rank(name: str) -> int:
@@ -75,11 +83,12 @@ def _rank(name: str) -> int:
     return get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0)
 
 
-def _share(options: Namespace, with_xml: bool = False) -> list[File]:
+def _share(options: Namespace, with_xml: bool = False) -> Listing:
     """This process's files."""
-    return list_files(map(as_file, options.files), with_xml)[
-        _rank("RANK") :: get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)
-    ]
+    attachments = options.output.with_name(f".{options.output.name}.attachments")
+    listing = list_files(map(as_file, options.files), with_xml, attachments)
+    count = get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)
+    return replace(listing, files=listing.files[_rank("RANK") :: count])
 
 
 def _recorded(options: Namespace) -> str:
@@ -90,7 +99,7 @@ def _recorded(options: Namespace) -> str:
 
 
 def _run(
-    options: Namespace, job: Job, files: list[File], without_model: Callable[[PageSource], str | None] | None = None
+    options: Namespace, job: Job, listing: Listing, without_model: Callable[[PageSource], str | None] | None = None
 ) -> Counter[str]:
     def load_own() -> InksiftPipeline:
         if options.base_url:
@@ -101,7 +110,7 @@ def _run(
         return load(options, device, cached_pages=0)
 
     with contextlib.ExitStack() as stack:
-        bar = stack.enter_context(FolderBar(len(files), _rank("LOCAL_RANK")))
+        bar = stack.enter_context(FolderBar(len(listing.files), _rank("LOCAL_RANK")))
         if options.ray is None:
             runner = local_runner(load_own, bar.on_page, without_model)
         else:
@@ -111,9 +120,12 @@ def _run(
                 load, Namespace(**vars(options) | {"model": model}), options.device, cached_pages=0
             )
             runner = stack.enter_context(ray_runner(options.ray or None, remote))
-        counts = run_job(job, files, runner, bar.update)
+        counts = run_job(job, listing.files, runner, bar.update)
     summary = f"{counts['answered']} answered, {counts['failed']} unreadable, {counts['done']} done before"
     print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
+    if skipped := listing.skipped:
+        names = ", ".join(skipped[:3]) + " and others" * (len(skipped) > 3)
+        print(f"Skipped {len(skipped)}, in which no document was found: {names}", file=sys.stderr)
     return counts
 
 

@@ -16,6 +16,7 @@ _COMMANDS = {
     "batch": "cli.jobs:batch",
     "extract": "cli.jobs:extract",
     "demo": "cli.serve:demo",
+    "review": "cli.serve:review",
     "serve": "cli.serve:serve",
     "sift": "cli.sift:run",
     "eval": "cli.evaluate:evaluate",

@@ -137,6 +137,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_extraction(add_command("extract", "turn a folder of receipts, invoices or forms into a table"))
 
+    text = "check and correct the output of extract in this machine's browser"
+    review = commands.add_parser("review", help=text, description=f"{text.capitalize()}.", allow_abbrev=False)
+    review.add_argument("table", metavar="TABLE", type=Path, help="the .xlsx, .csv or .jsonl that extract wrote")
+    review.add_argument("--port", type=_port, help="(default: the first free one from 7860)")
+    review.add_argument("--password", help="that of its PDFs")
+    review.add_argument("--schema", metavar="S", help="its own schema's file, if an earlier release made the table")
+
     _add_sifting(commands.add_parser("sift", help="save a document's sheets as pictures", allow_abbrev=False))
 
     _add_evaluation(add_command("eval", "score compressions and models side by side on labelled questions"))
@@ -219,7 +226,7 @@ def _add_extraction(command: argparse.ArgumentParser) -> None:
     _add_job(command)
     _add_schema(command, "what to extract", required=True)
     add("-o", "--output", metavar="FILE", type=Path, required=True, help=".xlsx, .csv or .jsonl; is resumed")
-    add("--review", metavar="FILE", type=Path, help="also write a web page with each flagged value and its cut-out")
+    add("--review", metavar="FILE", type=Path, help="also write a read-only page of the flagged and corrected values")
     add("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
     _add_pages(command)
     _add_search(command, "--max-pages", together=False)

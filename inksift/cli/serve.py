@@ -1,5 +1,6 @@
-"""`inksift serve` and `inksift demo`."""
+"""`inksift serve`, `inksift demo` and `inksift review`."""
 
+import contextlib
 import importlib
 import ipaddress
 import os
@@ -9,11 +10,13 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from ..documents.document import DocumentOptions
 from ..documents.files import errors_named
+from ..jobs.reopening import reopen, setting
 from ..readers.server import NO_KEY, is_openai
 from .ask import load
 
-_DEMO_PORTS = range(7860, 7960)
+_LOCAL_PORTS = range(7860, 7960)
 
 
 def serve(options: Namespace) -> None:
@@ -35,16 +38,26 @@ def demo(options: Namespace) -> None:
     _need("demo")
     from ..serving.demo import build_demo
 
-    *others, last = [options.port] if options.port is not None else _DEMO_PORTS
-    for port in others:
-        try:
-            listener = _bind("127.0.0.1", port)
-            break
-        except OSError:
-            continue
-    else:
-        listener = _bind("127.0.0.1", last)
+    listener = _bind_locally(options.port)
     _run(build_demo(load(options, options.device)), listener)
+
+
+def review(options: Namespace) -> None:
+    _need("demo")
+    from ..serving.review import Review, build_review
+
+    listener, table = _bind_locally(options.port), reopen(options.table, options.schema)
+    turn = setting(table.settings, "rotate") or "auto"
+    opening = DocumentOptions(password=options.password, rotate=int(turn) if turn.isdecimal() else turn)
+    _run(build_review(Review(table, opening)), listener)
+
+
+def _bind_locally(port: int | None) -> socket.socket:
+    *others, last = _LOCAL_PORTS if port is None else [port]
+    for each in others:
+        with contextlib.suppress(OSError):
+            return _bind("127.0.0.1", each)
+    return _bind("127.0.0.1", last)
 
 
 def _need(extra: str) -> None:

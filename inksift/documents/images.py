@@ -23,6 +23,9 @@ FORMATS = (
 )
 # In the others, further frames are an animation or a depth map.
 _WITH_PAGES = ("TIFF", "HEIF", "DCX")
+# Other files start as these do too often.
+_WEAKLY_MARKED = ("DIB", "PCX", "ICO", "SGI", "XBM")
+_HEIC = (b"ftyphei", b"ftypmif1")
 _JPEG = ("JPEG", "MPO")
 _THUMBNAIL_OR_MASK = 0b101
 _Turn = Image.Transpose
@@ -35,6 +38,13 @@ if importlib.util.find_spec("pillow_heif"):
     import pillow_heif
 
     pillow_heif.register_heif_opener()
+
+
+def is_image(content: bytes) -> bool:
+    """Whether `content` starts as a picture does, in a format that is known by its first bytes."""
+    Image.init()
+    checks = (Image.OPEN[name][1] for name in FORMATS if name in Image.OPEN and name not in _WEAKLY_MARKED)
+    return any(check and check(content[:16]) for check in checks) or content[4:].startswith(_HEIC)
 
 
 class ImagePages:
@@ -131,7 +141,7 @@ def _identify(file: BinaryIO) -> Image.Image:
         file.seek(0)
         if not (head := file.read(12)):
             cause = "it is empty"
-        elif head[4:].startswith((b"ftyphei", b"ftypmif1")) and "HEIF" not in Image.OPEN:
+        elif head[4:].startswith(_HEIC) and "HEIF" not in Image.OPEN:
             cause = "HEIC needs the extra inksift[heif]"
         else:
             cause = "it is damaged, or another kind of file"

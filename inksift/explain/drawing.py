@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 RED, BLUE, ORANGE, GREY = (215, 25, 28), (0, 114, 178), (240, 160, 0), (90, 90, 90)
+WHITE = (255, 255, 255)
 Color = tuple[int, int, int]
 
 _PANEL_SIDE = 1200
@@ -28,9 +29,13 @@ class Panel:
         self._scale = _PANEL_SIDE / max(page.size)
         width, height = (max(round(side * self._scale), 1) for side in page.size)
         self.image, self.title, self.text = page.resize((width, height), Image.Resampling.LANCZOS), title, text
+        # What each colour means, and the middle of the box as shares of the width and the height.
+        self.legend: list[tuple[Color, str]] = []
+        self.focus: tuple[float, float] | None = None
 
-    def tint(self, strength: Tensor, color: Color, opacity: float = 0.45) -> "Panel":
-        """`strength` covers the page, (rows, columns), from 0 to 1."""
+    def tint(self, strength: Tensor, color: Color, meaning: str = "", opacity: float = 0.45) -> "Panel":
+        """`strength` covers the page, (rows, columns), from 0 to 1. A `meaning` goes into the legend."""
+        self.legend += [(color, meaning)] * bool(meaning)
         mask = Image.fromarray((strength.float() * 255 * opacity).byte().cpu().numpy())
         self.image.paste(color, mask=mask.resize(self.image.size, Image.Resampling.NEAREST))
         return self
@@ -39,6 +44,8 @@ class Panel:
         """`box` is in the page's pixels."""
         if box is not None:
             ImageDraw.Draw(self.image).rectangle([edge * self._scale for edge in box], outline=RED, width=4)
+            x, y = ((box[at] + box[at + 2]) / 2 * self._scale / self.image.size[at] for at in (0, 1))
+            self.focus = x, y
         return self
 
     def label_tiles(self, values: Tensor) -> "Panel":
@@ -56,7 +63,11 @@ def side_by_side(panels: Sequence[Panel]) -> Image.Image:
     """The panels in a row, under their captions."""
     font, widths = _font(), [max(each.image.width, _PANEL_SIDE // 2) for each in panels]
     captions = [
-        [line for text in (panel.title, panel.text) for line in textwrap.wrap(text, int(width / _FONT_SIZE / 0.6))][:6]
+        [
+            line
+            for text in (panel.title, panel.text, *(meaning for _, meaning in panel.legend))
+            for line in textwrap.wrap(text, int(width / _FONT_SIZE / 0.6))
+        ][:10]
         for panel, width in zip(panels, widths, strict=True)
     ]
     line_height = _FONT_SIZE * 5 // 4

@@ -18,7 +18,7 @@ from ..readers.chat import ChatReader
 from ..readers.reader import Reader, ReadingOptions
 from ..readers.visfocus import VisFocusReader
 from ..sifting.sheet import Sheet
-from .drawing import BLUE, GREY, ORANGE, RED, Panel, side_by_side
+from .drawing import BLUE, GREY, ORANGE, RED, WHITE, Panel, side_by_side
 
 
 def explain(
@@ -106,7 +106,7 @@ def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> l
     texts = (
         f"The grey {skipped.float().mean():.0%} is bare paper, which need not be looked at.",
         "Grey parts look like many others. Each number is the share of its tile that does not.",
-        f"It passes on {kept.float().mean():.0%} of the page: red stands out on the whole, and blue in its own tile.",
+        f"The language model is given only the coloured {kept.float().mean():.0%} of the page.",
     )
     return [
         Panel(page, f"Skipping blank paper{skips}", texts[0]).tint(skipped, GREY),
@@ -114,8 +114,9 @@ def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> l
         .tint(tiles.join(evidence.redundant, grid), GREY)
         .label_tiles(evidence.density.view(layout.rows, -1)),
         Panel(page, f"What {selecting.method} keeps{selects}", texts[2])
-        .tint(kept & is_global, RED)
-        .tint(kept & ~is_global, BLUE),
+        .tint(kept & is_global, RED, "Red: kept, since the model takes most notice of it.")
+        .tint(kept & ~is_global, BLUE, "Blue: kept as a sample. A tile with more print gets more.")
+        .tint(~kept, WHITE, "Pale: left out."),
     ]
 
 

@@ -97,8 +97,11 @@ def _decimal_mark(
     number: str, currency: str | None, locale: babel.Locale | None, usual: str | None
 ) -> tuple[str | None, str | None]:
     """The mark before the fraction of `number`, if it has one, and a doubt."""
-    if not (marks := re.findall("[.,]", number)) or marks.count(last := marks[-1]) > 1:
+    if not (marks := re.findall("[.,]", number)):
         return None, None
+    if marks.count(last := marks[-1]) > 1:
+        is_grouped = len(number.rpartition(last)[2]) == 3
+        return (None, None) if is_grouped else (last, "one mark parts both its thousands and its cents")
     if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
         return last, None
     # Only one mark before three digits can be of either kind.

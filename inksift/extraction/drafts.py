@@ -18,6 +18,7 @@ from .choosing import Candidate, Candidates, choose, merged
 from .layout import Line, lines_of
 from .schema import FieldSpec, Schema, Term
 from .sources.columns import column_candidates
+from .sources.corrections import Lesson, taught_candidates
 from .sources.embedded import embedded_candidates
 from .sources.parties import party_candidates, seller_s_only
 from .sources.printed_text import PrintedText, field_captions
@@ -75,15 +76,25 @@ class Draft:
         return Draft(part, {} if part.region else own, scans, bool(scans))
 
 
-def draft_documents(apply: Apply, tracker: Tracker, schema: Schema, locale: babel.Locale | None) -> list[Draft]:
+def draft_documents(
+    apply: Apply, tracker: Tracker, schema: Schema, locale: babel.Locale | None, lessons: Sequence[Lesson] = ()
+) -> list[Draft]:
     """A draft for each document in the file that `apply` runs functions on."""
     numbers, xmls, has_pages = apply(_outline)
-    chunks = [numbers[start : start + _PAGES_A_STEP] for start in range(0, len(numbers), _PAGES_A_STEP)]
+    layers = text_layers(apply, tracker, schema, numbers)
+    return _Drafting(schema, locale, layers if has_pages else {}, lessons).drafts(list(_parsed(xmls)))
+
+
+def text_layers(
+    apply: Apply, tracker: Tracker, schema: Schema, numbers: Sequence[int]
+) -> dict[int, list[Line] | None]:
+    """The lines of each of these pages, or `None` for one without text."""
     layers: dict[int, list[Line] | None] = {}
-    for chunk in chunks:
+    for start in range(0, len(numbers), _PAGES_A_STEP):
         tracker.check()
+        chunk = list(numbers[start : start + _PAGES_A_STEP])
         layers |= zip(chunk, apply(functools.partial(_lines_by_page, schema, chunk)), strict=True)
-    return _Drafting(schema, locale, layers if has_pages else {}).drafts(list(_parsed(xmls)))
+    return layers
 
 
 def _outline(document: Document) -> tuple[list[int], list[bytes], bool]:
@@ -110,8 +121,14 @@ def _parsed(xmls: Sequence[bytes]) -> Iterator[etree._Element]:
 
 
 class _Drafting:
-    def __init__(self, schema: Schema, locale: babel.Locale | None, layers: dict[int, list[Line] | None]) -> None:
-        self._schema, self._locale, self._layers = schema, locale, layers
+    def __init__(
+        self,
+        schema: Schema,
+        locale: babel.Locale | None,
+        layers: dict[int, list[Line] | None],
+        lessons: Sequence[Lesson],
+    ) -> None:
+        self._schema, self._locale, self._layers, self._lessons = schema, locale, layers, lessons
         self._captions, self._rules, self._keys = (
             field_captions(schema.asked),
             schema.parsed_rules(),
@@ -157,6 +174,7 @@ class _Drafting:
         found = merged(text_candidates(text, specs, self._rules), party_candidates(text, specs))
         if (vat := self._schema.name_of(Term.SELLER_VAT)) and (buyer := self._schema.name_of(Term.BUYER)):
             found[vat] = seller_s_only(text, found[vat], buyer, found[buyer])
+        found = merged(found, taught_candidates(text, specs, self._lessons))
         totals = list(self._schema.amounts)
         return found | {name: column_candidates(text, spec, totals) for name, spec in specs.items() if spec.fields}
 

@@ -20,16 +20,18 @@ from .drafts import Draft, draft_documents
 from .flagging import record_of
 from .record import Extraction
 from .schema import Schema
+from .sources.corrections import Lesson
 from .sources.model import ModelSource
 from .splitting import MAY_BE_SEVERAL, Part, key_fields, split
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """Its `schema` and `locale` hold for any number of documents."""
+    """Its `schema`, its `locale` and the `lessons` of earlier corrections hold for any number of documents."""
 
     schema: Schema
     locale: babel.Locale | None = None
+    lessons: tuple[Lesson, ...] = ()
 
     def extract(self, engine: Engine, query: Query, cache: PageCache) -> list[Extraction]:
         """A record for each document in the query's file. Dates that it does not settle are left for `settled`."""
@@ -38,7 +40,7 @@ class Extractor:
             query, reading=replace(query.reading, top_k=1, locate=False, ground=False, own_pages=own_pages)
         )
         with query.workers.open(query.source, replace(query.document, allow_xml=True)) as apply:
-            drafts = draft_documents(apply, query.tracker, self.schema, self.locale)
+            drafts = draft_documents(apply, query.tracker, self.schema, self.locale, self.lessons)
             if any(map(self._needs_model, drafts)):
                 with Pages(apply, engine, query.tracker, cache.prepared) as document:
                     model = ModelSource(document, query, cache, self.locale)
@@ -50,7 +52,7 @@ class Extractor:
     ) -> list[Extraction] | None:
         """What `extract` gives, if the file's XML and text settle every field."""
         with workers.open(source, replace(options, allow_xml=True)) as apply:
-            drafts = draft_documents(apply, Tracker(), self.schema, self.locale)
+            drafts = draft_documents(apply, Tracker(), self.schema, self.locale, self.lessons)
         return None if any(map(self._needs_model, drafts)) else self._records(drafts)
 
     def _needs_model(self, draft: Draft) -> bool:

@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from .choosing import Candidate, Choice, choose
+from .choosing import Candidate, Choice, choose, value_key
 from .drafts import Draft
 from .record import Field, Record, date_order, settled
 from .rules import Rule
-from .schema import FieldSpec, Schema
+from .schema import FieldSpec, Schema, Term
 
 # The margin at which half the values are right, and how fast that share grows.
 _EVEN_MARGIN, _SLOPE = 0.2, 5.0
+_MOST_OTHERS = 3
 
 
 def record_of(draft: Draft, schema: Schema) -> Record:
@@ -35,12 +36,24 @@ def record_of(draft: Draft, schema: Schema) -> Record:
 def _field(spec: FieldSpec, choice: Choice | None, candidates: Sequence[Candidate]) -> Field:
     if choice is None:
         unread = max(candidates, key=lambda each: each.probability).text if candidates else ""
-        return Field() if spec.optional else Field(text=unread, doubts=("not found",))
+        # Few invoices lack a net, a tax or a buyer, so a model that gave none has more likely missed it.
+        is_expected = not spec.optional or (unread and spec.term in (Term.NET, Term.TAX, Term.BUYER))
+        return Field(text=unread, doubts=("not found",)) if is_expected else Field()
     best = choice.candidate
     confidence = round(1 / (1 + math.exp(_SLOPE * (_EVEN_MARGIN - choice.margin))), 3) if best.is_scored else None
     field = Field(replace(best.parsed, doubt=None), best.text, confidence, best.page, best.box, source=best.source)
+    field = replace(field, others=() if spec.fields else _others(choice, candidates))
     is_unsure = not (choice.is_sure or spec.fields)
     return field.doubting(*best.doubts, *filter(None, [best.parsed.doubt]), *["unsure"] * is_unsure)
+
+
+def _others(choice: Choice, candidates: Sequence[Candidate]) -> tuple[Field, ...]:
+    """The likeliest of the other values, for a person to choose from."""
+    others: dict[object, Field] = {}
+    for each in sorted(candidates, key=lambda each: -each.probability):
+        if each.value is not None and (key := value_key(each.value)) != value_key(choice.value):
+            others.setdefault(key, Field(each.parsed, each.text, None, each.page, each.box, source=each.source))
+    return tuple(others.values())[:_MOST_OTHERS]
 
 
 def _broken_rules(name: str, schema: Schema, record: Record, values: Mapping[str, object]) -> Iterator[str]:

@@ -18,7 +18,10 @@ _MAJORITY = 4
 
 @dataclass(frozen=True)
 class Field:
-    """A value from a `source`, and the `doubts` for which a person should look at it. Rows are a list of dicts."""
+    """
+    A value from a `source`, the `doubts` for which a person should look at it, and the `others` that it has won
+    against. Rows are a list of dicts.
+    """
 
     parsed: Parsed | None = None
     text: str = ""
@@ -27,6 +30,7 @@ class Field:
     box: tuple[int, ...] | None = None
     doubts: tuple[str, ...] = ()
     source: Source | None = None
+    others: tuple["Field", ...] = ()
 
     @property
     def value(self) -> Any:
@@ -104,14 +108,15 @@ def to_text(found: Sequence[Extraction]) -> str:
 
 
 def from_text(text: str) -> list[Extraction]:
-    """The reverse of `to_text`. Stores of format 1 have one bare record."""
+    """The reverse of `to_text`. The first release kept one bare record."""
 
     def typed(entry: dict[str, Any]) -> Any:
         kinds: dict[str, Any] = {"$date": datetime.date.fromisoformat, "$Decimal": Decimal}
         return next((make(entry[tag]) for tag, make in kinds.items() if tag in entry), entry)
 
-    def field(parsed: Any, box: Any, doubts: Any, **others: Any) -> Field:
-        return Field(parsed and Parsed(**parsed), box=box and tuple(box), doubts=tuple(doubts), **others)
+    def field(parsed: Any, box: Any, doubts: Any, others: Any = (), **rest: Any) -> Field:
+        rest |= {"box": box and tuple(box), "doubts": tuple(doubts), "others": tuple(field(**each) for each in others)}
+        return Field(parsed and Parsed(**parsed), **rest)
 
     stored = json.loads(text, object_hook=typed)
     return [

@@ -1,27 +1,25 @@
-"""The same work on many files, and that of `inksift batch`."""
+"""The same work on many files: that of `inksift batch`, or that of `inksift extract`."""
 
 import contextlib
-import hashlib
+import functools
 import itertools
 import json
-import os
-import stat
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from ..answering.answer import Query
 from ..answering.steps import Step
-from ..documents.files import errors_named
-from ..documents.invoice_xml import is_invoice_xml
+from ..documents.document import DocumentOptions
 from ..documents.sources import PageSource, source_name
+from ..documents.workers import Workers
+from ..extraction.extract import Extractor
+from ..extraction.record import to_text
 from ..pipeline.document_qa import InksiftPipeline
-from .progress import Progress
-from .remote import File, RemoteFile, files_under
-
-SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}
+from .field_table import FieldTable
+from .output import Output
+from .remote import File, RemoteFile, digest
 
 # From a query without questions, and the keys of the rows that are wanted, to text that any machine can
 # send back.
@@ -44,6 +42,9 @@ class Task(NamedTuple):
 class Job(Protocol):
     """What is done with each file. `work` may run anywhere, and the others run where the output is."""
 
+    @property
+    def output(self) -> Output: ...
+
     def missing(self, file: File, content: str) -> list[str]: ...
 
     @property
@@ -57,16 +58,20 @@ class Job(Protocol):
 class Failure:
     error: str
 
+    def labelled(self, file: File, label: str) -> "Failure":
+        """With `label` in place of the name of `file`."""
+        return Failure(self.error.replace(str(file), label))
+
 
 @dataclass(frozen=True)
 class QuestionJob:
     """`inksift batch`."""
 
     questions: list[str]
-    progress: Progress
+    output: Output
 
     def missing(self, file: File, content: str) -> list[str]:
-        return self.progress.unanswered(file, content, self.questions)
+        return self.output.missing(file, content, self.questions)
 
     @property
     def work(self) -> Work:
@@ -74,63 +79,39 @@ class QuestionJob:
 
     def record(self, task: Task, result: str | Failure) -> Iterable[str]:
         if isinstance(result, Failure):
-            self.progress.record(
+            self.output.record(
                 task.file, task.content, [{"question": key, "error": result.error} for key in task.keys]
             )
             return ["failed"]
-        self.progress.record(task.file, task.content, rows := json.loads(result))
+        self.output.record(task.file, task.content, rows := json.loads(result))
         return ["answered", *["truncated"] * any("truncated" in row for row in rows)]
 
 
-def list_files(paths: Iterable[File], with_xml: bool = False) -> list[File]:
-    """
-    Files as given, and the documents in folders and their subfolders, except hidden ones. Each comes once.
+@dataclass(frozen=True)
+class FieldJob:
+    """`inksift extract`."""
 
-    A subfolder that cannot be listed, or a link to one that is gone, is listed itself, and so gets an error row.
-    `with_xml` adds the invoices in XML.
-    """
-    files: dict[str, File] = {}
-    for path in paths:
-        if isinstance(path, RemoteFile):
-            if not (remote := files_under(path, SUFFIXES | {".xml"} if with_xml else SUFFIXES)):
-                raise ValueError(f"{path}: has no PDFs or images")
-            files |= {each.url: each for each in remote}
-            continue
-        if not os.path.lexists(path):
-            raise FileNotFoundError(f"{path}: no such file or folder")
-        if not (found := sorted(_documents_in(path, set(), with_xml)) if os.path.isdir(path) else [path]):
-            raise ValueError(f"{path}: has no PDFs or images")
-        for file in found:
-            files.setdefault(os.path.realpath(file), file)
-    return list(files.values())
+    extractor: Extractor
+    output: FieldTable
 
+    def missing(self, file: File, content: str) -> list[str]:
+        return [""] * self.output.is_missing(file, content)
 
-def _documents_in(folder: Path, visited: set[str], with_xml: bool) -> Iterator[Path]:
-    visited.add(os.path.realpath(folder))
-    try:
-        # Links come last, so that a folder goes by its own name.
-        paths = sorted(folder.iterdir(), key=lambda path: (os.path.islink(path), path))
-    except OSError:
-        yield folder
-        return
-    for path in (path for path in paths if not path.name.startswith(".")):
-        if os.path.isdir(path):
-            yield from () if os.path.realpath(path) in visited else _documents_in(path, visited, with_xml)
-        elif (
-            path.suffix.lower() in SUFFIXES
-            or not (path.suffix or os.path.exists(path))
-            or (with_xml and path.suffix.lower() == ".xml" and _may_be_invoice(path))
-        ):
-            yield path
+    @property
+    def work(self) -> Work:
+        return functools.partial(extract_fields, self.extractor)
 
+    def without_model(self, workers: Workers, options: DocumentOptions, source: PageSource) -> str | None:
+        """What `work` gives, if the file needs no model."""
+        found = self.extractor.extract_without_model(workers, source, options)
+        return None if found is None else to_text(found)
 
-def _may_be_invoice(path: Path) -> bool:
-    """Other programs leave XML beside their files. One that cannot be opened is listed, and gets an error row."""
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return is_invoice_xml(file)
-    return True
+    def record(self, task: Task, result: str | Failure) -> Iterable[str]:
+        if isinstance(result, Failure):
+            self.output.record_error(task.file, task.content, result.error)
+            return ["failed"]
+        self.output.record_result(task.file, task.content, result)
+        return ["answered"]
 
 
 def run_job(
@@ -138,7 +119,7 @@ def run_job(
 ) -> Counter[str]:
     """
     Gives each file its rows, and then calls `on_file`. It counts those that were `done` before, and the others as
-    `job` says.
+    `job` says. However it ends, the table gets the rows that are finished.
     """
     counts: Counter[str] = Counter()
 
@@ -149,7 +130,7 @@ def run_job(
     def tasks() -> Iterator[Task]:
         for file in files:
             try:
-                content, failure = _digest(file), None
+                content, failure = digest(file), None
             except (OSError, ValueError) as error:
                 content, failure = "", Failure(str(error))
             if not (keys := job.missing(file, content)):
@@ -159,10 +140,15 @@ def run_job(
             else:
                 yield Task(file, content, keys)
 
-    # An error in writing, or Ctrl-C, has to stop the files that are in hand too.
-    with contextlib.closing(run(job.work, tasks())) as results:
-        for task, result in results:
-            finish(job.record(task, result))
+    try:
+        # An error in writing, or Ctrl-C, has to stop the files that are in hand too.
+        with contextlib.closing(run(job.work, tasks())) as results:
+            for task, result in results:
+                if isinstance(result, Failure) and task.file in job.output.labels:
+                    result = result.labelled(task.file, job.output.labels[task.file])
+                finish(job.record(task, result))
+    finally:
+        job.output.export()
     return counts
 
 
@@ -180,7 +166,7 @@ def local_runner(
 
     def run(work: Work, tasks: Iterator[Task]) -> Generator[tuple[Task, str | Failure], None, None]:
         for task in tasks:
-            if without_model and (early := _attempt(without_model, task.file)) is not None:
+            if without_model and (early := attempt(without_model, task.file)) is not None:
                 yield task, early
                 continue
             qa, (started, drawn) = load(), itertools.tee(itertools.chain([task], tasks))
@@ -199,14 +185,15 @@ def attempt_all(
 ) -> Generator[str | Failure, None, None]:
     """The result for each file and its keys, in order. Many are read at once."""
 
-    def attempt(query: Query, file: tuple[PageSource | RemoteFile, list[str]]) -> str | Failure:
+    def read(query: Query, file: tuple[PageSource | RemoteFile, list[str]]) -> str | Failure:
         query = replace(query, document=replace(query.document, allow_fewer_pages=True))
-        return _attempt(lambda source: work(qa, replace(query, source=source), file[1]), file[0])
+        return attempt(lambda source: work(qa, replace(query, source=source), file[1]), file[0])
 
-    return qa.map_documents(attempt, files, _FILES_AHEAD, progress=on_page)
+    return qa.map_documents(read, files, _FILES_AHEAD, progress=on_page)
 
 
-def _attempt(work: Callable[[PageSource], Result], source: PageSource | RemoteFile) -> Result | Failure:
+def attempt(work: Callable[[PageSource], Result], source: PageSource | RemoteFile) -> Result | Failure:
+    """What `work` gives for one file, or else its error."""
     name = source.url if isinstance(source, RemoteFile) else source_name(source)
     try:
         return work(source.download() if isinstance(source, RemoteFile) else source)
@@ -215,19 +202,10 @@ def _attempt(work: Callable[[PageSource], Result], source: PageSource | RemoteFi
         return Failure(str(error) if is_named else f"{name}: {type(error).__name__} {error}".strip())
 
 
-def _digest(file: File) -> str:
-    if isinstance(file, RemoteFile):
-        return file.digest()
-    with errors_named(file):
-        if stat.S_ISDIR(mode := file.stat().st_mode):
-            raise ValueError("is a folder that cannot be listed")
-        # Opening a pipe would wait for ever.
-        if not stat.S_ISREG(mode):
-            raise ValueError("is a pipe or a device, not a file")
-        with file.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
-
-
 def answer_questions(qa: InksiftPipeline, query: Query, questions: list[str]) -> str:
     results = qa.postprocess(qa.forward(replace(query, questions=tuple(each.strip() for each in questions))))
     return json.dumps([{"question": text} | best for text, (best, *_) in zip(questions, results, strict=True)])
+
+
+def extract_fields(extractor: Extractor, qa: InksiftPipeline, query: Query, _: list[str]) -> str:
+    return to_text(qa.read_records(extractor, query))

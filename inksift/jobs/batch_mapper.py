@@ -12,8 +12,7 @@ from ..extraction.locales import parse_locale
 from ..extraction.record import file_result, from_text, jsonable
 from ..extraction.schema import SchemaLike, load_schema
 from ..pipeline import pipeline
-from .batch import Failure, answer_questions, attempt_all
-from .field_table import extract_fields
+from .batch import Failure, answer_questions, attempt_all, extract_fields
 from .remote import as_file
 
 

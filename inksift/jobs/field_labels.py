@@ -1,10 +1,7 @@
 """The right values of documents' fields: a corrected output of `inksift extract`, or a table or file like it."""
 
-import datetime
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +11,8 @@ from ..documents.json_lines import check_file_size, read_json_lines, text_at
 from ..extraction.extract import Extractor
 from ..extraction.record import Field, date_order, settled
 from ..extraction.schema import FieldSpec
-from ..extraction.values import Parsed, parse
-from .field_table import PAGES, PART, list_layout, list_path, printed_column
-from .labels import find_file
-from .progress import labelled_files
+from .field_cells import PAGES, PART, list_layout, list_path, printed_column, typed_cell
+from .labels import find_file, labelled_files
 from .result_table import Layout, Row, plain
 from .workbook import open_any_table
 
@@ -56,7 +51,9 @@ def read_field_labels(path: Path, extractor: Extractor) -> list[LabelledDocument
     for row in rows:
         with errors_named(f"{path}, the row of {plain(row['file'])}"):
             given = {name: spec for name, spec in specs.items() if name in row and (row[name] or not spec.fields)}
-            records.append({name: Field(_typed(name, spec, row[name], extractor)) for name, spec in given.items()})
+            records.append(
+                {name: Field(typed_cell(name, spec, row[name], extractor.locale)) for name, spec in given.items()}
+            )
     # One person's table has one order of dates.
     documents, order = {}, date_order(records)
     for row, record in zip(rows, records, strict=True):
@@ -112,29 +109,3 @@ def _flattened(entry: dict[str, Any]) -> Row:
         whole = given if isinstance(given, dict) else {"value": given, "text": printed.get(name)}
         row |= {name: whole.get("value"), printed_column(name): whole.get("text")}
     return row
-
-
-def _typed(name: str, spec: FieldSpec, cell: Any, extractor: Extractor) -> Parsed | None:
-    if not (text := plain(cell)):
-        return None
-    if spec.fields:
-        if not (isinstance(cell, list) and all(isinstance(row, dict) for row in cell)):
-            raise ValueError(f"{name} must be a list of rows")
-        typed = ({key: _typed(key, own, row.get(key), extractor) for key, own in spec.fields.items()} for row in cell)
-        return Parsed([{key: each and each.value for key, each in row.items()} for row in typed])
-    if spec.type == "amount" and type(cell) in (int, float):
-        return Parsed(Decimal(text))
-    if (spec.type, type(cell)) in (("amount", Decimal), ("date", datetime.date)):
-        return Parsed(cell)
-    if spec.type in ("amount", "integer"):
-        # A spreadsheet may write an exponent, or an error such as #DIV/0!, where a document never does.
-        if re.fullmatch(r"-?\d([.,]\d+)?[eE][-+]?\d\d?", text):
-            return Parsed(Decimal(text.replace(",", ".")))
-        if text.startswith(("#", "=")) or re.search(r"\d[^\d]*[^\W\d][^\d]*\d", text):
-            raise ValueError(f"{name} is {text!r}, which is not a number")
-    # Our own CSV has a decimal point whatever the locale, and a unit price may have three decimals.
-    mark = "." if re.fullmatch(r"-?\d+\.\d+", text) else None
-    found = parse(spec.type, text, extractor.locale, spec.choices, decimal_mark=mark)
-    if found is None and spec.type in ("amount", "integer", "date", "choice", "yes_no"):
-        raise ValueError(f"{name} is {text!r}, which is not of the type {spec.type}")
-    return found or parse("text", text)

@@ -10,7 +10,8 @@ from ..documents.files import errors_named
 from ..documents.json_lines import Parsed, check_file_size, read_json_lines
 from ..documents.sources import PageOf
 from ..documents.tables import from_text_cell, parse_table
-from .progress import labelled_files
+from .file_names import placed_files
+from .migration import earlier_places
 from .result_table import Row, plain
 
 _OTHER_NAMES = {"file": "image", "file_name": "image", "answer": "answers"}
@@ -81,6 +82,11 @@ def _texts(cell: str) -> str | list[str]:
         if re.fullmatch(r"""\[['"].*['"]\]""", cell):
             return ast.literal_eval(cell)
     return cell
+
+
+def labelled_files(table: Path) -> dict[str, Path]:
+    """Where the files in the output `table` are, by their labels, as far as that is known."""
+    return earlier_places(table) | placed_files(table)
 
 
 def find_file(name: str, folder: Path, known: Mapping[str, Path]) -> Path:

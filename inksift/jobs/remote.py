@@ -1,9 +1,11 @@
 """A job's input that lies at an fsspec URL, such as `s3://bucket/scans`."""
 
 import contextlib
+import hashlib
 import io
 import posixpath
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,9 +31,13 @@ class RemoteFile:
         """From what the storage says of the file, so that a resumed run downloads nothing."""
         with _storage(self.url) as (system, path):
             known = {key.lower(): value for key, value in system.info(path).items()}
-        return " ".join(
-            str(known[key]) for key in ("size", "etag", "mtime", "lastmodified", "updated") if key in known
-        )
+        marks = (str(known[key]) for key in ("size", "etag", "mtime", "lastmodified", "updated") if key in known)
+        # Two files may well have one size and time.
+        return f"{self.url} {' '.join(marks)}"
+
+    def head(self, size: int) -> bytes:
+        with _storage(self.url) as (system, path):
+            return system.cat_file(path, 0, size)
 
     def download(self) -> io.BytesIO:
         with _storage(self.url) as (system, path):
@@ -49,11 +55,25 @@ def as_file(name: str) -> File:
     return RemoteFile(name) if re.match(r"(\w[\w+]+::)*\w[\w+]+://", name) else Path(name)
 
 
+def digest(file: File) -> str:
+    """Equal for equal content."""
+    if isinstance(file, RemoteFile):
+        return file.digest()
+    with errors_named(file):
+        if stat.S_ISDIR(mode := file.stat().st_mode):
+            raise ValueError("is a folder that cannot be listed")
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(mode):
+            raise ValueError("is a pipe or a device, not a file")
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 def readable(file: File) -> Path | io.BytesIO:
     return file.download() if isinstance(file, RemoteFile) else file
 
 
-def files_under(folder: RemoteFile, suffixes: set[str]) -> list[RemoteFile]:
+def files_under(folder: RemoteFile) -> list[RemoteFile]:
     """Itself if it is a file, and otherwise the files in it and in its subfolders, except hidden ones."""
     first, chained, rest = folder.url.partition("::")
     with _storage(folder.url) as (system, root):
@@ -62,7 +82,7 @@ def files_under(folder: RemoteFile, suffixes: set[str]) -> list[RemoteFile]:
         if not system.exists(root):
             raise FileNotFoundError
         names = [name.removeprefix(root).lstrip("/") for name in system.find(root)]
-    names = [name for name in names if Path(name).suffix.lower() in suffixes and "/." not in f"/{name}"]
+    names = [name for name in names if "/." not in f"/{name}"]
     return [RemoteFile(first + "/" * (not first.endswith("/")) + name + chained + rest) for name in sorted(names)]
 
 

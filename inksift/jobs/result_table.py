@@ -11,9 +11,14 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import babel
+import babel.numbers
+
+from ..documents.files import errors_named
 from ..documents.tables import as_text_cell, from_text_cell, parse_table
 
 _OPEN_CELL = r'"(?:[^"]|"")*'
@@ -33,6 +38,19 @@ class Line:
         return plain(self.values.get(column))
 
 
+class Change(NamedTuple):
+    """`cells` for a `line`, or for a new one, with the `path` of its file and the names of its `flagged` values."""
+
+    cells: Row
+    line: Line | None = None
+    path: object = None
+    flagged: Sequence[str] = ()
+
+
+class TableChanged(Exception):
+    """Someone else has saved the table since it was read."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """
@@ -45,6 +63,8 @@ class Layout:
         results: Those in which a change is a person's correction.
         sheet: The name of a workbook's sheet, unless it is the first.
         first_key: The key that a row without one is taken to have.
+        later: The columns that tables of an earlier format lack.
+        is_nested: Whether the `answers` are the entries of one column, `fields`, each with its `value`.
     """
 
     command: str
@@ -55,13 +75,32 @@ class Layout:
     results: tuple[str, ...] = ()
     sheet: str | None = None
     first_key: str = ""
+    later: tuple[str, ...] = ()
+    is_nested: bool = False
 
     def key_of(self, values: Row) -> str:
         key = plain(values.get(self.key)) if self.key else ""
         return "" if key == self.first_key else key
 
-    def is_error(self, line: Line) -> bool:
-        return bool(line.cell("error")) and all(line.cell(name) in ("", "{}") for name in self.answers)
+    def is_error(self, values: Row) -> bool:
+        return bool(plain(values.get("error"))) and not any(
+            plain(self.flat(values).get(name)) for name in self.answers
+        )
+
+    def flat(self, values: Row) -> Row:
+        """A row with each of its answers under its own name."""
+        if not (self.is_nested and isinstance(fields := values.get("fields"), dict)):
+            return values
+        return values | {name: each.get("value") if isinstance(each, dict) else each for name, each in fields.items()}
+
+    def edited(self, values: Row, typed: Row) -> Row:
+        """The row `values` with some of its `flat` cells replaced."""
+        if not self.is_nested:
+            return values | typed
+        fields = dict(values.get("fields") or {})
+        for name in typed.keys() & self.answers:
+            fields[name] = (fields[name] if isinstance(fields.get(name), dict) else {}) | {"value": typed[name]}
+        return values | {name: value for name, value in typed.items() if name not in self.answers} | {"fields": fields}
 
     def is_header(self, names: list[str]) -> bool:
         return {name.lower() for name in self.required} <= set(names)
@@ -80,7 +119,6 @@ class Layout:
         return f"line 1: {self.refusal}, or it has lost one of the columns {', '.join(self.required)}"
 
 
-# Format 1 ends with `settings`, and format 2 with `truncated`.
 BATCH = Layout(
     "batch",
     ("file", "question", "answer", "score", "page", "error", "settings", "truncated"),
@@ -88,6 +126,7 @@ BATCH = Layout(
     key="question",
     answers=("answer",),
     results=("answer", "page", "error"),
+    later=("truncated",),
 )
 
 
@@ -103,54 +142,79 @@ def loosely(text: str) -> str:
 
 
 class ResultTable(ABC):
-    """Rows are appended, or replaced in one step. No other row ever changes. The caller holds a lock."""
+    """It is replaced in one step, and only the given cells ever change. The caller holds a lock."""
 
     def __init__(self, path: Path, layout: Layout) -> None:
-        self.path, self.layout = path, layout
+        self.path, self.layout, self.is_saved = path, layout, False
         self._seen: object = ()
-        self._take_in(b"")
+        self._index: dict[tuple[str, str], list[Line]] | None = None
+        self._read(b"")
 
     def refresh(self) -> bool:
         """Reads the file if anyone else has written it, and says whether so."""
         if (stamp := self._stamp()) == self._seen:
             return False
+        with errors_named(self.path):
+            content = self.path.read_bytes() if stamp else b""
         try:
-            self._take_in(self.path.read_bytes() if stamp else b"")
+            self._read(content)
         except ValueError as error:
             raise ValueError(f"{self.path}, {error}") from error
         self._seen = stamp
         return True
 
-    def _take_in(self, content: bytes) -> None:
+    def forget(self) -> None:
+        """Makes the next `refresh` read the file."""
+        self._seen = ()
+
+    def write(self, changes: Sequence[Change]) -> list[Line]:
+        """Gives each change its line. It raises `TableChanged` in place of losing what someone has just saved."""
+        if not changes and self.is_saved:
+            return []
+        seen, self._seen = self._seen, ()
+        with errors_named(self.path):
+            lines, content = self._changed(changes)
+            if self._stamp() != seen:
+                raise TableChanged
+            if content is not None:
+                replace_file(self.path, content)
+        self._seen, self.is_saved, self._index = self._stamp(), True, None
+        return lines
+
+    def lines_of(self, label: str, key: str) -> list[Line]:
+        """The rows of this file and key, or else those in which a legacy encoding may have changed their letters."""
+        if self._index is None:
+            self._index = defaultdict(list)
+            for line in self.lines:
+                self._index[loosely(line.cell("file")), loosely(self.layout.key_of(line.values))].append(line)
+        similar = self._index.get((loosely(label), loosely(key)), [])
+        keys = [(line, line.cell("file"), self.layout.key_of(line.values)) for line in similar]
+        exact = [line for line, *own in keys if own == [label, key]]
+        return exact or [line for line, *own in keys if self.shows(label, own[0]) and self.shows(key, own[1])]
+
+    def shows(self, value: Any, cell: Any) -> bool:
+        """Whether `cell` is what becomes of `value` in this kind of table."""
+        return value == cell or plain(value) == plain(cell)
+
+    def _read(self, content: bytes) -> None:
         self.columns: list[str] = list(self.layout.columns)
         self.lines: list[Line] = self._load(content)
-        self._index: dict[tuple[str, str], list[Line]] = defaultdict(list)
-        self.labels: dict[str, set[str]] = defaultdict(set)
-        for line in self.lines:
-            self._remember(line)
+        self._index = None
 
-    def _remember(self, line: Line) -> None:
-        self._index[loosely(line.cell("file")), loosely(self.layout.key_of(line.values))].append(line)
-        self.labels[os.path.basename(line.cell("file"))].add(line.cell("file"))
-
-    def similar(self, label: str, question: str) -> list[Line]:
-        """The rows of this file and question, and those that differ only in letters that an encoding may lack."""
-        return self._index.get((loosely(label), loosely(question)), [])
-
-    def fingerprint(self, values: Row) -> str:
-        """Equal for a row's results as they were written and as they are read."""
-        return json.dumps([plain(values.get(name)) for name in self.layout.results], ensure_ascii=False)
+    def _add(self, line: Line) -> Line:
+        self.lines.append(line)
+        return line
 
     def _own(self, row: Row) -> Row:
-        return {name: row.get(name) for name in self.layout.columns if name in self.columns}
+        return {name: row[name] for name in self.layout.columns if name in self.columns and name in row}
 
     def _stamp(self) -> object:
         found = self.path.stat() if self.path.exists() else None
         return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
     @abstractmethod
-    def write(self, rows: list[tuple[Row, Line | None]]) -> None:
-        """Each row fills in the line that it comes with, or else is appended."""
+    def _changed(self, changes: Sequence[Change]) -> tuple[list[Line], bytes | None]:
+        """The line of each change, and the file's new content if it has any."""
 
     @abstractmethod
     def _load(self, content: bytes) -> list[Line]: ...
@@ -163,52 +227,37 @@ class TextTable(ResultTable):
 
     def _load(self, content: bytes) -> list[Line]:
         whole = self._without_cut_row(content)
-        self._size, self._head, self._encoding = len(whole), "", "utf-8"
+        self._content, self._head, self._encoding, self.is_saved = whole, "", "utf-8", bool(whole) and whole == content
         return self._parse(whole)
 
-    def write(self, rows: list[tuple[Row, Line | None]]) -> None:
-        self._seen, needs_rewrite, added = (), False, []
-        for row, line in rows:
-            own = self._own(row)
-            if line is None:
-                added.append(Line(own, self._format(own)))
-            elif any(line.cell(name) != plain(value) for name, value in own.items()):
-                line.values |= own
-                line.text, needs_rewrite = self._format(line.values), True
+    def _changed(self, changes: Sequence[Change]) -> tuple[list[Line], bytes | None]:
         last = self.lines[-1].text if self.lines else self._head
         ending = "" if not last or last.endswith("\n") else "\n" if last.endswith("\r") else self._line_end
-        if added and self.lines:
-            self.lines[-1].text += ending
-        elif added:
+        lines, added, is_edited = [], [], False
+        for cells, line, *_ in changes:
+            if line is None:
+                added.append(line := Line(own := self._own(cells), self._format(own)))
+            elif own := self._own(cells):
+                line.values |= own
+                line.text, is_edited = self._format(line.values), True
+            lines.append(line)
+        if added and not self.lines:
             self._head += ending
-        for line in added:
-            self.lines.append(line)
-            self._remember(line)
+        elif added and not self.lines[-1].text.endswith("\n"):
+            self.lines[-1].text += ending
+        self.lines += added
         text = ending + "".join(line.text for line in added) if added else ""
-        if needs_rewrite or not self._size or text.encode(self._encoding, "replace").decode(self._encoding) != text:
-            self._rewrite()
-        elif text:
-            self._append(text.encode(self._encoding))
-        self._seen = self._stamp()
-
-    def _append(self, content: bytes) -> None:
-        os.truncate(self.path, self._size)
-        try:
-            with self.path.open("ab") as file:
-                file.write(content)
-        except OSError:
-            os.truncate(self.path, self._size)
-            raise
-        self._size += len(content)
-
-    def _rewrite(self) -> None:
-        content = (self._mark + self._head + "".join(line.text for line in self.lines)).encode()
-        replace_file(self.path, content)
-        self._size, self._encoding = len(content), "utf-8"
+        if is_edited or not self._content or text.encode(self._encoding, "replace").decode(self._encoding) != text:
+            whole = self._mark + self._head + "".join(line.text for line in self.lines)
+            self._content, self._encoding = whole.encode(), "utf-8"
+        else:
+            # A table that was saved in another encoding keeps it for as long as that has all its letters.
+            self._content += text.encode(self._encoding)
+        return lines, self._content if added or is_edited or not self.is_saved else None
 
     @abstractmethod
     def _without_cut_row(self, content: bytes) -> bytes:
-        """`content` without the start of a row that a killed run left."""
+        """`content` without the start of a row at which it was cut short."""
 
     @abstractmethod
     def _parse(self, content: bytes) -> list[Line]: ...
@@ -221,8 +270,24 @@ class CsvTable(TextTable):
     # Without the byte-order mark, Excel takes a file for its own legacy encoding.
     _mark, _line_end = "\ufeff", "\r\n"
 
-    def _header(self, columns: Sequence[str]) -> bytes:
-        return (self._mark + ",".join(columns)).encode()
+    def __init__(self, path: Path, layout: Layout, locale: babel.Locale | None = None) -> None:
+        """A new file is spelt as Excel expects it in `locale`."""
+        self._has_decimal_comma = locale is not None and babel.numbers.get_decimal_symbol(locale) == ","
+        self._new_delimiter = ";" if self._has_decimal_comma or (locale and locale.territory in ("CH", "LI")) else ","
+        super().__init__(path, layout)
+
+    def shows(self, value: Any, cell: Any) -> bool:
+        written, found = plain(self._spelt(value)), plain(cell)
+        is_mangled = "?" in found and not written.isascii() and loosely(written) == loosely(found)
+        return written == found or is_mangled
+
+    def _spelt(self, value: Any) -> Any:
+        if isinstance(value, Decimal) and self._has_decimal_comma and self._delimiter != ",":
+            return f"{value:f}".replace(".", ",")
+        return "true" if value is True else value
+
+    def _header(self, columns: Sequence[str], delimiter: str = ",") -> bytes:
+        return (self._mark + delimiter.join(columns)).encode()
 
     def _without_cut_row(self, content: bytes) -> bytes:
         columns = self.layout.columns
@@ -236,7 +301,8 @@ class CsvTable(TextTable):
         return whole + b"\n" if is_ours and re.fullmatch(cut.encode(), last) else content
 
     def _parse(self, content: bytes) -> list[Line]:
-        table = parse_table(content or self._header(self.layout.columns) + b"\r\n", self.layout.is_header)
+        content = content or self._header(self.layout.columns, self._new_delimiter) + b"\r\n"
+        table = parse_table(content, self.layout.is_header)
         if table is None:
             raise ValueError(self.layout.no_header)
         self._head, self._encoding, self._delimiter = table.head, table.encoding, table.delimiter
@@ -251,7 +317,7 @@ class CsvTable(TextTable):
     def _format(self, values: Row) -> str:
         cells = []
         for name in dict.fromkeys([*self.columns, *values]):
-            value = "true" if values.get(name) is True else values.get(name)
+            value = self._spelt(values.get(name))
             cells.append(
                 as_text_cell(plain(value)) if name in self.layout.columns and isinstance(value, str) else value
             )
@@ -285,8 +351,8 @@ class JsonLinesTable(TextTable):
             ):
                 raise ValueError(f"line {number}: {self.layout.refusal}")
             lines.append(Line(values, text))
-        if "truncated" in self.columns and lines and not any("truncated" in line.values for line in lines):
-            self.columns.remove("truncated")
+        absent = [name for name in self.layout.later if lines and not any(name in line.values for line in lines)]
+        self.columns = [name for name in self.columns if name not in absent]
         return lines
 
     def _format(self, values: Row) -> str:
@@ -298,6 +364,9 @@ def replace_file(path: Path, content: bytes) -> None:
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.partial")
     try:
+        draft.unlink(missing_ok=True)
+        # Until it has the mode of the old one, only its owner may read it.
+        draft.touch(0o600 if target.exists() else 0o666)
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
@@ -309,7 +378,7 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def open_table(path: Path, layout: Layout = BATCH) -> ResultTable:
+def open_table(path: Path, layout: Layout = BATCH, locale: babel.Locale | None = None) -> ResultTable:
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise ValueError(f"{path}: the output must end in .jsonl or .csv")
-    return CsvTable(path, layout) if path.suffix.lower() == ".csv" else JsonLinesTable(path, layout)
+    return CsvTable(path, layout, locale) if path.suffix.lower() == ".csv" else JsonLinesTable(path, layout)

@@ -1,7 +1,10 @@
 """One self-contained web page that shows each flagged value beside its cut-out from the document."""
 
 import base64
+import contextlib
+import functools
 import io
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,13 +13,25 @@ import jinja2
 from PIL import Image, ImageDraw
 
 from ..documents.document import DocumentOptions, Page, open_document
+from ..documents.files import errors_named
+from ..extraction.choosing import WORKED_OUT
 from ..extraction.record import Field, Record
-from .progress import Note
+from .field_table import Document
 from .remote import readable
 from .result_table import plain, replace_file
 
 _MARK = b'<meta name="generator" content="inksift review 1">'
 _WIDTH = 900
+_SENTENCES = {
+    "unsure": "The reading is uncertain, or another value fits about as well.",
+    "not found": "No value was found.",
+    "cut short": "The reading ran into its limit, and may be incomplete.",
+    "not in the text layer": "The document's own text does not have it.",
+    "may not be on the document": "The document may not have this at all.",
+    "no sum bears the rows out": "The rows do not add up to the net or the total.",
+    WORKED_OUT: "It was not read, but worked out from other figures.",
+}
+_SIGNS = {"==": "=", "<=": "is at most", ">=": "is at least", "*": "\N{MULTIPLICATION SIGN}", "abs": "", "_": " "}
 
 
 def check_review_file(path: Path) -> None:
@@ -28,24 +43,39 @@ def check_review_file(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def write_review(path: Path, records: Sequence[tuple[Note, Record]], options: DocumentOptions) -> None:
-    flagged = [(note, {name: each for name, each in record.items() if each.doubts}) for note, record in records]
-    documents = [(note.label, list(_entries(note, fields, options))) for note, fields in flagged if fields]
+def write_review(path: Path, documents: Sequence[Document], options: DocumentOptions) -> None:
+    """Shows the values of `documents` that are flagged or have been corrected."""
+    shown = [(each.label, list(_entries(each, fields, options))) for each in documents if (fields := _shown(each))]
+    flagged = sum(any(entry["doubts"] for entry in entries) for _, entries in shown)
     template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
-    replace_file(path, template.render(documents=documents, total=len(records)).encode(errors="replace"))
+    with errors_named(path):
+        page = template.render(documents=shown, flagged=flagged, total=len(documents))
+        replace_file(path, page.encode(errors="replace"))
 
 
-def _entries(note: Note, fields: Record, options: DocumentOptions) -> Iterator[dict[str, Any]]:
-    try:
-        with open_document(readable(note.file), options) as document:
-            pictures = {name: _cut_out(document.page(each.page or 1), each) for name, each in fields.items()}
-    except (OSError, ValueError):
-        # The file has moved or changed since its row was written.
-        pictures = {}
+def _shown(document: Document) -> Record:
+    record = document.found.record if document.found else {}
+    return {name: each for name, each in record.items() if each.doubts or each.source == "correction"}
+
+
+def _entries(document: Document, fields: Record, options: DocumentOptions) -> Iterator[dict[str, Any]]:
+    pictures = {}
+    # The file may have moved or changed since its row was written.
+    with contextlib.suppress(OSError, ValueError), open_document(readable(document.file or Path()), options) as opened:
+        page = functools.cache(opened.page)
+        pictures = {name: _cut_out(page(each.page or 1), each) for name, each in fields.items()}
     for name, field in fields.items():
         rows = field.value if isinstance(field.value, list) else [{name: field.value}]
-        lines = [" | ".join(map(plain, row.values())) for row in rows]
-        yield {"name": name, "lines": lines, "field": field, "picture": pictures.get(name)}
+        entry = {"name": name, "lines": [" | ".join(map(plain, row.values())) for row in rows], "field": field}
+        yield entry | {"doubts": list(map(in_plain_words, field.doubts)), "picture": pictures.get(name)}
+
+
+def in_plain_words(doubt: str) -> str:
+    """One of a field's doubts, which are short enough for a cell, as a sentence."""
+    if match := re.fullmatch(r"(?:(row \d+) )?breaks the rule (.*)", doubt):
+        rule = functools.reduce(lambda text, pair: text.replace(*pair), _SIGNS.items(), match[2])
+        return f"{(match[1] or 'it').capitalize()} does not fit the other values. This should hold: {rule}."
+    return _SENTENCES.get(doubt) or f"{'It is a' if doubt.startswith('a ') else doubt[0].upper()}{doubt[1:]}."
 
 
 def _cut_out(page: Page, field: Field) -> str:

@@ -3,112 +3,136 @@
 import datetime
 import io
 import os
+import re
 import urllib.parse
+import warnings
 import zipfile
+from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import babel
 import openpyxl
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-from openpyxl.styles import Font, PatternFill
 
-from .result_table import Layout, Line, ResultTable, Row, open_table, plain, replace_file
+from .result_table import Change, Layout, Line, ResultTable, open_table, plain
+from .xlsx import SheetEditor
 
 MAX_WORKBOOK_BYTES = 200_000_000
-FLAGGED = PatternFill("solid", fgColor="FFE699")
+FLAGGED = "FFE699"
 _HEADER_ROWS, _LONGEST_CELL, _WIDEST_COLUMN = 30, 32_767, 40
+_MAIN_SHEET = "documents"
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 class WorkbookTable(ResultTable):
-    """A line's `text` is the number of its row. A row's `path` becomes a link, and `review` says what to colour."""
-
-    _sheet: Any
+    """A line's `text` is the number of its row. A file becomes a link, and flagged values are coloured."""
 
     def _load(self, content: bytes) -> list[Line]:
-        self._book: Any = _read_book(content) if content else openpyxl.Workbook()
-        others = [
-            each for each in self._book.worksheets if self.layout.sheet is None or each.title == self.layout.sheet
-        ]
-        if not content or not others:
-            self._sheet = self._book.create_sheet(self.layout.sheet) if self.layout.sheet else self._book.active
-            self._sheet.title, self._sheet.freeze_panes, self._is_saved = self.layout.sheet or "documents", "B2", False
-            self._sheet.append(self.layout.columns)
-            for cell in self._sheet[1]:
-                cell.font = Font(bold=True)
-            return []
-        for self._sheet in others:
-            rows = list(self._sheet.iter_rows(values_only=True))
-            headers = ([plain(cell).lower() for cell in row] for row in rows[:_HEADER_ROWS])
+        self._content, self._title, self._header = content, self.layout.sheet or _MAIN_SHEET, 1
+        # The rows in which a person has typed, or has put a formula into one of our columns.
+        self._taken: set[int] = set()
+        sheets = _read_sheets(content, self.layout.sheet) if content else {}
+        self.is_saved = bool(sheets)
+        for self._title, rows in sheets.items():
+            headers = ([plain(value).lower() for value, _ in row] for row in rows[:_HEADER_ROWS])
             if found := next(((at, each) for at, each in enumerate(headers, 1) if self.layout.is_header(each)), None):
-                self.columns, self._is_saved = self.layout.own_names(found[1]), True
-                numbered = enumerate(rows[found[0] :], start=found[0] + 1)
-                return [
-                    Line(dict(zip(self.columns, map(_from_cell, row), strict=True)), str(at)) for at, row in numbered
-                ]
-        raise ValueError(self.layout.no_header)
+                self._header, self.columns = found[0], self.layout.own_names(found[1])
+                numbered = enumerate(rows[self._header :], start=self._header + 1)
+                return [line for at, row in numbered if (line := self._line(at, row))]
+        if sheets:
+            raise ValueError(self.layout.no_header)
+        return []
 
-    def fingerprint(self, values: Row) -> str:
-        return super().fingerprint({name: _from_cell(_to_cell(value)) for name, value in values.items()})
+    def _line(self, number: int, row: Sequence[tuple[Any, bool]]) -> Line | None:
+        """A formula that was filled down one of the user's columns takes no row, and is no note."""
+        names = [*self.columns, *(f"#{at}" for at in range(len(self.columns), len(row)))]
+        cells = zip(names, row, strict=False)
+        values = {
+            name: _from_cell(value)
+            for name, (value, is_formula) in cells
+            if not is_formula or name in self.layout.columns
+        }
+        if not any(map(plain, values.values())):
+            return None
+        self._taken.add(number)
+        return Line(values, str(number))
 
-    def write(self, rows: list[tuple[Row, Line | None]]) -> None:
-        if not rows and self._is_saved:
-            return
-        self._seen = ()
-        for row, line in rows:
-            own = {name: _to_cell(value) for name, value in self._own(row).items()}
-            if line is None:
-                # Rows that are only formatted do not count.
-                filled = (int(each.text) for each in self.lines if any(map(each.cell, each.values)))
-                self.lines.append(line := Line(dict(own), str(max(filled, default=self._header_row()) + 1)))
-                self._remember(line)
-            line.values |= {name: _from_cell(value) for name, value in own.items()}
-            for name, value in own.items():
-                self._fill(self._sheet.cell(int(line.text), self.columns.index(name) + 1), name, value, row)
-        self._book.save(content := io.BytesIO())
-        replace_file(self.path, content.getvalue())
-        self._seen, self._is_saved = self._stamp(), True
+    def shows(self, value: Any, cell: Any) -> bool:
+        return plain(_from_cell(_to_cell(value))) == plain(cell)
 
-    def _header_row(self) -> int:
-        return int(self.lines[0].text) - 1 if self.lines else self._sheet.max_row
+    def _changed(self, changes: Sequence[Change]) -> tuple[list[Line], bytes | None]:
+        sheet, lines, is_changed = SheetEditor(self._content or _empty_book(), self._title), [], not self.is_saved
+        for at, name in enumerate(() if self.is_saved else self.columns, start=1):
+            sheet.set_value(1, at, name, "bold")
+        if changes and not self.lines:
+            texts = ([name, *(plain(each.cells.get(name)) for each in changes)] for name in self.columns)
+            sheet.set_widths([min(max(12, *map(len, each)) + 2, _WIDEST_COLUMN) for each in texts])
+        last = max((int(each.text) for each in self.lines if each.cell("file")), default=self._header)
+        for change in changes:
+            if (line := change.line) is None:
+                while (last := last + 1) in self._taken:
+                    pass
+                line = self._add(Line({}, str(last)))
+            is_changed |= self._fill(sheet, line, change)
+            lines.append(line)
+        if not is_changed:
+            return lines, None
+        sheet.extend_ranges(self._header, last)
+        self._content = sheet.content()
+        return lines, self._content
 
-    def _fill(self, cell: Any, name: str, value: Any, row: Row) -> None:
-        cell.value = value
-        if isinstance(value, str):
-            # Whatever it starts with, text is no formula, and keeps its leading zeros when it is typed over.
-            cell.data_type, cell.number_format = "s", "@"
-        elif isinstance(value, Decimal | datetime.date):
-            cell.number_format = "#,##0.00" if isinstance(value, Decimal) else "yyyy-mm-dd"
-        cell.fill = FLAGGED if name in (row.get("review") or "").split(", ") else PatternFill()
-        if name == "file" and isinstance(row["path"], Path):
-            cell.hyperlink, cell.font = _link(row["path"], self.path), Font(color="0563C1", underline="single")
-        column = self._sheet.column_dimensions[cell.column_letter]
-        column.width = max(column.width, min(max(len(plain(value)), len(name)) + 2, _WIDEST_COLUMN))
+    def _fill(self, sheet: SheetEditor, line: Line, change: Change) -> bool:
+        """Says whether the sheet has changed."""
+        own, row = {name: _to_cell(value) for name, value in self._own(change.cells).items()}, int(line.text)
+        line.values |= {name: _from_cell(value) for name, value in own.items()}
+        is_linked, is_changed = "file" in own and isinstance(change.path, Path), bool(own)
+        for column, name in enumerate(self.columns, start=1):
+            if name in own and (own[name] is not None or change.line):
+                sheet.set_value(row, column, own[name], "link" if name == "file" and is_linked else None)
+            if name == "file" and is_linked and isinstance(change.path, Path):
+                sheet.set_link(row, column, _link(change.path, self.path))
+            if name in self.layout.answers and (change.line or name in change.flagged):
+                is_changed |= sheet.set_colour(row, column, FLAGGED, name in change.flagged)
+        return is_changed
 
 
-def open_any_table(path: Path, layout: Layout) -> ResultTable:
+def open_any_table(path: Path, layout: Layout, locale: babel.Locale | None = None) -> ResultTable:
     if path.suffix.lower() not in (".xlsx", ".csv", ".jsonl"):
         raise ValueError(f"{path}: must end in .xlsx, .csv or .jsonl")
-    return WorkbookTable(path, layout) if path.suffix.lower() == ".xlsx" else open_table(path, layout)
+    return WorkbookTable(path, layout) if path.suffix.lower() == ".xlsx" else open_table(path, layout, locale)
 
 
-def _read_book(content: bytes) -> openpyxl.Workbook:
+def _empty_book() -> bytes:
+    book: Any = openpyxl.Workbook()
+    book.active.title, book.active.freeze_panes = _MAIN_SHEET, "B2"
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def _read_sheets(content: bytes, only: str | None) -> dict[str, list[list[tuple[Any, bool]]]]:
+    """By title, the rows of all sheets or of `only` one. A cell is its value, and whether that is a formula."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             is_small = sum(each.file_size for each in archive.infolist()) <= MAX_WORKBOOK_BYTES
         if is_small:
-            return openpyxl.load_workbook(io.BytesIO(content), rich_text=True)
+            # It warns of all that it would drop in saving, which is not left to it.
+            with warnings.catch_warnings(action="ignore"):
+                sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True).worksheets
+                return {sheet.title: _cells(sheet) for sheet in sheets if only in (None, sheet.title)}
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, TypeError) as error:
         raise ValueError("its content: is not an XLSX workbook, or is locked with a password") from error
     raise ValueError(f"its content: is larger than the limit of {MAX_WORKBOOK_BYTES:,} bytes once it is unpacked")
 
 
+def _cells(sheet: Any) -> list[list[tuple[Any, bool]]]:
+    # Some programs state a wrong size.
+    sheet.reset_dimensions()
+    return [[(cell.value, cell.data_type == "f") for cell in row] for row in sheet.rows]
+
+
 def _to_cell(value: Any) -> Any:
-    return (
-        ILLEGAL_CHARACTERS_RE.sub(" ", plain(value))[:_LONGEST_CELL].strip() or None
-        if isinstance(value, str)
-        else value
-    )
+    return _NOT_IN_XML.sub(" ", plain(value))[:_LONGEST_CELL].strip() or None if isinstance(value, str) else value
 
 
 def _from_cell(value: Any) -> Any:

@@ -119,8 +119,8 @@ class InksiftPipeline(Pipeline):
             max_pages: The most pages to read for a question, likeliest first, or `"all"`. The default is 3.
             together: Reads those pages in one prompt, for an answer that needs several.
             reranker: The folder or Hub id of the cross-encoder that ranks pages with text. An empty one is none.
-            progress: Is called before each page with a step, which has `stage`, `done` and `total`. If it returns
-                `False`, the call raises `concurrent.futures.CancelledError`.
+            progress: Is called before each page with a step, which has `stage`, `done`, `total` and `page`. If it
+                returns `False`, the call raises `concurrent.futures.CancelledError`.
             compression: A name or a [`CompressionConfig`], in place of the model's setting.
             instruction: What follows each question, in place of the model's own. An empty one turns that off.
             downscale: Scales each page's longest edge to this many pixels, with no compression unless one is named.

@@ -1,43 +1,37 @@
-"""What the page of `inksift demo` calls. Each long call is a stream of JSON lines: its steps, and then its result."""
+"""What the page of `inksift demo` calls. An answer is a stream of JSON lines: its steps, and then its result."""
 
 import asyncio
-import base64
-import functools
-import hashlib
+import contextlib
 import io
 import json
-import tempfile
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pydantic
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
-from PIL import Image
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from ..answering.answer import Query
+from ..answering.steps import Step
 from ..benchmark.sample_page import draw_invoice, draw_letter, draw_receipt
 from ..configuration.defaults import UNSURE_BELOW
-from ..documents.document import DocumentOptions, open_document
+from ..documents.document import DocumentOptions, open_document, parse_ranges
 from ..explain.panels import can_explain, explain_panels
-from ..extraction.comparing import Filed, compared
-from ..extraction.extract import Extractor
-from ..extraction.locales import parse_locale
-from ..jobs.field_table import flat_layout, flat_row, part_cells
-from ..jobs.result_table import plain
-from ..jobs.workbook import WorkbookTable
 from ..pipeline.document_qa import InksiftPipeline
-from .forms import MAX_FILES, AskForm, FileForm, Limits, SchemaSettings, Settings, Upload, read_form
-from .service import error_reply
+from .demo_table import DemoTable
+from .forms import AskForm, FileForm, Limits, Settings, Upload, read_form
+from .local import PAGES, local_app
+from .review import data_url, review_routes
 from .worker import Worker
 
 LIMITS = Limits(megabytes=100, pages=2000)
 LIKELY_FROM = 0.7
+_IS_DAY_FIRST = {"either": None, "day": True, "month": False}
+_WAITING = ". It waits its turn, since the model has other work too."
+_XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _EXAMPLES = {
     "invoice.png": [draw_invoice],
     "receipt.png": [draw_receipt],
@@ -49,14 +43,24 @@ class DemoAskForm(AskForm):
     methods: bool = False
 
 
-class TableForm(SchemaSettings):
-    file: list[Upload] = pydantic.Field(max_length=MAX_FILES)
+class DateOrder(pydantic.BaseModel):
+    order: Literal["either", "day", "month"] = "either"
+
+
+class TableForm(Settings, DateOrder):
+    file: list[Upload]
+    schema_: Literal["receipt", "invoice", "invoice-items"] = pydantic.Field(alias="schema")
 
 
 def build_demo(qa: InksiftPipeline) -> FastAPI:
-    app, worker = FastAPI(openapi_url=None), Worker(qa, LIMITS.queue)
-    for kind in (HTTPException, ClientDisconnect, OSError, ValueError):
-        app.add_exception_handler(kind, error_reply)
+    worker, table = Worker(qa, LIMITS.queue), DemoTable(qa)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        table.close()
+
+    app = local_app(lifespan)
 
     @app.get("/examples/{name}")
     def example(name: str) -> Response:
@@ -73,36 +77,63 @@ def build_demo(qa: InksiftPipeline) -> FastAPI:
     @app.post("/ask")
     async def ask(request: Request) -> Response:
         form = await read_form(request, DemoAskForm, LIMITS)
-        return StreamingResponse(_events(worker, form, lambda query, _: _answer(qa, form, query)))
+        try:
+            parse_ranges(form.pages or "all")
+        except ValueError as error:
+            raise ValueError("Give the pages as numbers from 1, such as 2 or 1-3, 7.") from error
+        return StreamingResponse(_events(worker, form, lambda query: _answer(qa, form, query), table))
 
-    @app.post("/extract")
-    async def extract(request: Request) -> Response:
+    @app.get("/table/state")
+    def state() -> dict[str, Any]:
+        found = table.state()
+        return found | {"order": next(name for name, each in _IS_DAY_FIRST.items() if each is found["is_day_first"])}
+
+    @app.post("/table/files")
+    async def add_files(request: Request) -> dict[str, Any]:
         form = await read_form(request, TableForm, LIMITS)
-        return StreamingResponse(_events(worker, form, functools.partial(_table, qa, form)))
+        await asyncio.to_thread(table.start, form.file, form.schema_, form.password, _IS_DAY_FIRST[form.order])
+        return state()
 
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+    @app.post("/table/stop")
+    def stop() -> dict[str, Any]:
+        table.stop()
+        return state()
+
+    @app.post("/table/order")
+    def set_order(given: DateOrder) -> dict[str, Any]:
+        table.set_date_order(_IS_DAY_FIRST[given.order])
+        return state()
+
+    @app.get("/table/workbook")
+    def workbook() -> Response:
+        table.review().refresh()
+        return Response(table.review().table.path.read_bytes(), media_type=_XLSX)
+
+    app.include_router(review_routes(table.review))
+    app.mount("/", StaticFiles(directory=PAGES, html=True))
     return app
 
 
 async def _events(
-    worker: Worker, form: Settings, call: Callable[[Query, Callable[[str], object]], Any]
+    worker: Worker, form: Settings, call: Callable[[Query], Any], table: DemoTable
 ) -> AsyncIterator[str]:
-    """`call` is also given a function with which it can say where it is."""
-    loop, events = asyncio.get_running_loop(), asyncio.Queue[dict[str, Any] | None]()
+    loop, events = asyncio.get_running_loop(), asyncio.Queue[Step | None]()
 
-    def say(text: str, key: str = "file") -> None:
-        loop.call_soon_threadsafe(events.put_nowait, {key: text})
+    def show(step: Step) -> None:
+        loop.call_soon_threadsafe(events.put_nowait, step)
 
-    work = asyncio.ensure_future(worker.run(lambda query: call(query, say), form, lambda step: say(str(step), "step")))
-    work.add_done_callback(lambda _: events.put_nowait(None))
-    try:
-        while (event := await events.get()) is not None:
-            yield json.dumps(event) + "\n"
-        yield json.dumps({"result": work.result()}) + "\n"
-    except (OSError, ValueError) as error:
-        yield json.dumps({"error": str(error)}) + "\n"
-    finally:
-        work.cancel()
+    with worker.place():
+        work = asyncio.ensure_future(worker.run(call, form, show))
+        work.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while (step := await events.get()) is not None:
+                is_shared = worker.taken > 1 or table.is_running
+                yield json.dumps({"step": f"{step}{_WAITING * is_shared}"}) + "\n"
+            yield json.dumps({"result": work.result()}) + "\n"
+        except (OSError, ValueError) as error:
+            yield json.dumps({"error": str(error)}) + "\n"
+        finally:
+            work.cancel()
 
 
 def _preview(form: FileForm) -> dict[str, Any]:
@@ -110,7 +141,7 @@ def _preview(form: FileForm) -> dict[str, Any]:
         form.file, DocumentOptions(password=form.password, rotate="auto", longest_edge=1000)
     ) as document:
         replace(document, numbers=[1]).check()
-        return {"picture": _data_url(document.page(1).image), "pages": document.count}
+        return {"picture": data_url(document.page(1).image), "pages": document.count}
 
 
 def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, Any]:
@@ -127,7 +158,16 @@ def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, A
         trust = (
             "likely" if best.confidence >= LIKELY_FROM else "unsure" if best.confidence >= UNSURE_BELOW else "guess"
         )
-    pictures = [{"title": each.title, "text": each.text, "picture": _data_url(each.image)} for each in panels]
+    pictures = [
+        {
+            "title": each.title,
+            "text": each.text,
+            "picture": data_url(each.image),
+            "legend": each.legend,
+            "focus": each.focus,
+        }
+        for each in panels
+    ]
     return {
         "answer": best.text,
         "trust": trust,
@@ -135,36 +175,3 @@ def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, A
         "pages_read": best.pages_read,
         "pictures": pictures,
     }
-
-
-def _table(qa: InksiftPipeline, form: TableForm, query: Query, say: Callable[[str], object]) -> dict[str, Any]:
-    extractor, rows, documents = Extractor(form.loaded_schema(), parse_locale(form.locale)), [], []
-    for place, file in enumerate(form.file, start=1):
-        say(f"File {place} of {len(form.file)}")
-        own: dict[str, Any] = {"file": file.name, "path": None}
-        try:
-            found = qa.read_records(extractor, replace(query, source=file))
-        except (OSError, ValueError) as error:
-            rows.append(own | {"error": str(error)})
-            continue
-        rows += [own | part_cells(part, each) for part, each in enumerate(found, start=1)]
-        documents += [Filed(each.record, file.name, hashlib.sha256(file.getvalue()).hexdigest()) for each in found]
-    records = iter(compared(documents, extractor.schema))
-    results = [{} if "error" in row else next(records) for row in rows]
-    rows = [row | flat_row(record) for row, record in zip(rows, results, strict=True)]
-    with tempfile.TemporaryDirectory() as folder:
-        WorkbookTable(path := Path(folder, "table.xlsx"), flat_layout(extractor.schema)).write(
-            [(row, None) for row in rows]
-        )
-        workbook = base64.b64encode(path.read_bytes()).decode()
-    shown = [
-        {"file": row["file"], "error": row.get("error")}
-        | {"cells": [{"text": plain(row[name]), "doubts": field.doubts} for name, field in each.items()]}
-        for row, each in zip(rows, results, strict=True)
-    ]
-    return {"columns": list(extractor.schema.fields), "rows": shown, "workbook": workbook}
-
-
-def _data_url(picture: Image.Image) -> str:
-    picture.save(content := io.BytesIO(), "JPEG", quality=90)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

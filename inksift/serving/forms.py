@@ -113,10 +113,11 @@ async def read_form(request: Request, kind: type[Form], limits: Limits) -> Form:
         raise ValueError("send multipart/form-data, with the document as an upload named file")
     try:
         parts = await asyncio.wait_for(
-            _InMemory(request.headers, limited(), max_files=MAX_FILES + 1).parse(), UPLOAD_SECONDS
+            _InMemory(request.headers, limited(), max_files=MAX_FILES).parse(), UPLOAD_SECONDS
         )
     except MultiPartException as error:
-        raise ValueError(error.message) from error
+        is_many = "files" in error.message
+        raise ValueError(f"send at most {MAX_FILES} files at a time" if is_many else error.message) from error
     except TimeoutError as error:
         raise HTTPException(408, f"the upload took more than {UPLOAD_SECONDS} seconds") from error
     lists = {
@@ -137,7 +138,8 @@ async def read_form(request: Request, kind: type[Form], limits: Limits) -> Form:
         cause = (
             "must be an upload" if first["type"] == "is_instance_of" else first["msg"].removeprefix("Value error, ")
         )
-        raise ValueError(f"{first['loc'][0]}: {cause}") from error
+        # Our own checks name what they are about.
+        raise ValueError(cause if first["type"] == "value_error" else f"{first['loc'][0]}: {cause}") from error
 
 
 async def _content(name: str, part: str | UploadFile) -> str | io.BytesIO:

@@ -20,11 +20,10 @@ from ..extraction.extract import Extractor
 from ..extraction.locales import parse_locale
 from ..extraction.record import file_result, jsonable
 from ..pipeline.document_qa import InksiftPipeline
+from .errors import error_reply
 from .forms import AskForm, ExtractForm, Limits, described, read_form
 from .worker import Worker
 
-# As in nginx. Nobody receives it, but it is counted.
-CLIENT_LEFT = 499
 _ERRORS = {401: "The API key is missing or wrong", 413: "Too large", 422: "Bad input", 429: "The queue is full"}
 
 
@@ -123,10 +122,3 @@ async def while_connected(request: Request, result: Awaitable[Any]) -> Any:
     finally:
         work.cancel()
         leaving.cancel()
-
-
-async def error_reply(_: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    text = str(error).encode(errors="backslashreplace").decode()
-    return JSONResponse({"error": text}, CLIENT_LEFT if isinstance(error, ClientDisconnect) else 422)

@@ -3,6 +3,7 @@
 import datetime
 import random
 import re
+import sys
 import warnings
 from collections import Counter
 from decimal import Decimal
@@ -37,11 +38,14 @@ _DATE_STYLES += ["%b %d, %Y", "%B %d, %Y"]
 def field_examples(path: Path, extractor: Extractor) -> list[Example]:
     """
     A page's fields share one example, since the page is most of a step's cost. Each page comes twice, in opposite
-    orders and with other wordings, so that no answer is learnt from the one before it.
+    orders and with other wordings, so that no answer is learnt from the one before it. It says on standard
+    error how many cells are learnt, and how many are skipped.
     """
     examples, generator, specs = [], random.Random(0), extractor.schema.fields
     documents = read_field_labels(path, extractor)
     sharing = Counter((each.path, each.pages) for each in documents)
+    cells = sum(_cells(value) for each in documents for value in each.values.values())
+    learnt = 0
     for document in documents:
         with open_document(document.path, DocumentOptions(document.pages, allow_xml=True)) as opened:
             if opened.is_xml or sharing[document.path, document.pages] > 1:
@@ -51,7 +55,8 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
         by_page: dict[int, list[tuple[str, str]]] = {}
         for name, value in ((name, value) for name, value in document.values.items() if value is not None):
             if specs[name].fields:
-                examples += _row_examples(document.path, name, specs[name], value, texts)
+                examples += (own := _row_examples(document.path, name, specs[name], value, texts))
+                learnt += _cells(value) * bool(own)
                 continue
             if specs[name].type == "yes_no" and specs[name].captions:
                 # The model is asked for the title, which the table does not hold.
@@ -64,13 +69,22 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
                     f"{document.path}: {name} is left out, since no page has {answer!r} as text", stacklevel=1
                 )
         for number, pairs in by_page.items():
+            learnt += len(pairs)
             generator.shuffle(pairs)
             for wording, order in ((0, pairs), (-1, pairs[::-1])):
                 turns = tuple(Turn(specs[name].questions(name)[wording], (answer,)) for name, answer in order)
                 examples.append(Example(PageOf(document.path, number), turns))
     if not examples:
         raise ValueError(f"{path}: has no value to learn from")
+    print(f"{path}: learning from {learnt} cells, and skipping {cells - learnt}", file=sys.stderr)
     return examples
+
+
+def _cells(value: Any) -> int:
+    """How many cells that are not empty a field's `value` takes."""
+    return (
+        sum(_cells(cell) for row in value for cell in row.values()) if isinstance(value, list) else value is not None
+    )
 
 
 def _page_with(answer: str, texts: dict[int, str], start: int = 0) -> int | None:

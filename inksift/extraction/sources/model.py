@@ -226,7 +226,8 @@ class ModelSource:
             return read
         if spec.has_captions:
             # They may be in any language, so the model cannot be asked whether one is printed.
-            is_absent = bool(copied) or choice.value == 0
+            # Without tax, the net is the total.
+            is_absent = bool(copied) and spec.type != "amount"
         elif self._is_captioned(spec.caption(name), choice.candidate.page or 1):
             return read
         else:

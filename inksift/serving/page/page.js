@@ -1,9 +1,5 @@
-// Whatever comes from a document or a model goes in as text, never as HTML.
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
+import { Review } from "./review.js";
+import { NO_REPLY, call, element } from "./shared.js";
 
 const CHECK = "Check it against the red box on the page.";
 const TRUST = {
@@ -12,16 +8,13 @@ const TRUST = {
   unknown: "This model does not say how sure it is.",
 };
 
-/** One tab. It has at most one run, and what an earlier run says is never shown. */
+/** What both tabs have: a form with files, examples, a status and an error. */
 class Tab {
-  constructor(id, show) {
-    this.route = id;
-    this.show = show;
+  constructor(id) {
     this.root = document.getElementById(id);
     this.form = this.root.querySelector("form");
-    this.run = new AbortController();
-    this.form.onsubmit = (event) => (event.preventDefault(), this.start());
-    this.part("stop").onclick = () => (this.clear(), (this.part("status").textContent = "Stopped."));
+    this.form.onsubmit = (event) => (event.preventDefault(), this.submit());
+    this.part("stop").onclick = () => this.stop();
     this.form.file.onchange = () => this.fileChosen();
     for (const button of this.root.querySelectorAll("[data-files]")) button.onclick = () => this.tryExample(button.dataset);
   }
@@ -30,21 +23,17 @@ class Tab {
     return this.root.querySelector(`.${name}`);
   }
 
-  clear() {
-    this.run.abort();
-    this.run = new AbortController();
-    for (const name of ["status", "error", "result"]) this.part(name).replaceChildren();
-    this.part("stop").hidden = true;
-    return this.run.signal;
-  }
-
-  fileChosen() {
-    this.clear();
-  }
+  fileChosen() {}
 
   fail(message) {
+    if (/password/.test(message)) this.part("password").hidden = false;
     this.part("error").textContent = message;
     this.part("error").scrollIntoView({ block: "nearest" });
+  }
+
+  submit() {
+    if (this.form.file.files.length) this.start();
+    else this.fail("Choose a PDF or a picture first.");
   }
 
   async tryExample({ files, question }) {
@@ -55,44 +44,75 @@ class Tab {
     this.fileChosen();
     this.start();
   }
+}
 
-  async start() {
-    const signal = this.clear();
-    if (!this.form.file.files.length) return this.fail("Choose a PDF or a picture first.");
-    this.part("stop").hidden = false;
+/** The table is the server's, so it outlasts Stop and a reload. */
+class TableTab extends Tab {
+  constructor() {
+    super("extract");
+    this.review = new Review(this.part("review"));
+    this.form.order.onchange = () => this.follow(call("table/order", { order: this.form.order.value }), true);
+    this.follow(call("table/state")).then(({ schema, order } = {}) => {
+      if (!schema) return;
+      this.form.schema.value = schema;
+      this.form.order.value = order;
+    });
+  }
+
+  start() {
+    this.part("error").textContent = "";
     this.part("status").textContent = "Starting";
-    let file = "", isOver = false;
+    this.follow(call("table/files", new FormData(this.form)));
+  }
+
+  stop() {
+    this.follow(call("table/stop", {}));
+  }
+
+  /** Shows the state that `request` gives, and the next ones for as long as files are read. */
+  async follow(request, reopens = false) {
+    clearTimeout(this.timer);
     try {
-      for await (const event of lines(await fetch(this.route, { method: "POST", body: new FormData(this.form), signal }))) {
-        if (signal.aborted) return;
-        if (event.file) file = `${event.file}. `;
-        if (event.step) this.part("status").textContent = file + event.step;
-        if (event.error) this.fail(event.error);
-        if (event.result) this.show(this, event.result);
-        isOver = Boolean(event.error || event.result);
-      }
-      if (!isOver) throw new Error("it ended early");
+      const state = await request;
+      this.part("status").textContent = state.status;
+      this.part("stop").hidden = !state.is_running;
+      this.part("download").hidden = !state.schema;
+      if (state.schema !== this.schema) this.review = new Review(this.part("review"));
+      this.schema = state.schema;
+      if (state.schema) await this.review.inTurn(() => this.review.update({ takesFocus: false, reopens }));
+      const locked = this.review.documents.find((each) => /password/.test(each.error));
+      if (locked && !state.is_running) this.fail(`${locked.error}. Enter it, and make the table again.`);
+      clearTimeout(this.timer);
+      if (state.is_running) this.timer = setTimeout(() => this.follow(call("table/state")), 500);
+      return state;
     } catch (error) {
-      if (signal.aborted) return;
-      this.fail(`No answer came from inksift: ${error.message}`);
+      this.part("status").textContent = "";
+      this.fail(error.message);
     }
-    this.part("status").textContent = "";
-    this.part("stop").hidden = true;
   }
 }
 
+/** It has at most one run, and what an earlier run says is never shown. */
 class AskTab extends Tab {
   constructor() {
-    super("ask", showAnswer);
+    super("ask");
+    this.run = new AbortController();
     this.previewing = new AbortController();
-    // An answer belongs to the question that it was given for.
-    this.form.question.oninput = this.form.pages.oninput = () => this.clear();
     this.form.password.onchange = () => this.loadPreview();
   }
 
   clear() {
+    this.run.abort();
+    this.run = new AbortController();
+    for (const name of ["status", "error", "result"]) this.part(name).replaceChildren();
+    this.part("stop").hidden = true;
     this.showPictures(this.preview ? [this.preview] : []);
-    return super.clear();
+    return this.run.signal;
+  }
+
+  stop() {
+    this.clear();
+    this.part("status").textContent = "Stopped.";
   }
 
   fileChosen() {
@@ -103,9 +123,27 @@ class AskTab extends Tab {
     this.loadPreview();
   }
 
-  fail(message) {
-    if (/password/.test(message)) this.part("password").hidden = false;
-    super.fail(message);
+  async start() {
+    const [signal, question] = [this.clear(), this.form.question.value];
+    if (!question.trim()) return this.fail("Type a question first.");
+    this.part("stop").hidden = false;
+    this.part("status").textContent = "Starting";
+    let isOver = false;
+    try {
+      for await (const event of lines(await fetch("ask", { method: "POST", body: new FormData(this.form), signal }))) {
+        if (signal.aborted) return;
+        if (event.step) this.part("status").textContent = event.step;
+        if (event.error) this.fail(event.error);
+        if (event.result) showAnswer(this, question, event.result);
+        isOver = Boolean(event.error || event.result);
+      }
+    } catch {
+      isOver = false;
+    }
+    if (signal.aborted) return;
+    if (!isOver) this.fail(NO_REPLY);
+    this.part("status").textContent = "";
+    this.part("stop").hidden = true;
   }
 
   async loadPreview() {
@@ -124,9 +162,9 @@ class AskTab extends Tab {
   }
 
   showPictures(pictures) {
-    this.part("pictures").replaceChildren(...pictures.map(({ title, text, picture }) => element("figure", {},
-      element("figcaption", {}, element("b", {}, title), text),
-      element("button", { type: "button", title: "Enlarge", onclick: () => enlarge(picture, title) },
+    this.part("pictures").replaceChildren(...pictures.map(({ title, text, picture, legend = [], focus }) => element("figure", {},
+      element("figcaption", {}, element("b", {}, title), text, ...legend.map(legendEntry)),
+      element("button", { type: "button", title: "Enlarge", onclick: () => enlarge(picture, title, focus) },
         element("img", { src: picture, alt: title })))));
   }
 }
@@ -142,39 +180,42 @@ async function* lines(response) {
   if (rest) yield JSON.parse(rest);
 }
 
-function enlarge(src, alt) {
-  Object.assign(document.querySelector("dialog img"), { src, alt });
-  document.querySelector("dialog").showModal();
+function legendEntry([colour, meaning]) {
+  const swatch = element("i", { className: "swatch" });
+  swatch.style.background = `rgb(${colour.join(" ")} / 45%)`;
+  return element("span", { className: "legend" }, swatch, meaning);
 }
 
-function showAnswer(tab, { answer, trust, page, pages_read, pictures }) {
+/** `focus` is the middle of the answer's box, as shares of the picture's width and height. */
+async function enlarge(src, alt, focus = null) {
+  const dialog = document.querySelector("dialog");
+  const picture = Object.assign(dialog.querySelector("img"), { src, alt });
+  await picture.decode();
+  dialog.showModal();
+  const [x, y] = focus ?? [0, 0];
+  dialog.scrollTo(picture.offsetLeft + x * picture.width - dialog.clientWidth / 2, picture.offsetTop + y * picture.height - dialog.clientHeight / 2);
+}
+
+function showAnswer(tab, question, { answer, trust, page, pages_read, pictures }) {
   const read = pages_read.length ? `Pages read: ${pages_read.join(", ")}.` : "Every page is blank.";
   const paragraphs = trust in TRUST
     ? [answer, `${TRUST[trust]} ${pictures.length ? CHECK : "Check it against the document."}`, `It is from page ${page}. ${read}`]
     : ["Not found", "The document does not seem to say.", (answer ? `The model's guess, “${answer}”, is probably wrong. ` : "") + read];
-  tab.part("result").replaceChildren(...paragraphs.map((text, at) => element("p", { className: ["answer", "trust", "aside"][at] }, text)));
+  tab.part("result").replaceChildren(element("p", { className: "asked" }, question), ...paragraphs.map((text, at) => element("p", { className: ["answer", "trust", "aside"][at] }, text)));
   if (pictures.length) tab.showPictures(pictures);
 }
 
-function showTable(tab, { columns, rows, workbook }) {
-  const cell = ({ text, doubts }) => element("td", { className: doubts.length ? "flagged" : "" }, text, element("small", {}, doubts.join("; ")));
-  const body = rows.map(({ file, error, cells }) => element("tr", {}, element("th", {}, file),
-    ...(error ? [element("td", { className: "error", colSpan: columns.length }, error)] : cells.map(cell))));
-  const head = element("tr", {}, ...["file", ...columns].map((name) => element("th", {}, name)));
-  const href = `data:application/vnd.openxmlformats-officedocument.spreadsheetml.sheet;base64,${workbook}`;
-  tab.part("result").replaceChildren(
-    element("p", {}, "Check the yellow cells against their documents. The others can be wrong too, but less often."),
-    element("div", { className: "scrolling" }, element("table", {}, head, ...body)),
-    element("p", {}, element("a", { className: "download", download: "table.xlsx", href }, "Download for Excel")));
-}
-
 new AskTab();
-new Tab("extract", showTable);
+new TableTab();
 
 const tabs = document.querySelectorAll("[role=tab]");
-for (const chosen of tabs) {
-  chosen.onclick = () => tabs.forEach((each) => {
-    each.ariaSelected = each === chosen;
-    document.getElementById(each.getAttribute("aria-controls")).hidden = each !== chosen;
-  });
+function showTab(id) {
+  for (const each of tabs) {
+    each.ariaSelected = each.getAttribute("aria-controls") === id;
+    document.getElementById(each.getAttribute("aria-controls")).hidden = each.ariaSelected !== "true";
+  }
+  // So a reload comes back to it.
+  sessionStorage.tab = id;
 }
+for (const each of tabs) each.onclick = () => showTab(each.getAttribute("aria-controls"));
+showTab(sessionStorage.tab ?? "ask");

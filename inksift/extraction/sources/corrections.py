@@ -1,0 +1,150 @@
+"""Candidates from a person's corrections: an issuer prints a field where it stood in the corrected document."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import regex
+
+from ...answering.printed import bare, find_printed
+from ..choosing import Candidate, Candidates, value_key
+from ..layout import Stretch
+from ..schema import FieldSpec, Term
+from ..values import Parsed
+from .printed_text import PrintedText
+
+# It outweighs a caption and a sum together.
+_TAUGHT = 3
+# In pixels of a PDF's page, which is 2,048 long: how far print may shift and still be in the same place.
+_SHIFT = 30
+_WITH_A_FORM = ("date", "amount", "integer", "identifier", "currency", "iban", "vat_number")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A value's top left corner, with the words `before` it in its line and those `above` it."""
+
+    x: int
+    y: int
+    before: str = ""
+    above: str = ""
+
+    def distance(self, other: "Place") -> float:
+        return math.hypot(self.x - other.x, self.y - other.y)
+
+    def is_like(self, other: "Place") -> bool:
+        """A value moves down with a longer table, and sideways with its own length, but its caption stays."""
+        if self.before and self.before == other.before:
+            return True
+        return self.above == other.above and self.distance(replace(other, y=self.y) if self.above else other) <= _SHIFT
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """
+    Args:
+        issuer: Its name.
+        letterhead: Where that is printed. A name alone could be that of a buyer on another issuer's invoice.
+        name: The field.
+        places: All at which its corrected value is printed.
+        is_day_first: The order of a date that could be read either way.
+    """
+
+    issuer: str
+    letterhead: Place
+    name: str
+    places: tuple[Place, ...]
+    is_day_first: bool | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, given: Mapping[str, Any]) -> "Lesson":
+        places = {
+            "letterhead": Place(**given["letterhead"]),
+            "places": tuple(Place(**each) for each in given["places"]),
+        }
+        return cls(**{**given, **places})
+
+
+def lesson_of(text: PrintedText, issuer: str, name: str, spec: FieldSpec, value: Any) -> Lesson | None:
+    """What the right `value` of the field `name` teaches, if the `text` has both it and the name of its `issuer`."""
+    if (letterhead := next(_places_of_name(text, issuer), None)) is None:
+        return None
+    if spec.term == Term.SELLER:
+        return Lesson(issuer, letterhead, name, ())
+    found = [
+        (parsed, _place(text, stretch))
+        for parsed, stretch in _values(text, spec)
+        if value_key(value) in (value_key(parsed.value), parsed.swapped)
+    ]
+    is_day_first = next((parsed.value == value for parsed, _ in found if parsed.swapped), None)
+    return Lesson(issuer, letterhead, name, tuple(place for _, place in found), is_day_first) if found else None
+
+
+def taught_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], lessons: Sequence[Lesson]) -> Candidates:
+    """Those of the `lessons` of this document's issuer. Of several for one field, the last counts."""
+    whole = bare(" ".join(line.text for line in text.lines)) if lessons else ""
+    own = {
+        each.name: each
+        for each in lessons
+        if each.name in specs
+        and bare(each.issuer) in whole
+        and any(each.letterhead.distance(place) <= _SHIFT for place in _places_of_name(text, each.issuer))
+    }
+    return {name: _candidates(text, specs[name], lesson) for name, lesson in own.items()}
+
+
+def _candidates(text: PrintedText, spec: FieldSpec, lesson: Lesson) -> list[Candidate]:
+    """Each place has a vote, so that a value which stood in two of them by chance is flagged when they part."""
+    if spec.term == Term.SELLER:
+        line = next(each for each in text.lines if find_printed(lesson.issuer, each.words))
+        printed = find_printed(lesson.issuer, line.words)
+        return [
+            Candidate(
+                Parsed(lesson.issuer),
+                lesson.issuer,
+                "correction",
+                _TAUGHT,
+                line.page,
+                printed.boxes[0] if printed else None,
+            )
+        ]
+    values, votes = [(*each, _place(text, each[1])) for each in _values(text, spec)], dict[Any, Candidate]()
+    for taught in lesson.places:
+        if not (alike := [each for each in values if taught.is_like(each[2])]):
+            continue
+        parsed, stretch, _ = min(alike, key=lambda each: (each[2].before != taught.before, taught.distance(each[2])))
+        if parsed.swapped and lesson.is_day_first is not None:
+            parsed = Parsed(parsed.value if lesson.is_day_first else parsed.swapped, is_day_first=lesson.is_day_first)
+        vote = replace(text.candidate(parsed, stretch, _TAUGHT / len(lesson.places)), source="correction")
+        earlier = votes.get(key := value_key(parsed.value))
+        votes[key] = replace(vote, probability=vote.probability + earlier.probability) if earlier else vote
+    if len(votes) > 1:
+        return [replace(each, doubts=("the corrected places disagree",)) for each in votes.values()]
+    return list(votes.values())
+
+
+def _values(text: PrintedText, spec: FieldSpec) -> Iterator[tuple[Parsed, Stretch]]:
+    """All that could be a value of the field. A text is a cell, or what follows a colon in one."""
+    for cell in (cell for line in text.lines for cell in line.cells()):
+        if spec.type in _WITH_A_FORM:
+            yield from text.values(spec.type, cell)
+        elif spec.type == "text" and (match := regex.fullmatch(r"(?:[^:]*: *)?(\S.*)", cell.text)):
+            yield Parsed(match[1]), cell.part(match.span(1))
+
+
+def _places_of_name(text: PrintedText, name: str) -> Iterator[Place]:
+    for line in (line for line in text.lines if bare(name) in bare(line.text)):
+        if printed := find_printed(name, line.words):
+            yield from (Place(*box[:2]) for box in printed.boxes)
+
+
+def _place(text: PrintedText, value: Stretch) -> Place:
+    before = regex.search(r"(?r)(?:(?<![\p{L}\d])\p{L}+[^\p{L}\d]*){1,3}$", value.line.text[: value.start])
+    over = [line for line in text.lines_around(value.line, 1) if line.words[0].box[1] < value.line.words[0].box[1]]
+    cells = [cell for line in over if line is not value.line for cell in line.cells() if value.overlap(cell) > 0]
+    above = "".join(regex.findall(r"\p{L}+", max(cells, key=value.overlap).text)) if cells else ""
+    return Place(*value.box[:2], bare(before[0]) if before else "", bare(above))

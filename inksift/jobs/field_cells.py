@@ -1,0 +1,109 @@
+"""A record as the cells of a table, and a cell as a value again."""
+
+import datetime
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import babel
+
+from ..extraction.record import Extraction, Record, as_dict, jsonable
+from ..extraction.schema import FieldSpec, Schema
+from ..extraction.values import Parsed, parse
+from .result_table import Layout, Row, plain
+
+# Which of its file's documents a row is of, counted from 1, and that document's pages.
+PART, PAGES = "file (part)", "file (pages)"
+_COMMAND = "extract with this schema"
+
+
+def printed_column(name: str) -> str:
+    return f"{name} (printed)"
+
+
+def currency_column(name: str) -> str:
+    return f"{name} (currency)"
+
+
+def flat_layout(schema: Schema) -> Layout:
+    """That of XLSX and CSV. The values come first, for people. A list of rows has their count."""
+    names, types = tuple(schema.fields), {name: spec.type for name, spec in schema.fields.items()}
+    printed = [printed_column(name) for name in names if types[name] in ("amount", "date", "integer")]
+    currencies = [currency_column(name) for name in names if types[name] == "amount"]
+    columns = ("file", *names, *currencies, "review", "doubts", *printed, PART, PAGES, "error", "settings")
+    results = (*names, "review", "error", "doubts", *currencies)
+    return Layout(_COMMAND, columns, ("file", *names), PART, names, results, first_key="1")
+
+
+def nested_layout(schema: Schema) -> Layout:
+    """That of JSON Lines."""
+    columns, names = ("file", "fields", "review", "part", "pages", "error", "settings"), tuple(schema.fields)
+    results, later = (*names, "review", "error"), ("part", "pages")
+    return Layout("extract", columns, ("file", "fields"), "part", names, results, None, "1", later, is_nested=True)
+
+
+def list_layout(name: str, spec: FieldSpec) -> Layout:
+    """That of the table of the field of rows `name`."""
+    names = tuple(spec.fields)
+    columns = ("file", "row", *names, "review", PART, "settings")
+    return Layout(_COMMAND, columns, ("file", "row"), "row", names, (*names, "review"), name)
+
+
+def list_path(output: Path, name: str) -> Path:
+    """The file that has the rows of the field `name`."""
+    return output if output.suffix.lower() == ".xlsx" else output.with_stem(f"{output.stem}.{name}")
+
+
+def flat_row(part: int, found: Extraction) -> Row:
+    """A spreadsheet would take `1-2` for a date, so a range of pages is spelt out."""
+    record: Record = found.record
+    row: Row = {name: len(each.value) if isinstance(each.value, list) else each.value for name, each in record.items()}
+    flagged = {name: each.doubts for name, each in record.items() if each.doubts}
+    row["review"] = ", ".join(flagged)
+    row["doubts"] = "; ".join(f"{name}: {', '.join(each)}" for name, each in flagged.items())
+    row |= {printed_column(name): each.text for name, each in record.items()}
+    row |= {currency_column(name): each.parsed and each.parsed.currency for name, each in record.items()}
+    return as_cells(row) | {
+        PART: part,
+        PAGES: " to ".join(dict.fromkeys(map(str, found.pages[:1] + found.pages[-1:]))),
+    }
+
+
+def nested_row(part: int, found: Extraction) -> Row:
+    return jsonable(as_dict(found.record)) | {"part": part, "pages": list(found.pages)}
+
+
+def as_cells(values: Row) -> Row:
+    return {name: ("yes" if each else "no") if isinstance(each, bool) else each for name, each in values.items()}
+
+
+def typed_cell(name: str, spec: FieldSpec, cell: Any, locale: babel.Locale | None) -> Parsed | None:
+    """The value of a `cell` of the field `name`, or `None` if it is empty. A cell of another type raises."""
+    if not (text := plain(cell)):
+        return None
+    if spec.fields:
+        if not (isinstance(cell, list) and all(isinstance(row, dict) for row in cell)):
+            raise ValueError(f"{name} must be a list of rows")
+        typed = ({key: typed_cell(key, own, row.get(key), locale) for key, own in spec.fields.items()} for row in cell)
+        return Parsed([{key: each and each.value for key, each in row.items()} for row in typed])
+    if spec.type == "amount" and type(cell) in (int, float):
+        return Parsed(Decimal(text))
+    if (spec.type, type(cell)) in (("amount", Decimal), ("date", datetime.date)):
+        return Parsed(cell)
+    if spec.type in ("amount", "integer"):
+        # A spreadsheet may write an exponent, or an error such as #DIV/0!, where a document never does.
+        if re.fullmatch(r"-?\d([.,]\d+)?[eE][-+]?\d\d?", text):
+            return Parsed(Decimal(text.replace(",", ".")))
+        if text.startswith(("#", "=")) or re.search(r"\d[^\d]*[^\W\d][^\d]*\d", text):
+            raise ValueError(f"{name} is {text!r}, which is not a number")
+    # Our own CSV may have a decimal point whatever the locale, and a unit price may have three decimals.
+    mark = "." if re.fullmatch(r"-?\d+\.\d+", text) else None
+    found = (
+        None
+        if spec.type in ("text", "identifier")
+        else parse(spec.type, text, locale, spec.choices, decimal_mark=mark)
+    )
+    if found is None and spec.type in ("amount", "integer", "date", "choice", "yes_no"):
+        raise ValueError(f"{name} is {text!r}, which is not of the type {spec.type}")
+    return found or Parsed(text)

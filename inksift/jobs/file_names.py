@@ -1,0 +1,101 @@
+"""Which of a store's files a path is, wherever the run started and whatever has been renamed since."""
+
+import glob
+import os
+from pathlib import Path
+
+from .remote import File, RemoteFile, as_file
+from .result_table import plain
+from .store import Store, open_store, store_path
+
+
+class FileNames:
+    """The files in the `store` of an output in `folder`."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store, self._folder = store, folder.resolve()
+
+    def identify(self, file: File, content: str, label: str | None = None) -> int:
+        """
+        The id of `file`, which is added if it is new. One with the `content` of a file that is gone has been renamed.
+
+        Args:
+            label: What the table calls it. By default that is its path as given, or in full if that is another's.
+        """
+        one, place = self._store.one, self._place(file)
+        if (found := one("SELECT id FROM files WHERE place = ?", place)) and (
+            label is None or label == self.label(found)
+        ):
+            return found
+        label = plain(label or file)
+        found = found or self._renamed(content, label)
+        if not found and (found := self._unplaced(file, label)):
+            label = self.label(found)
+        if one("SELECT id FROM files WHERE label = ?", label) not in (None, found):
+            label = plain(os.path.realpath(file) if isinstance(file, Path) else file)
+        while one("SELECT id FROM files WHERE label = ?", label) not in (None, found):
+            label += " (2)"
+        return self.add(label, place, found)
+
+    def add(self, label: str, place: bytes | None = None, file: int | None = None) -> int:
+        """Adds or changes a file. One without a `place` is known only from a row of the table."""
+        values = file, label, os.path.basename(label), place
+        return self._store.execute("REPLACE INTO files VALUES (?, ?, ?, ?)", values).lastrowid or 0
+
+    def labelled(self, label: str) -> int:
+        return self._store.one("SELECT id FROM files WHERE label = ?", label) or self.add(label)
+
+    def label(self, file: int) -> str:
+        return self._store.one("SELECT label FROM files WHERE id = ?", file)
+
+    def path(self, file: int) -> File | None:
+        place = self._store.one("SELECT place FROM files WHERE id = ?", file)
+        return None if place is None else self._located(place)
+
+    def _renamed(self, content: str, label: str) -> int | None:
+        query = """
+            SELECT DISTINCT files.id, place, label FROM rows JOIN files ON files.id = file
+            WHERE content = ?1 AND content != '' AND place IS NOT NULL ORDER BY label = ?2 DESC, name = ?3 DESC
+        """
+        for file, place, _ in self._store.execute(query, [content, label, os.path.basename(label)]).fetchall():
+            if isinstance(path := self._located(place), Path) and not os.path.exists(path):
+                return file
+        return None
+
+    def _unplaced(self, file: File, label: str) -> int | None:
+        """That of a row from before the store, or of a person's own."""
+        query = "SELECT id, label FROM files WHERE name = ? AND place IS NULL ORDER BY label"
+        found = self._store.execute(query, [os.path.basename(label)]).fetchall()
+        own = (
+            each for each in found if each[1] == label or (isinstance(file, Path) and self._stands_for(each[1], file))
+        )
+        return next(own, [None])[0]
+
+    def _stands_for(self, label: str, file: Path) -> bool:
+        """The run that wrote `label` may have started in any folder."""
+        if os.path.realpath(file) in (os.path.realpath(label), os.path.realpath(self._folder / label)):
+            return True
+        parts, whole = Path(label).parts, Path(os.path.abspath(file))
+        if whole.parts[-len(parts) :] != parts or os.path.lexists(label) or (self._folder / label).exists():
+            return False
+        # Of two folders side by side with such a file, it could have been either.
+        return len(list(whole.parents[len(parts) - 1].parent.glob(f"*/{glob.escape(label)}"))) == 1
+
+    def _place(self, file: File) -> bytes:
+        if isinstance(file, RemoteFile):
+            return os.fsencode(file.url)
+        real = Path(os.path.realpath(file))
+        return os.fsencode(os.path.relpath(real, self._folder) if real.drive == self._folder.drive else real)
+
+    def _located(self, place: bytes) -> File:
+        file = as_file(os.fsdecode(place))
+        return file if isinstance(file, RemoteFile) else Path(os.path.normpath(self._folder / file))
+
+
+def placed_files(table: Path) -> dict[str, Path]:
+    """Where the files in the output `table` are, by their labels, as far as its store knows."""
+    if not store_path(table).exists():
+        return {}
+    with open_store(table) as store:
+        found = store.execute("SELECT label, place FROM files WHERE place IS NOT NULL").fetchall()
+    return {label: table.parent.resolve() / os.fsdecode(place) for label, place in found}

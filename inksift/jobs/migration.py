@@ -1,0 +1,111 @@
+"""What earlier releases wrote: progress files of format 1, and tables of `extract` in format 1."""
+
+import ast
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ..extraction.schema import BUILT_IN, Schema, load_schema, written_digest
+from .field_cells import PART, flat_layout, nested_layout
+from .file_names import FileNames
+from .remote import RemoteFile, as_file
+from .result_table import ResultTable, Row
+from .store import Store, StoredRow, open_store, store_path
+from .workbook import open_any_table
+
+
+def shown_schema(source: str, output: Path) -> tuple[Schema, str]:
+    """
+    The fields of the schema `source` that the table `output` has, and the end of its settings. One of format 1 keeps
+    the fields that its schema had then.
+    """
+    settings = None
+    if store_path(output).exists() and output.exists():
+        with open_store(output) as store:
+            settings = store.meta("settings")
+    with contextlib.suppress(ValueError):
+        earlier = load_schema(source, BUILT_IN / "format-1")
+        if settings.endswith("format=1") if settings else _has_format_1(output, earlier):
+            return earlier, f"schema={earlier.digest()} format=1"
+    return load_schema(source), f"schema={written_digest(source)} format=2"
+
+
+def _has_format_1(output: Path, schema: Schema) -> bool:
+    is_nested = output.suffix.lower() == ".jsonl"
+    (table := open_any_table(output, (nested_layout if is_nested else flat_layout)(schema))).refresh()
+    formats = {line.cell("settings").rpartition(" format=")[2] for line in table.lines} & {"1", "2"}
+    # A table without our rows or their settings is known by its columns.
+    return formats == {"1"} or (not formats and table.is_saved and not is_nested and PART not in table.columns)
+
+
+def earlier_progress(tables: Mapping[str, ResultTable]) -> dict[Path, str]:
+    """The progress files that lie beside `tables`, each with the name of its sheet."""
+    paths = {_progress_path(table.path, table.layout.sheet): sheet for sheet, table in tables.items()}
+    return {path: sheet for path, sheet in paths.items() if path.exists()}
+
+
+def earlier_places(table: Path) -> dict[str, Path]:
+    """Where the files of a `table` that has not been migrated are, by their labels."""
+    if not (path := _progress_path(table)).exists():
+        return {}
+    with _open_progress(path) as progress:
+        found = progress.execute("SELECT label, path FROM files").fetchall()
+    return {label: table.parent.resolve() / os.fsdecode(place) for label, place in found}
+
+
+def migrate(store: Store, tables: Mapping[str, ResultTable]) -> None:
+    """Fills a new `store` from the progress files. Each row is stored as it was written, so that edits show."""
+    for path, sheet in earlier_progress(tables).items():
+        (table := tables[sheet]).refresh()
+        names = FileNames(store, table.path.parent)
+        with _open_progress(path) as progress:
+            has_notes = progress.execute("SELECT 1 FROM sqlite_master WHERE name = 'notes'").fetchone()
+            notes = dict(progress.execute("SELECT label, note FROM notes")) if has_notes else {}
+            query = (
+                "SELECT label, path, question, content, written FROM rows JOIN files USING (label) ORDER BY rows.rowid"
+            )
+            rows = progress.execute(query).fetchall()
+        for label, place, key, content, written in rows:
+            if not (lines := table.lines_of(label, key)):
+                continue
+            file = store.one("SELECT id FROM files WHERE label = ? OR place = ?", label, place) or names.add(
+                label, place
+            )
+            # The digest of a remote file lacked its address.
+            content = (
+                f"{remote} {content}" if isinstance(remote := as_file(os.fsdecode(place)), RemoteFile) else content
+            )
+            cells = {name: lines[-1].values.get(name) for name in table.layout.columns} | {"file": label}
+            export = cells if written is None else _as_written(table, cells, json.loads(written))
+            store.save(StoredRow(file, sheet, key, content, cells | export, [export], is_found=written is None))
+            if notes.get(label) is not None:
+                store.save_result(content, notes[label])
+
+
+def _as_written(table: ResultTable, cells: Row, written: list[str]) -> Row:
+    """A progress file has the text of a row's first few results. It does not tell what the others were."""
+    layout = table.layout
+    if layout.is_nested:
+        return cells | {"fields": ast.literal_eval(written[0] or "{}"), "error": written[1] or None}
+    unknown = set(layout.results[len(written) :]) - {"doubts"}
+    known = {name: value for name, value in cells.items() if name not in unknown}
+    return known | {name: text or None for name, text in zip(layout.results, written, strict=False)}
+
+
+def _progress_path(table: Path, sheet: str | None = None) -> Path:
+    return table.with_name(f".{table.name}.{sheet}.progress" if sheet else f".{table.name}.progress")
+
+
+@contextlib.contextmanager
+def _open_progress(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as progress:
+            # A run may have been killed before it made its tables.
+            progress.execute("CREATE TABLE IF NOT EXISTS files (label, path)")
+            progress.execute("CREATE TABLE IF NOT EXISTS rows (label, question, content, settings, written)")
+            yield progress
+    except sqlite3.Error as error:
+        raise OSError(f"{path}: {error}; without this file, its table is resumed from its rows alone") from error

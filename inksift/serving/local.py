@@ -1,0 +1,59 @@
+"""An app for this machine's own browser, which no other web page can read or post to."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .errors import error_reply
+
+PAGES = Path(__file__).with_name("page")
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def local_app(lifespan: Callable[[FastAPI], Any]) -> FastAPI:
+    """An app without routes, whose errors are JSON."""
+    app = FastAPI(openapi_url=None, lifespan=lifespan)
+    app.add_middleware(_OwnPagesOnly)
+    for kind in (HTTPException, ClientDisconnect, OSError, ValueError):
+        app.add_exception_handler(kind, error_reply)
+    return app
+
+
+class _OwnPagesOnly:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        is_allowed = scope["type"] != "http" or _is_own(scope)
+        app = self._app if is_allowed else JSONResponse({"error": "only inksift's own page may ask this"}, 403)
+        await app(scope, receive, send_with_headers)
+
+
+def _is_own(scope: Scope) -> bool:
+    """Another site's name may be made to resolve to this machine, so the name counts as well as the origin."""
+    headers = Headers(scope=scope)
+    host = headers.get("host", "")
+    is_link = (scope["method"], scope["path"]) == ("GET", "/")
+    return (
+        any(host == name or host.rpartition(":")[0] == name for name in _LOOPBACK)
+        and headers.get("origin") in (None, f"http://{host}")
+        and (is_link or headers.get("sec-fetch-site") in (None, "none", "same-origin"))
+    )
