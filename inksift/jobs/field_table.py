@@ -341,7 +341,7 @@ class FieldTable(Output):
         if spec.type in ("text", "identifier"):
             # It takes digits for a number, which loses its leading zeros or gets an exponent.
             is_number = isinstance(table, CsvTable) and plain(value).isdecimal()
-            return is_number and bool(re.fullmatch(rf"{plain(value).lstrip('0')}|[\d.,]+E\+\d+", plain(cell)))
+            return is_number and bool(re.fullmatch(rf"{plain(value).lstrip('0')}([.,]0)?|[\d.,]+E\+\d+", plain(cell)))
         with contextlib.suppress(ValueError):
             # The spreadsheet's order of dates need not be that of the documents.
             is_open = spec.type == "date" and self._order_in_table is None

@@ -81,7 +81,8 @@ class Output:
             for cells in rows:
                 if not self._is_done(old := by_key.get(key := self.tables[MAIN].layout.key_of(cells)), content):
                     typed = {each.name: each.value for each in corrections if each.key == key}
-                    cells = self.tables[MAIN].layout.edited(cells, typed)
+                    # A row with an error has to stay one, so that its file is tried again.
+                    cells = cells if cells.get("error") else self.tables[MAIN].layout.edited(cells, typed)
                     self.put(store, StoredRow(own, MAIN, key, content, cells), old)
         self.export_if_due()
 

@@ -80,6 +80,8 @@ class Layout:
 
     def key_of(self, values: Row) -> str:
         key = plain(values.get(self.key)) if self.key else ""
+        # pandas saves a column of counts with gaps as 1.0, 2.0 and so on.
+        key = re.sub(r"^(\d+)[.,]0+$", r"\1", key) if self.key != "question" else key
         return "" if key == self.first_key else key
 
     def is_error(self, values: Row) -> bool:
