@@ -40,4 +40,6 @@ with tempfile.TemporaryDirectory() as folder:
             seconds, done = [add(table, number) for number in range(rows - 100, rows)], rows
         table.export()
         low, median, high = (1000 * each for each in statistics.quantiles(seconds))
-        print(f"{rows:,} rows: {median:.1f} ms a file ({low:.1f} to {high:.1f}), {table.export_seconds:.2f} s an export")
+        print(
+            f"{rows:,} rows: {median:.1f} ms a file ({low:.1f} to {high:.1f}), {table.export_seconds:.2f} s an export"
+        )

@@ -1,9 +1,10 @@
-"""Every use of a private name of Transformers. `tests/test_architecture.py` pins each, and finds any other."""
+"""
+Every use of a private name of Transformers. `tests/test_architecture.py` pins each, and finds any other.
+
+Worker processes import this module, so it imports Transformers only where that is needed.
+"""
 
 from typing import Any
-
-from transformers.pipelines import PIPELINE_REGISTRY
-from transformers.utils import cached_file
 
 
 def from_config(model_class: Any, config: Any) -> Any:
@@ -38,6 +39,8 @@ def adapter_kwargs(folder: str) -> dict[str, str]:
 
 def has_file(checkpoint: str, filename: str, **hub: Any) -> bool:
     """Unlike the public function of this name, this looks in the cache when the Hub cannot be reached."""
+    from transformers.utils import cached_file
+
     return cached_file(checkpoint, filename, _raise_exceptions_for_missing_entries=False, **hub) is not None
 
 
@@ -48,6 +51,8 @@ def kwargs_by_modality(processor: Any, **kwargs: Any) -> dict[str, dict[str, Any
 
 def replace_pipeline_class(task: str, pipeline_class: Any) -> None:
     """`register_pipeline` would warn at each import, and make saved pipelines ask for `trust_remote_code`."""
+    from transformers.pipelines import PIPELINE_REGISTRY
+
     # `None` loads a part if the checkpoint has it.
     pipeline_class._load_processor = pipeline_class._load_tokenizer = None
     PIPELINE_REGISTRY.supported_tasks[task]["impl"] = pipeline_class

@@ -47,6 +47,13 @@ def test_sifting_needs_no_torch(page_file, tmp_path):
     assert result.stdout.split() == [str(tmp_path / "page-1.png"), "False"], result.stderr
 
 
+def test_what_workers_run_needs_no_torch():
+    modules = "documents.workers", "sifting.prepare", "processing.sheets", "extraction.drafts"
+    program = "".join(f"import inksift.{each}; " for each in modules)
+    result = run_python(["-c", f"{program}import sys; print({{'torch', 'transformers'}} & sys.modules.keys())"])
+    assert result.stdout == "set()\n", result.stderr
+
+
 @pytest.mark.parametrize(
     "imports", ["inksift, transformers", "transformers, inksift", "inksift.configuration.docowl", "inksift, peft"]
 )

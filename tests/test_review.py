@@ -145,7 +145,13 @@ def test_a_spreadsheet_that_was_open_meanwhile_takes_no_correction_back():
 
 def test_a_spreadsheet_s_own_spelling_corrects_nothing_and_an_emptied_flag_accepts():
     extract("out.csv")
-    Path("out.csv").write_text(Path("out.csv").read_text().replace("2018-03-04", "3/4/2018").replace("8.20,", "8.2,").replace(',1,"1"', ",1.0,1.0"))
+    Path("out.csv").write_text(
+        Path("out.csv")
+        .read_text()
+        .replace("2018-03-04", "3/4/2018")
+        .replace("8.20,", "8.2,")
+        .replace(',1,"1"', ",1.0,1.0")
+    )
     assert review_of("out.csv").overview()["documents"][0]["doubts"] == 2
     Path("out.csv").write_text(Path("out.csv").read_text().replace('"date, total"', '"date"'))
     assert review_of("out.csv").overview()["documents"][0]["doubts"] == 1

@@ -18,7 +18,7 @@ import yaml
 from ..configuration.defaults import SCHEMAS
 from ..documents.files import errors_named
 from ..documents.questions import check_question
-from ..readers.patterns import check_pattern
+from ..processing.grammar import check_pattern
 from .json_schema import from_json_schema, is_json_schema
 from .locales import ENGLISH
 from .rules import Rule

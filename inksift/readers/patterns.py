@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
+from ..processing.grammar import grammar_of
+
 
 class PatternProcessor(LogitsProcessor):
     """Has a pattern or `None` for each prompt. It follows the rows by their tokens, so beams may change places."""
@@ -43,19 +45,9 @@ def held_to(
     return scores.where(allowed.to(scores.device), -torch.inf)
 
 
-def check_pattern(pattern: str) -> None:
-    if error := llguidance.LLMatcher.validate_grammar(_grammar(pattern)):
-        raise ValueError(f"the pattern is not a plain regular expression: {' '.join(error.split())[:200]}")
-
-
-def _grammar(pattern: str) -> str:
-    # A model starts with a space, and may end with a full stop, or with the space before words that are not wanted.
-    return llguidance.LLMatcher.grammar_from_regex(f" ?(?:{pattern})[. ]?")
-
-
 @functools.lru_cache(maxsize=64)
 def _matcher(tokenizer: Any, size: int, ends: tuple[int, ...], pattern: str) -> llguidance.LLMatcher:
-    return llguidance.LLMatcher(_vocabulary(tokenizer, size, ends), _grammar(pattern), log_level=0)
+    return llguidance.LLMatcher(_vocabulary(tokenizer, size, ends), grammar_of(pattern), log_level=0)
 
 
 @functools.lru_cache(maxsize=2)
