@@ -80,7 +80,8 @@ def test_private_names_of_other_libraries_stay_in_one_module():
         "_linear_pointwise",
         "_reorder_linear_weight",
         "_tower_cache",
-    }  # Python's, torch's and a folder.
+        "_rels",
+    }  # Python's, torch's and two folders.
     ours |= {"_col", "_ids", "_length", "_new_tokens", "_proj"}  # Ends of names.
     used = set()
     for path, tree in SOURCES.items():
