@@ -74,10 +74,10 @@ def test_token_map_leads_from_ink_to_the_token_that_shows_it(qa):
 @pytest.mark.parametrize("unit", ["patch", "cell"])
 def test_pictures_show_what_the_model_really_keeps(qa, unit, monkeypatch):
     tints = []
-    monkeypatch.setattr(Panel, "tint", lambda panel, mask, color: tints.append((color, mask)) or panel)
+    monkeypatch.setattr(Panel, "tint", lambda panel, mask, color, *_: tints.append((color, mask)) or panel)
     setting = f"tokencorr,keep_ratio=0.3,skip_blank=true,drop_blank_cells=false,unit={unit}"
     explain(qa, draw_page(), "Total?", compression=setting)
-    colors, (skipped, redundant, kept_global, kept_local) = zip(*tints[1:], strict=True)
+    colors, (skipped, redundant, kept_global, kept_local) = zip(*tints[1:-1], strict=True)
     assert colors == (GREY, GREY, RED, BLUE) and redundant.shape == skipped.shape
     assert (kept_global ^ kept_local).equal(prefill(qa, draw_page(), setting).token_map >= 0)
     cost = prefill(qa, draw_page(), "skip-blank").cost

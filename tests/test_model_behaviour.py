@@ -7,6 +7,8 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, TextIteratorStreamer, pipeline
 
+from inksift import VisFocusProcessor
+
 from .shared_cases import COMPRESSIONS, DETAILED, HALF, PAGES, QUESTIONS, assert_close
 from .tiny_models import HOSTS, MODELS, chat, encode
 
@@ -24,7 +26,7 @@ def rows_for(name):
 
 def labelled(processor, pages, questions):
     """Each row has as many tokens that carry loss."""
-    if processor.chat_template is None:
+    if isinstance(processor, VisFocusProcessor):
         return processor(
             images=pages, text=questions, text_target=["7"] * len(pages), padding=True, return_tensors="pt"
         )

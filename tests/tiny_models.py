@@ -8,6 +8,7 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
+from inksift import VisFocusProcessor
 from inksift.cli.main import main
 
 from .original_docowl import ORACLE, save_original
@@ -171,7 +172,7 @@ def chat(question, images=1):
 
 def encode(processor, pages, questions):
     """One prompt for each page. A page of `None` makes a text-only prompt."""
-    if processor.chat_template is None:
+    if isinstance(processor, VisFocusProcessor):
         return processor(images=pages, text=questions, padding=True, return_tensors="pt")
     images = [[] if page is None else [page] for page in pages]
     prompts = [

@@ -142,7 +142,9 @@ def _model_digest(qa: InksiftPipeline) -> str:
     size = getattr(qa.image_processor, "max_patches", None) or qa.image_processor.size
     # InternVL's `max_patches` counts crops, whose size matters too.
     size = (size, qa.image_processor.size) if hasattr(qa.image_processor, "min_patches") else size
-    prompt = getattr(qa.model.config, "answer_instruction", ""), qa.processor.chat_template, size
+    # The pipeline asks an encoder-decoder without its template.
+    template = None if qa.model.config.is_encoder_decoder else qa.processor.chat_template
+    prompt = getattr(qa.model.config, "answer_instruction", ""), template, size
     digest = hashlib.sha256(repr((prompt, sorted(generation.items()))).encode())
     for weights in qa.model.parameters():
         sample = weights.detach().flatten()[:: max(weights.numel() // _SAMPLED_WEIGHTS - 1, 1)]
