@@ -147,8 +147,9 @@ def test_min_confidence_withholds_an_answer_and_ask_warns(qa, run, page_file):
 
 def test_progress_is_told_and_can_cancel():
     qa, steps = saying(), []
-    qa(REPORT, "Audit?", progress=steps.append)
-    assert [str(step) for step in steps[-4:]] == ["Indexing page 8 of 8", *(f"Reading page {n} of 3" for n in "123")]
+    (best,) = qa(REPORT, "Audit?", progress=steps.append)
+    reading = [f"Reading page {page} ({at} of 3)" for at, page in enumerate(best["pages_read"], start=1)]
+    assert [str(step) for step in steps[-4:]] == ["Indexing page 8 (8 of 8)", *reading]
     with pytest.raises(CancelledError):
         qa(REPORT, "Audit?", progress=lambda step: step.done < 1)
     assert len(qa.model.asked) == 4

@@ -87,8 +87,9 @@ def test_each_actor_gets_a_gpu_or_some_cores(nodes, shape):
 
 def test_inputs_may_be_at_an_fsspec_url(run, tmp_path, page_file):
     with zipfile.ZipFile(tmp_path / "scans.zip", "w") as archive:
-        for name in ("in/a.png", "in/.hidden.png", "in/notes.txt"):
+        for name in ("in/a.png", "in/.hidden.png"):
             archive.write(page_file, name)
+        archive.writestr("in/notes.txt", "Dear reader")
     sources, flags = (
         [f"zip://in::{tmp_path / 'scans.zip'}", page_file],
         ["-q", "Total?", "--max-new-tokens", 2, "-o", tmp_path / "o.jsonl"],
