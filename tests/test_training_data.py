@@ -117,7 +117,7 @@ def test_cut_jpeg_is_found_before_training(page_file):
 def test_pdf_words_keep_characters_beyond_16_bits_in_the_working_folder(tmp_path, monkeypatch):
     save_pdf(tmp_path / "in.pdf", 0, "Ax")
     with pikepdf.open(tmp_path / "in.pdf", allow_overwriting_input=True) as document:
-        (font,) = document.pages[1].Resources.Font.values()
+        ((_, font),) = document.pages[1].Resources.Font.items()
         font.ToUnicode = document.make_stream(b"1 beginbfchar <41> <D842DFB7> endbfchar")
         document.save()
     (tmp_path / "out").mkdir()
