@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo demo-visfocus test
 
 demo: .venv/installed
-	$(BIN)/python -m inksift.benchmark.sample_page build/invoice.png
+	$(BIN)/python -m inksift.synthetic.samples build/invoice.png
 	$(BIN)/inksift ask build/invoice.png "What is the invoice number?" "What is the total due?"
 
 demo-visfocus: .venv/installed

@@ -13,8 +13,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import inksift
-from inksift.benchmark.sample_page import draw_invoice
 from inksift.configuration.defaults import DEFAULT_CROPS
+from inksift.synthetic.samples import draw_invoice
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
 

@@ -5,10 +5,10 @@ import statistics
 import time
 
 import inksift
-from inksift.benchmark.sample_page import draw_receipt
 from inksift.extraction.extract import Extractor
 from inksift.extraction.schema import load_schema
 from inksift.jobs.batch import answer_questions, attempt_all, extract_fields
+from inksift.synthetic.samples import draw_receipt
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("files", nargs="+")

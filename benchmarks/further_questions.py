@@ -13,12 +13,12 @@ from pathlib import Path
 from tabulate import tabulate
 
 import inksift
-from inksift.benchmark.sample_page import draw_invoice
 from inksift.configuration.defaults import DEFAULT_MODEL
 from inksift.documents.document import load_page
 from inksift.evaluation.data import by_page, read_questions
 from inksift.evaluation.variants import list_variants
 from inksift.modeling.hardware import hardware
+from inksift.synthetic.samples import draw_invoice
 
 # Every answer gets as many tokens, so that a wordy one is not held against its setting.
 NEW_TOKENS = 8

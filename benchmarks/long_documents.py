@@ -30,7 +30,7 @@ def lengthened(source, count, path, as_scan=False):
 
 def timed(path, calls):
     import inksift
-    from inksift.benchmark.sample_page import draw_receipt
+    from inksift.synthetic.samples import draw_receipt
 
     qa, seconds, read = inksift.pipeline(), [], []
     qa(draw_receipt(), "Who?", max_new_tokens=1)

@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import inksift
-from inksift.benchmark.sample_page import draw_invoice
 from inksift.modeling.hardware import choose_dtype
+from inksift.synthetic.samples import draw_invoice
 
 from . import tiny_models
 

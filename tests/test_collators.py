@@ -8,6 +8,7 @@ from transformers import TrainerState, TrainingArguments
 
 from inksift.processing.prompts import encode_endings, encode_page_prompt
 from inksift.training import ChatCollator, VisFocusCollator
+from inksift.training.data import as_example
 from inksift.training.visfocus_collator import mask_span
 
 from .tiny_models import HOSTS, draw_page
@@ -29,6 +30,24 @@ def test_prompt_is_the_pipelines_and_only_the_answer_carries_loss(model, process
     assert unlabelled.tolist() == page["input_ids"][0].tolist() + ending
     for row in range(2):
         assert learned(processor, batch, row).strip() == "86.20" + processor.tokenizer.eos_token
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_absent_answer_is_the_end_token_alone(model, processor):
+    batch = ChatCollator(model.config, processor)([ROW | {"answers": []}])
+    assert learned(processor, batch) == processor.tokenizer.eos_token
+
+
+@pytest.mark.parametrize("compression", ["none", "sift,global_view=false", "skip-blank,positions=renumbered"])
+@pytest.mark.parametrize("name", ["idefics3"])
+def test_packed_rows_have_the_loss_of_separate_ones(model, processor, compression):
+    model.config.compression = compression
+    collate, other = ChatCollator(model.config, processor), {"image": draw_page((200, 60))}
+    rows = [ROW, ROW | {"question": "Who signed it?", "answers": []}, ROW | {"answers": ["one two"]}, ROW | other]
+    examples = [as_example(row) for row in rows]
+    packed = collate([examples[:3], examples[3:]])
+    assert len(packed["input_ids"]) == 2
+    torch.testing.assert_close(model(**packed).loss, model(**collate(examples)).loss, atol=1e-6, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", HOSTS)

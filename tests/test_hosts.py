@@ -52,6 +52,14 @@ def test_global_view_is_never_compressed(model, inputs):
     assert (report.tokens_kept == report.tokens).sum() == 1
 
 
+def test_global_view_can_be_left_out(model, inputs):
+    report = model(**inputs, compression="none,global_view=false").compression
+    (layout,) = model._page_layouts(inputs)
+    assert report.patches_kept[0, layout.global_index] == 0
+    assert report.tokens_kept[0, layout.global_index] == model._closing_tokens
+    assert (report.tokens_kept == report.tokens)[0, layout.tiles].all()
+
+
 @pytest.mark.parametrize("unit", ["patch", "cell"])
 def test_keeping_everything_changes_nothing(model, inputs, unit):
     everything = CompressionConfig(keep_ratio=1, merge_neighbors=0, unit=unit)

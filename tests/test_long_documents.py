@@ -10,13 +10,13 @@ import inksift
 from inksift.answering import index, weighing
 from inksift.answering.printed import find_printed
 from inksift.answering.references import named_pages
-from inksift.benchmark.sample_page import draw_invoice
 from inksift.documents.document import DocumentOptions, open_document
 from inksift.documents.orientation import upright_turn
 from inksift.documents.text_layer import Word
 from inksift.evaluation.trust import auroc, calibration_error
 from inksift.processing.prompts import encode_page_prompt
 from inksift.readers.chat import ChatReader
+from inksift.synthetic.samples import draw_invoice
 
 from .tiny_models import HOSTS, draw_page
 from .typed_pdfs import FILLER, typed_pdf

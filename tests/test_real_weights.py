@@ -11,7 +11,6 @@ from PIL import Image, ImageDraw
 from transformers import AutoModel
 
 import inksift
-from inksift.benchmark.sample_page import SAMPLE_ANSWERS, draw_invoice
 from inksift.configuration.defaults import TASK
 from inksift.modeling.compression.encoder import encode_crops
 from inksift.modeling.compression.grid import PageLayout
@@ -19,6 +18,7 @@ from inksift.modeling.compression.page import encode_pages
 from inksift.modeling.compression.selection import gumbel_noise
 from inksift.modeling.compression.skipping import BlankCropCache
 from inksift.processing.prompts import encode_endings
+from inksift.synthetic.samples import SAMPLE_ANSWERS, draw_invoice
 
 from . import literal_tokencorr as literal
 from .dinov2_encoder import Dinov2Encoder

@@ -92,6 +92,18 @@ def test_adapter_that_is_saved_again_keeps_its_compression(train, data, tmp_path
     assert ask(again, data) == ask(qa, data)
 
 
+@pytest.mark.parametrize("name", ["stock_idefics3"])
+def test_adapter_learns_from_drawn_documents(checkpoint, tmp_path, name):
+    pages, out = tmp_path / "pages", tmp_path / "out"
+    assert main(["data", "documents", "--pages", "2", "--output-dir", str(pages)]) == 0
+    flags = "--model", checkpoint, "--data", pages, pages / "line_items.jsonl", "--output-dir", out, "--use-cpu"
+    assert main(["train", "--recipe", "sheets", "--lora-vision", *map(str, flags)]) == 0
+    assert json.loads((out / "trainer_state.json").read_text())["global_step"] == 2
+    changed = [key for key, value in weights(out).items() if "lora_B" in key and value.any()]
+    assert all(any(part in key for key in changed) for part in ("vision_model", "connector", "text_model"))
+    assert not inksift.pipeline(out).model.config.compression.global_view
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_resumed_run_ends_with_the_weights_of_an_unbroken_one(train):
     flags = "--max-steps", 7, "--save-steps", 1, "--per-device-train-batch-size", 2

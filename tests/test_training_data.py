@@ -13,9 +13,10 @@ from transformers import HfArgumentParser, TrainingArguments
 from inksift.cli.main import main
 from inksift.cli.parser import RECIPES, parse_arguments
 from inksift.configuration.defaults import SYNTHETIC_LAYOUTS
+from inksift.synthetic.documents import draw_documents
+from inksift.synthetic.simple import draw_pages
 from inksift.training import read_examples
 from inksift.training.data import raster_text
-from inksift.training.synthetic import draw_pages
 
 GOOD = {"image": "page.png", "question": "Total?", "answers": ["8"]}
 
@@ -50,9 +51,23 @@ def test_synthetic_page_shows_its_words_and_answers(seed, size):
     assert page == again and page.questions
     text = raster_text(page.words)
     assert text == " ".join(word for word, _ in page.words)
-    assert all(answer in text for answer in page.questions.values())
+    assert all(label.answer in text for label in page.questions.values())
     for _, box in page.words:
         assert box[2] <= size[1] and box[3] <= size[0] and np.asarray(page.image.crop(box)).min() < 180
+
+
+def test_drawn_documents_print_each_answer_in_its_box():
+    pages = list(draw_documents(20, seed=0))
+    assert pages[0].image.tobytes() == next(draw_documents(1, seed=0)).image.tobytes()
+    for page in pages:
+        assert any(not label.answer for label in page.questions.values())
+        for answer, box in (label for label in page.questions.values() if label.box):
+            middles = ((word, (x0 + x1) / 2, (y0 + y1) / 2) for word, (x0, y0, x1, y1) in page.words)
+            inside = " ".join(word for word, x, y in middles if box[0] < x < box[2] and box[1] < y < box[3])
+            assert answer in inside and np.ptp(np.asarray(page.image.crop(box))) > 50
+        printed = " ".join(word for word, _ in page.words)
+        assert all(cell in printed for row in page.line_items for cell in row.values())
+    assert sum(bool(page.line_items) for page in pages) == 10
 
 
 def save_pdf(path, rotation, text="Total due 86.20"):

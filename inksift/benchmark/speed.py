@@ -21,8 +21,8 @@ from ..modeling.hardware import choose_device, choose_dtype
 from ..modeling.loading import is_stock_family, load_config
 from ..modeling.pretrained import adapter_base
 from ..processing.families import Family, instruction_of
+from ..synthetic.samples import SAMPLE_ANSWERS, draw_invoice
 from .processes import conditions, model_process, runtime_process
-from .sample_page import SAMPLE_ANSWERS, draw_invoice
 from .timed_model import PHASES, Timing
 
 

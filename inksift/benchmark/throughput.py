@@ -29,8 +29,8 @@ from ..jobs.batch import QuestionJob, local_runner, run_job
 from ..jobs.output import MAIN, Output
 from ..jobs.result_table import open_table
 from ..pipeline import pipeline
+from ..synthetic.samples import draw_invoice
 from .processes import conditions, peak_memory
-from .sample_page import draw_invoice
 from .stock_model import StockModel
 
 # Writes the rows for some files to a path.

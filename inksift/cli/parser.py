@@ -81,7 +81,7 @@ def _recipe_flags(recipe: str) -> Iterator[str]:
     if not isinstance(settings, dict):
         raise ValueError(f"{path}: must have a line of `name: value` for each flag")
     for key, value in settings.items():
-        if (name := str(key).replace("_", "-")) in ("lora", "tower-cache"):
+        if (name := str(key).replace("_", "-")) in ("lora", "lora-vision", "pack-questions", "tower-cache"):
             yield f"--{name}" if value else f"--no-{name}"
         else:
             # YAML reads the strategy `no` as false, and the boolean arguments take `no` too.
@@ -342,6 +342,8 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("lora-rank", "(default: 16)", metavar="N", type=_positive, default=16)
     add("lora-alpha", "(default: twice the rank)", metavar="N", type=_positive)
     add("lora-dropout", "(default: 0.05)", metavar="P", type=float, default=0.05)
+    add("lora-vision", "adapt SmolVLM's vision encoder and connector too", action=switch, default=False)
+    add("pack-questions", "put a page's questions in one row, each masked from the others", action=switch)
     add("tower-cache", "keep the frozen vision encoder's output in DIR while training", action=switch, default=True)
     add("stage", "VisFocus: learn to read, masked prompts, or questions (default: qa)", choices=STAGES, default="qa")
     add("vilma-stages", "VisFocus: the Swin stages that get ViLMA layers", metavar="N", nargs="*", type=_positive)
@@ -356,16 +358,19 @@ def _add_data_makers(command: argparse.ArgumentParser) -> None:
     pdf.add_argument("--password")
     pdf.add_argument("--longest-edge", metavar="PIXELS", type=_positive, default=1536, help="(default: 1536)")
 
-    drawn = kinds.add_parser("synthetic", help="made-up pages with words, boxes and questions", allow_abbrev=False)
-    drawn.add_argument("--pages", metavar="N", type=_positive, default=1000, help="(default: 1000)")
-    drawn.add_argument("--seed", metavar="N", type=int, default=0, help="(default: 0)")
+    documents = kinds.add_parser("documents", help="made-up business documents with questions", allow_abbrev=False)
+    documents.add_argument("--fonts", metavar="DIR", nargs="+", type=Path, default=[], help="folders of further fonts")
+    drawn = kinds.add_parser("synthetic", help="clean pages with a small vocabulary", allow_abbrev=False)
+    for maker in (documents, drawn):
+        maker.add_argument("--pages", metavar="N", type=_positive, default=1000, help="(default: 1000)")
+        maker.add_argument("--seed", metavar="N", type=int, default=0, help="(default: 0)")
     drawn.add_argument(
         "--image-size", metavar=("H", "W"), nargs=2, type=_positive, default=(768, 576), help="(default: 768 576)"
     )
     drawn.add_argument("--font-size", metavar="PIXELS", type=_positive, default=20, help="(default: 20)")
     drawn.add_argument("--layouts", nargs="+", choices=SYNTHETIC_LAYOUTS, default=SYNTHETIC_LAYOUTS)
     drawn.add_argument("--no-jitter", dest="jitter", action="store_false", help="start every page at the same point")
-    for maker in (pdf, drawn):
+    for maker in (pdf, documents, drawn):
         maker.add_argument("--output-dir", metavar="DIR", type=Path, required=True, help="a new or empty folder")
 
 

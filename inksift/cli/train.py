@@ -1,7 +1,6 @@
 """`inksift train`: its own options, and `TrainingArguments` from the flags that are left. Also `inksift data`."""
 
 import contextlib
-import math
 import re
 import sys
 from argparse import Namespace
@@ -11,11 +10,12 @@ from typing import NoReturn
 from transformers import HfArgumentParser, TrainingArguments
 
 from ..documents.images import MAX_PIXELS
+from ..synthetic.canvas import LabelledPage
+from ..synthetic.simple import draw_pages
 from ..training.output_folder import checkpoint_to_resume
-from ..training.page_set import LabelledPage, write_page_set
+from ..training.page_set import write_page_set
 from ..training.pdf_pages import read_pdf_pages
 from ..training.run import train
-from ..training.synthetic import draw_pages
 
 _DEFAULTS = {"learning_rate": 1e-4, "per_device_train_batch_size": 1, "per_device_eval_batch_size": 1}
 _FAILED_WRITE = re.compile("No space left|Disk quota|File too large|file write failed|unexpected pos")
@@ -49,12 +49,20 @@ def run(options: Namespace) -> None:
 
 def make_data(options: Namespace) -> None:
     pages: Iterator[LabelledPage]
-    if options.kind == "pdf":
-        size = (options.longest_edge, options.longest_edge)
-        pages = (page for file in options.files for page in read_pdf_pages(file, size[0], options.password))
+    if options.kind == "documents":
+        # It needs an extra.
+        from ..synthetic.documents import draw_documents
+
+        pages = draw_documents(options.pages, options.seed, options.fonts)
+    elif options.kind == "pdf":
+        _check_size(edge := options.longest_edge, edge)
+        pages = (page for file in options.files for page in read_pdf_pages(file, edge, options.password))
     else:
-        size = tuple(options.image_size)
+        _check_size(*(size := tuple(options.image_size)))
         pages = draw_pages(options.pages, options.seed, size, options.font_size, options.layouts, options.jitter)
-    if math.prod(size) > MAX_PIXELS:
-        raise ValueError(f"pages of {size[0]} x {size[1]} would be over the limit of {MAX_PIXELS:,} pixels")
     print(f"Wrote {write_page_set(pages, options.output_dir)} pages to {options.output_dir}", file=sys.stderr)
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"pages of {height} x {width} would be over the limit of {MAX_PIXELS:,} pixels")

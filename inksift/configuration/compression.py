@@ -20,7 +20,8 @@ _CHOICES = {
     "unit": ("patch", "cell"),
     "positions": ("original", "renumbered"),
 }
-_FLAGS = ("sift", "skip_blank", "drop_blank_cells", "int8", "global_branch", "local_branch", "normalize_merge")
+_FLAGS: tuple[str, ...] = ("sift", "skip_blank", "drop_blank_cells", "int8", "global_view")
+_FLAGS += ("global_branch", "local_branch", "normalize_merge")
 _RANGES = {"keep_ratio": (0, 1), "similarity_threshold": (-1, 1), "ink_threshold": (0, 1)}
 _LAYERS = ("low_layer", "deep_layer")
 _QUESTION_KEEP_RATIO = 0.2
@@ -66,6 +67,7 @@ class CompressionConfig:
             By default only repacked patches are renumbered.
         seed: The seed of the draws outside training.
         question_layers: How many layers of the decoder read the whole page for `question`. By default three tenths.
+        global_view: Whether a page of several crops is also shown whole, on one more crop.
         method_settings: The names and values of the further settings that a method of your own has. In a name with
             fields, a dict or `config.json`, they stand beside the others.
     """
@@ -93,6 +95,7 @@ class CompressionConfig:
     seed: int = 0
     question_layers: int | None = None
     sift: bool | None = None
+    global_view: bool = True
     method_settings: tuple[tuple[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
@@ -132,7 +135,7 @@ class CompressionConfig:
     @property
     def is_active(self) -> bool:
         """Whether the model treats its crops in any other way than the host's own."""
-        return self.skip_blank or self.selects_tokens or bool(self.int8)
+        return self.skip_blank or self.selects_tokens or bool(self.int8) or not self.global_view
 
     @classmethod
     def parse(cls, setting: "CompressionLike") -> "CompressionConfig":
@@ -184,7 +187,8 @@ def sift_or_none(setting: CompressionLike | None, model: str) -> CompressionConf
     """For a `model` whose inside is out of reach, so that only its picture can change."""
     config = CompressionConfig.parse("sift" if setting is None else setting)
     if config.is_active or config.method not in ("none", "sift"):
-        unmet = config.method if config.method not in ("none", "sift") else "int8" if config.int8 else "skip_blank"
+        setting = "int8" if config.int8 else "skip_blank" if config.skip_blank else "global_view=false"
+        unmet = config.method if config.method not in ("none", "sift") else setting
         raise ValueError(f"compression: {model} supports only sift and none, not {unmet}")
     return dataclasses.replace(config, print_size=PRINT_SIZE) if config.print_size is None and config.sift else config
 

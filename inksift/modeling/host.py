@@ -14,7 +14,7 @@ from .compression.crop_cache import CropMemory, CropStore
 from .compression.encoder import VisionEncoder
 from .compression.grid import PageLayout
 from .compression.page import EncodedPage, encode_pages
-from .compression.sequence import Shortening
+from .compression.sequence import Shortening, separate_segments
 from .compression.skipping import BlankCropCache
 from .pretrained import COMPRESSION_TAG, AdapterFolderMixin, generation_setting
 from .question_probe import EmbeddedPrompts, QuestionProbe, keep_for_questions
@@ -117,7 +117,8 @@ class CompressionHostMixin(AdapterFolderMixin):
         crops = crops.to(like.device if weight.is_meta else weight.device, like.dtype)
         store = self._crop_store if self.training else CropMemory.in_use.get()
         # Activation checkpointing asks for the gradient of even a frozen encoder's embeddings.
-        with torch.set_grad_enabled(torch.is_grad_enabled() and store is None):
+        is_frozen = self.training and not any(each.requires_grad for each in encoder.model.parameters())
+        with torch.set_grad_enabled(torch.is_grad_enabled() and store is None and not is_frozen):
             return encode_pages(encoder, crops, layouts, config, self._blank_crops, self.training, store)
 
     def _embed(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPage]:
@@ -153,6 +154,8 @@ class CompressionHostMixin(AdapterFolderMixin):
             short["labels"] = shortening.labels(inputs["labels"])
         if inputs.get("mm_token_type_ids") is not None:
             short["mm_token_type_ids"] = shortening.apply(inputs["mm_token_type_ids"])
+        if inputs.get("segment_ids") is not None:
+            short["segment_ids"] = shortening.apply(inputs["segment_ids"])
         return short, self._report(config, input_ids, pages, shortening)
 
     def _probe(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[QuestionProbe, CompressionReport]:
@@ -205,7 +208,9 @@ class CompressionHostMixin(AdapterFolderMixin):
             return inputs, None
         config, input_ids = self.config.resolve_compression(compression), inputs.get("input_ids")
         is_stored = self.training and self._crop_store is not None
-        if not (config.is_active or is_stored) or len(self._crops(inputs)) == 0:
+        if (is_packed := inputs.get("segment_ids") is not None) and config.follows_question:
+            raise ValueError('With compression="question" each question needs its own row, so segment_ids is refused')
+        if not (config.is_active or is_stored or is_packed) or len(self._crops(inputs)) == 0:
             return inputs, None if input_ids is None else self._report_all_kept(
                 input_ids, inputs.get("attention_mask")
             )
@@ -215,7 +220,7 @@ class CompressionHostMixin(AdapterFolderMixin):
             raise ValueError("A filled cache has the cells of another question. Pass the whole prompt and no cache.")
         short, report = self._compress(config, inputs, drop_padding=generating)
         _check_cache(inputs.get("cache"), input_ids == self.config.image_token_id, report, generating)
-        return short, report
+        return separate_segments(short) if is_packed else short, report
 
     @torch.no_grad()
     def generate(

@@ -16,11 +16,11 @@ from starlette.exceptions import HTTPException
 
 from ..answering.answer import Query
 from ..answering.steps import Step
-from ..benchmark.sample_page import draw_invoice, draw_letter, draw_receipt
 from ..configuration.defaults import UNSURE_BELOW
 from ..documents.document import DocumentOptions, open_document, parse_ranges
 from ..explain.panels import can_explain, explain_panels
 from ..pipeline.document_qa import InksiftPipeline
+from ..synthetic.samples import draw_invoice, draw_letter, draw_receipt
 from .demo_table import DemoTable
 from .forms import AskForm, FileForm, Limits, Settings, Upload, read_form
 from .local import PAGES, local_app

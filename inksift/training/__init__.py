@@ -2,7 +2,7 @@
 
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
-from .data import read_examples
+from .data import group_by_page, read_examples
 from .lora import add_lora
 from .output_folder import cache_tower
 from .stages import start_stage
@@ -14,6 +14,7 @@ __all__ = [
     "VisFocusCollator",
     "add_lora",
     "cache_tower",
+    "group_by_page",
     "read_examples",
     "start_stage",
 ]

@@ -36,10 +36,20 @@ class ChatCollator(Collator):
         controls = sorted(processor.tokenizer.get_added_vocab(), key=len, reverse=True)
         self._control_token = re.compile(f"({'|'.join(map(re.escape, controls))})")
 
-    def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
-        examples = [as_example(row) for row in rows]
+    def __call__(self, rows: Sequence[Example | Mapping[str, Any] | list[Example]]) -> dict[str, torch.Tensor]:
+        """
+        Make one batch.
+
+        Args:
+            rows: Examples or rows of a dataset. A list of examples about one page, as `group_by_page` gives, is
+                packed into one row, which has the loss of separate rows for the cost of one page.
+
+        Returns:
+            The processor's tensors and `labels`, and `segment_ids` if any row is packed.
+        """
+        groups = [row if isinstance(row, list) else [as_example(row)] for row in rows]
         make_sheet = SheetMaker.of(self.processor, self._config.resolve_compression())
-        sheets = [make_sheet(load_page(example.image, "auto")) for example in examples]
+        sheets = [make_sheet(load_page(group[0].image, "auto")) for group in groups]
         pages, kwargs = (
             [[sheet.image] for sheet in sheets],
             processor_arguments(self.processor, sheets[0], {"padding": True}),
@@ -47,17 +57,21 @@ class ChatCollator(Collator):
         opening = self._template(1).partition(PLACEHOLDER)[0]
         batch = dict(self.processor(images=pages, text=[opening] * len(pages), return_tensors="pt", **kwargs))
 
-        ids, labels = [], []
-        for example, padded, mask in zip(examples, batch["input_ids"], batch["attention_mask"], strict=True):
-            page_ids, (text_ids, text_labels) = padded[mask.bool()].tolist(), self._encode_text(example)
-            ids.append(torch.tensor(page_ids + text_ids)[: self.max_length])
-            labels.append(torch.tensor([IGNORED_LABEL] * len(page_ids) + text_labels)[: self.max_length])
+        ids, labels, segments = (list[torch.Tensor]() for _ in range(3))
+        for group, padded, mask in zip(groups, batch["input_ids"], batch["attention_mask"], strict=True):
+            page_ids = padded[mask.bool()].tolist()
+            parts = [(page_ids, [IGNORED_LABEL] * len(page_ids)), *map(self._encode_text, group)]
+            tokens = [(*pair, number) for number, part in enumerate(parts) for pair in zip(*part, strict=True)]
+            for column, values in zip((ids, labels, segments), torch.tensor(tokens[: self.max_length]).T, strict=True):
+                column.append(values)
             if (labels[-1] == IGNORED_LABEL).all():
                 raise ValueError(
-                    f"{source_name(example.image)}: max_length is {self.max_length}, which leaves no room for the "
+                    f"{source_name(group[0].image)}: max_length is {self.max_length}, which leaves no room for the "
                     f"answer after the question and the page's {len(page_ids)} tokens"
                 )
         batch.pop("mm_token_type_ids", None)
+        if any(len(group) > 1 for group in groups):
+            batch["segment_ids"] = pad_sequence(segments, batch_first=True)
         return batch | {
             "input_ids": pad_sequence(ids, batch_first=True, padding_value=self.processor.tokenizer.pad_token_id),
             "attention_mask": pad_sequence([torch.ones_like(row) for row in ids], batch_first=True),
@@ -93,6 +107,8 @@ class ChatCollator(Collator):
                 starts = [start - position for start in answer_starts if 0 <= start - position <= len(piece)]
                 cut, answering = starts[0] if starts else len(piece), bool(starts)
                 prompt, answer = fill(piece[:cut]), fill(piece[cut:])
+                # An absent answer is the end token alone, without the space that would lead into a text.
+                answer = answer if answer.strip() else ""
                 tokens = tokenizer(
                     prompt + answer, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True
                 )

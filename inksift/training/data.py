@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from ..configuration.defaults import STAGES
 from ..documents.document import load_page
 from ..documents.questions import parse_question
-from ..documents.sources import PageSource, source_name
+from ..documents.sources import PageOf, PageSource, source_name
 from ..jobs.labels import read_labels
 from ..processing.docowl import IMAGE_TOKEN
+from ..synthetic.canvas import Box
 
-Box = tuple[float, float, float, float]
 MAX_FILE_BYTES = 2_000_000_000
+# The mask of a packed row grows with the square of its length.
+MAX_PACKED_EXAMPLES = 32
 
 
 def raster_text(words: list[tuple[str, Box]]) -> str:
@@ -68,6 +70,25 @@ def read_examples(path: str | os.PathLike[str], stage: str = "qa") -> list[Examp
     if not (examples := read_labels(file, parse, MAX_FILE_BYTES)):
         raise ValueError(f"{file}: has no rows")
     return examples
+
+
+def group_by_page(examples: Sequence[Example]) -> list[list[Example]]:
+    """
+    Group the examples that are about the same page, for `ChatCollator` to pack into one row.
+
+    Args:
+        examples: What `read_examples` gave.
+
+    Returns:
+        Groups of at most `MAX_PACKED_EXAMPLES`, in the order in which their pages first appear.
+    """
+    pages: dict[PageSource, list[Example]] = {}
+    for example in examples:
+        # A row may name a file of one page with or without that page's number.
+        image = example.image
+        pages.setdefault(PageOf(image, 1) if isinstance(image, Path) else image, []).append(example)
+    size = MAX_PACKED_EXAMPLES
+    return [page[start : start + size] for page in pages.values() for start in range(0, len(page), size)]
 
 
 def check_stage(stage: str) -> None:

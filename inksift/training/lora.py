@@ -22,12 +22,23 @@ class AdapterModel(PeftModel):
             save_adapter_config(self.get_base_model().config, os.fspath(save_directory))
 
 
-def add_lora(model: Any, rank: int = 16, alpha: float | None = None, dropout: float = 0.05) -> PeftModel:
+def add_lora(
+    model: Any, rank: int = 16, alpha: float | None = None, dropout: float = 0.05, vision: bool = False
+) -> PeftModel:
     """
-    Freezes `model`, and puts LoRA on every linear layer of its language model but the head.
+    Freeze a model, and put LoRA on every linear layer of its language model but the head.
 
     In DocOwl that is both modality branches. In VisFocus the ViLMA layers and the projector are also trained, whole.
-    `alpha` is twice the `rank` by default.
+
+    Args:
+        model: A model that was loaded from a folder or the Hub, which the adapter will name as its base.
+        rank: LoRA's rank.
+        alpha: LoRA's scale, by default twice the rank.
+        dropout: The dropout before each LoRA layer.
+        vision: Whether SmolVLM's vision encoder and connector are adapted too.
+
+    Returns:
+        A `PeftModel` that saves the model's compression beside the adapter.
     """
     if not model.name_or_path:
         raise ValueError("an adapter needs a saved base model: save this one and load it again, or train it whole")
@@ -40,6 +51,8 @@ def add_lora(model: Any, rank: int = 16, alpha: float | None = None, dropout: fl
             if isinstance(each, nn.Linear)
         }
         targets = rf"{re.escape(decoder)}\..*\.({'|'.join(sorted(layers))})"
+    if vision:
+        targets = "all-linear"
     if isinstance(model, VisFocusForConditionalGeneration):
         whole = [f"vision_model.vilma.{stage}" for stage in model.config.vilma_stages or ()]
         whole += ["projector"] * any(True for _ in model.projector.parameters())

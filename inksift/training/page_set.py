@@ -2,28 +2,29 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from PIL import Image
 from tqdm import tqdm
 
 from ..conversion_scripts.checkpoint import check_output, staged
-from .data import Box
-
-
-@dataclass
-class LabelledPage:
-    """`words` have their boxes in pixels of `image`, and `questions` their answers."""
-
-    image: Image.Image
-    words: list[tuple[str, Box]] = field(default_factory=list)
-    questions: dict[str, str] = field(default_factory=dict)
+from ..extraction.row_text import rows_as_text, rows_question
+from ..extraction.schema import load_schema
+from ..synthetic.canvas import LabelledPage
 
 
 def write_page_set(pages: Iterable[LabelledPage], output: Path) -> int:
-    """Writes `images/`, `ocr.jsonl` and, if there are questions, `questions.jsonl`: all, or nothing. Counts pages."""
+    """
+    Write `images/` and `ocr.jsonl`, and `questions.jsonl` and `line_items.jsonl` if the pages have such labels.
+
+    Args:
+        pages: The pages, which are written one at a time.
+        output: A new or empty folder. It gets all files or none.
+
+    Returns:
+        The number of pages.
+    """
     check_output(output)
+    items = load_schema("invoice-items").fields["items"]
     with staged(output) as folder:
         (folder / "images").mkdir()
 
@@ -34,9 +35,14 @@ def write_page_set(pages: Iterable[LabelledPage], output: Path) -> int:
         count = 0
         for count, page in enumerate(tqdm(pages, unit="page", disable=None), start=1):
             image = f"images/{count:06}.png"
-            page.image.save(folder / image)
+            page.image.save(folder / image, compress_level=1)
             boxes = [[round(edge) for edge in box] for _, box in page.words]
             append("ocr.jsonl", image=image, words=[word for word, _ in page.words], boxes=boxes)
-            for question, answer in page.questions.items():
-                append("questions.jsonl", image=image, question=question, answers=[answer])
+            for question, (answer, box) in page.questions.items():
+                place = {"box": [round(edge) for edge in box]} if box else {}
+                append("questions.jsonl", image=image, question=question, answers=[answer] if answer else [], **place)
+            if page.line_items:
+                # As a message, the question gets no instruction to be brief. That is how `extract` asks it.
+                texts = {"user": rows_question("items", items), "assistant": rows_as_text(page.line_items, items)}
+                append("line_items.jsonl", image=image, messages=[{"role": r, "content": c} for r, c in texts.items()])
     return count

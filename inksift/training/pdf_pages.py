@@ -6,7 +6,7 @@ from pathlib import Path
 from ..documents.files import errors_named
 from ..documents.pdf import PdfPages
 from ..documents.text_layer import placed_words
-from .page_set import LabelledPage
+from ..synthetic.canvas import LabelledPage
 
 
 def read_pdf_pages(path: Path, longest_edge: int, password: str | None = None) -> Iterator[LabelledPage]:

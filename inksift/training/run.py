@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PreTrainedConfig, TrainingArguments, set_seed
+from transformers import Idefics3Config, PreTrainedConfig, TrainingArguments, set_seed
 
 from ..configuration.compression import CompressionConfig, resolve_compression
 from ..documents.questions import as_instruction
@@ -21,7 +21,7 @@ from ..processing.families import instruction_of
 from ..transformers_internals import use_one_gpu
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
-from .data import Example, read_examples
+from .data import Example, group_by_page, read_examples
 from .field_examples import field_examples
 from .lora import AdapterModel, add_lora
 from .output_folder import cache_tower
@@ -38,7 +38,7 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     """`options` are the command's own, and `arguments` the rest."""
     config = load_config(options.model)
     is_chat = not config.is_encoder_decoder
-    _check_options(options, arguments, is_chat)
+    _check_options(options, arguments, config)
     resolve_compression(config, options.compression)
     examples = _read(options.data, options)
     held_out = _read(options.eval_data, options)
@@ -61,7 +61,7 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         else VisFocusCollator(processor, options.stage, options.max_length)
     )
     scored = bool(held_out) and options.stage == "qa"
-    rows: list[list[Any]] = [examples, held_out]
+    rows: list[list[Any]] = [group_by_page(examples) if options.pack_questions else examples, held_out]
     if by_length := arguments.train_sampling_strategy in ("group_by_length", "batch_rebalance"):
         rows = [with_lengths(each, collator, processor.model_input_names[0]) for each in rows]
         arguments.remove_unused_columns = False
@@ -75,7 +75,7 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         callbacks=[collator, record],
         compute_metrics=AnswerMetrics(model, processor, held_out) if scored else None,
     )
-    is_cached = is_chat and options.tower_cache and not is_stock_family(config)
+    is_cached = is_chat and options.tower_cache and not options.lora_vision and not is_stock_family(config)
     with cache_tower(model, arguments.output_dir) if is_cached else contextlib.nullcontext():
         trainer.train(arguments.resume_from_checkpoint)
     trainer.save_model()
@@ -99,7 +99,12 @@ def _instruction(given: str | None, own: str, examples: list[Example]) -> str:
     return own if is_seen else ""
 
 
-def _check_options(options: Namespace, arguments: TrainingArguments, is_chat: bool) -> None:
+def _check_options(options: Namespace, arguments: TrainingArguments, config: PreTrainedConfig) -> None:
+    is_chat = not config.is_encoder_decoder
+    if (options.pack_questions or options.lora_vision) and not isinstance(config, Idefics3Config):
+        raise ValueError(f"{options.model}: --pack-questions and --lora-vision are for SmolVLM and Idefics3 only")
+    if options.lora_vision and (options.lora is False or adapter_base(options.model)):
+        raise ValueError("--lora-vision needs a new adapter")
     if arguments.eval_strategy != "no" and not options.eval_data:
         raise ValueError("--eval-strategy needs --eval-data")
     if arguments.label_smoothing_factor:
@@ -132,7 +137,7 @@ def _prepare_model(options: Namespace, arguments: TrainingArguments, config: Pre
     if is_adapter:
         return AdapterModel.from_pretrained(model, options.model, is_trainable=True)
     if uses_lora:
-        return add_lora(model, options.lora_rank, options.lora_alpha, options.lora_dropout)
+        return add_lora(model, options.lora_rank, options.lora_alpha, options.lora_dropout, options.lora_vision)
     if is_chat:
         (model.get_encoder("image") if is_stock_family(config) else model.model.vision_model).requires_grad_(False)
     return model

@@ -34,7 +34,8 @@ class CropStore:
     ) -> tuple[Tensor, dict[int, LayerStatistics]]:
         device = pixels.device.type
         autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-        name = digest_tensors([pixels, stand_ins], repr((self._weights_digest, sorted(observed_layers), autocast)))
+        settings = self._weights_digest, type(encoder).__name__, sorted(observed_layers), autocast
+        name = digest_tensors([pixels, stand_ins], repr(settings))
         path = self.folder / f"{name}.safetensors"
         if path.exists():
             saved = load_file(path, device=str(pixels.device))

@@ -47,24 +47,28 @@ def encode_pages(
     observed = (config.low_layer, config.deep_layer) if config.selects_tokens else ()
     # A crop without ink takes the blank crop's features, unless a method needs its keys and attention.
     needed = torch.cat([plan.ink for plan in plans]).any(-1) | bool(observed)
+    is_shown = [
+        config.global_view or at != each.global_index or not each.tiles for each in layouts for at in range(each.crops)
+    ]
+    shown = needed.new_tensor(is_shown)
+    # A method finds the keys of a crop by its index, so with one a hidden crop is still encoded.
+    needed &= shown | bool(observed)
     computed = torch.zeros_like(stand_ins, dtype=torch.bool).scatter(1, stand_ins, True) & needed[:, None]
     # What is kept for later must not depend on the batch.
     step = len(pixels) if packs_crops(pixels.device) and not isinstance(store, CropStore) else 1
     groups = needed.nonzero()[:, 0].split(step) if needed.any() else ()
     encode = encode_crops if store is None else store.encode_crops
-    encoder = encoder.in_int8() if config.int8 and not training else encoder
+    encoder = encoder.in_int8() if config.int8 else encoder
     chunks = [encode(encoder, pixels[group], stand_ins[group], observed) for group in groups]
 
     encoded = (crop for chunk_features, _ in chunks for crop in chunk_features)
-    blanks = [plan.blank for plan in plans for _ in plan.ink]
-    features = torch.stack(
-        [
-            each.features if each and not run else next(encoded)
-            for each, run in zip(blanks, needed.tolist(), strict=True)
-        ]
-    )
+    blanks = [plan.blank.features if plan.blank else None for plan in plans for _ in plan.ink]
+    found = [next(encoded) if run else blank for blank, run in zip(blanks, needed.tolist(), strict=True)]
+    # No token of a hidden crop is kept, so any features will do for it.
+    filler = next(each for each in found if each is not None)
+    features = torch.stack([filler if each is None else each for each in found])
     layers = [
-        LayerStatistics(*map(torch.cat, zip(*(found[number] for _, found in chunks), strict=True)))
+        LayerStatistics(*map(torch.cat, zip(*(statistics[number] for _, statistics in chunks), strict=True)))
         for number in observed
     ]
     has_ink = encoder.grid.by_cell(torch.cat([plan.near_ink for plan in plans])).any(-1)
@@ -85,7 +89,7 @@ def encode_pages(
     # Once patches are repacked, a cell no longer stands for a place on the page.
     if config.drop_blank_cells and not (layers and config.unit == "patch"):
         keep = _without_blank_cells(keep, has_ink)
-    return EncodedPage(features, computed, keep, origins, evidence)
+    return EncodedPage(features, computed, keep & shown[:, None], origins, evidence)
 
 
 def packs_crops(device: torch.device) -> bool:

@@ -1,5 +1,7 @@
 """Shortening a batch of prompts: embeddings, mask, positions and labels, for every host."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -45,3 +47,26 @@ class Shortening:
         """(batch, length) to (batch, kept). Padding carries no loss, nor does the token predicted from it."""
         mask = self.attention_mask.to(labels.device)
         return self.apply(labels).masked_fill((mask == 0) | (mask.cumsum(-1) == 1), IGNORED_LABEL)
+
+
+def separate_segments(inputs: dict[str, Any]) -> dict[str, Any]:
+    """
+    Make each text in a packed row see only the page and itself, placed as if it alone followed the page.
+
+    Args:
+        inputs: The arguments of a call on embeddings. `segment_ids`, (batch, length), is 0 for the page, and counts
+            the texts after it from 1. `attention_mask` and `position_ids` have the same shape.
+
+    Returns:
+        The same arguments without `segment_ids`, with new positions and an additive mask, (batch, 1, length, length).
+    """
+    inputs = dict(inputs)
+    segments, is_real = inputs.pop("segment_ids"), inputs["attention_mask"].bool()
+    queries, keys = segments[:, :, None], segments[:, None]
+    is_visible = ((keys == 0) | (keys == queries)) & is_real[:, None]
+    earlier_texts = (~is_visible & is_real[:, None]).tril().sum(-1)
+    # Padding sees itself, so that no softmax is over nothing.
+    is_visible = is_visible.tril() | torch.eye(segments.shape[1], dtype=torch.bool, device=segments.device)
+    dtype = inputs["inputs_embeds"].dtype
+    mask = torch.where(is_visible, 0, torch.finfo(dtype).min).to(dtype)[:, None]
+    return inputs | {"attention_mask": mask, "position_ids": (inputs["position_ids"] - earlier_texts) * is_real}

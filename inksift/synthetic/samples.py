@@ -1,4 +1,4 @@
-"""Made-up pages for the demo and the benchmark. `python -m inksift.benchmark.sample_page FILE` saves the invoice."""
+"""Made-up pages for the demo and the benchmark. `python -m inksift.synthetic.samples FILE` saves the invoice."""
 
 import sys
 from pathlib import Path

@@ -1,0 +1,1 @@
+"""Drawn pages with their labels, for training, tests and the demo."""
