@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from inksift.answering.confidence import Signals
+from inksift.answering.confidence import ConfidenceFeatures
 from inksift.evaluation.data import read_questions
 from inksift.evaluation.trust import is_right
 
@@ -18,10 +18,10 @@ options = parser.parse_args()
 labels = {(str(each.image), each.text): each.answers for path in options.sets for each in read_questions(path)}
 rows = [json.loads(line) for line in options.predictions.read_text().splitlines()]
 rows = [row for row in rows if "signals" in row and (row["image"], row["question"]) in labels]
-signals = torch.tensor([Signals(**row["signals"]) for row in rows], dtype=torch.float64)
+signals = torch.tensor([ConfidenceFeatures(**row["signals"]) for row in rows], dtype=torch.float64)
 outcomes = signals.new_tensor([is_right(row["answer"], labels[row["image"], row["question"]]) for row in rows])
 
-model = torch.nn.Linear(len(Signals._fields), 1, dtype=torch.float64)
+model = torch.nn.Linear(len(ConfidenceFeatures._fields), 1, dtype=torch.float64)
 optimizer = torch.optim.LBFGS(model.parameters(), max_iter=200, line_search_fn="strong_wolfe")
 
 
@@ -34,4 +34,5 @@ def loss():
 
 optimizer.step(loss)
 print(f"# {len(rows)} answers, of which {outcomes.sum():.0f} are right")
-print(f"BIAS, WEIGHTS = {model.bias.item():.2f}, {Signals(*(round(each, 2) for each in model.weight[0].tolist()))}")
+weights = ConfidenceFeatures(*(round(each, 2) for each in model.weight[0].tolist()))
+print(f"BIAS, WEIGHTS = {model.bias.item():.2f}, {weights}")

@@ -8,7 +8,6 @@ from what is in OUT, and several processes can share it, each with other `--part
 import argparse
 import contextlib
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,9 +16,9 @@ from transformers import TrainerState, TrainingArguments, set_seed
 
 from inksift.configuration.compression import resolve_compression
 from inksift.evaluation.data import by_page, read_questions
+from inksift.evaluation.prediction_file import PredictionFile
 from inksift.evaluation.predictions import predict
 from inksift.evaluation.variants import Variant, load_pipeline
-from inksift.jobs.prediction_file import PredictionFile
 from inksift.modeling.compression.crop_cache import CropMemory, CropStore
 from inksift.modeling.compression.sequence import IGNORED_LABEL
 from inksift.pipeline.document_qa import InksiftPipeline
@@ -43,20 +42,12 @@ class SharedEncoder(CropStore):
     def __init__(self, folder, model):
         super().__init__(folder, model.model.vision_model.parameters())
         with torch.no_grad():
-            self.encoder = model._vision_encoder().in_int8()
+            self.encoder = model.vision_encoder().in_int8()
         selecting = model.config.resolve_compression("tokencorr")
         self.layers = selecting.low_layer, selecting.deep_layer
 
     def encode_crops(self, encoder, pixels, stand_ins, observed_layers=()):
         return super().encode_crops(self.encoder, pixels, stand_ins, {*self.layers, *observed_layers})
-
-
-class AnswersOnly(InksiftPipeline):
-    """Leaves out the passes that estimate confidence, which change no answer."""
-
-    def preprocess(self, requests, **settings):
-        query = super().preprocess(requests, **settings)
-        return replace(query, reading=replace(query.reading, ground=False))
 
 
 def conversations(data, max_pages):
@@ -83,7 +74,7 @@ def tune(source, name, root, rows):
     qa = load_pipeline(source, "cpu", "float32")
     model, run = qa.model, root / f"{name}-training"
     model.config.compression = TUNED[name]
-    model._crop_store = SharedEncoder(root / "crops", model)
+    model.crop_store = SharedEncoder(root / "crops", model)
     collator, held_out = ChatCollator(model.config, qa.processor), rows[::HELD_OUT_EVERY]
     schedule = {"learning_rate": 2e-4, "lr_scheduler_type": "cosine", "warmup_steps": 0.03, "num_train_epochs": EPOCHS}
     records = {"eval_strategy": "steps", "eval_on_start": True, "eval_steps": 0.25, "logging_steps": 0.05}
@@ -96,7 +87,7 @@ def tune(source, name, root, rows):
         held_out,
         callbacks=[collator],
     )
-    with sharing(model._crop_store), contextlib.redirect_stdout(sys.stderr):
+    with sharing(model.crop_store), contextlib.redirect_stdout(sys.stderr):
         trainer.train(checkpoint_to_resume(run, resume=True))
     merged = run / "merged"
     trainer.model.merge_and_unload().save_pretrained(merged)
@@ -117,7 +108,7 @@ def sharing(encoder):
 def answer(source, setting, root, questions):
     """For each draw, the prediction for each question."""
     loaded = load_pipeline(source if setting.model == "untuned" else str(root / setting.model), "cpu", "float32")
-    qa = AnswersOnly(loaded.model, processor=loaded.processor, device="cpu", cached_pages=0, rotate=0)
+    qa = InksiftPipeline(loaded.model, processor=loaded.processor, device="cpu", cached_pages=0, rotate=0)
     names = [f"{setting.compression},int8=true,seed={seed}" for seed in range(setting.draws)]
     variants = [Variant(name, resolve_compression(qa.model.config, name), setting.longest_edge) for name in names]
     with sharing(SharedEncoder(root / "crops", qa.model)):

@@ -14,7 +14,7 @@ from transformers import Swinv2Model, T5EncoderModel
 
 from inksift import VisFocusConfig
 from inksift.modeling.visfocus.backbones import BACKBONES
-from inksift.modeling.visfocus.vilma import Prompt
+from inksift.modeling.visfocus.vilma import PromptEmbeddings
 
 PROMPT_TOKENS = 16
 
@@ -28,7 +28,7 @@ def build(name, dtype):
         return functools.partial(Swinv2Model(config.vision_config, add_pooling_layer=False).eval(), pixels)
     swin = BACKBONES["swinv2"](config).vision_model(config).eval()
     prompt_encoder, ids = T5EncoderModel(config.prompt_config).eval(), torch.arange(PROMPT_TOKENS)[None]
-    return lambda: swin(swin.encode_page(pixels), Prompt(prompt_encoder(ids).last_hidden_state, ids >= 0))
+    return lambda: swin(swin.encode_page(pixels), PromptEmbeddings(prompt_encoder(ids).last_hidden_state, ids >= 0))
 
 
 @torch.no_grad()

@@ -21,8 +21,8 @@ SOURCES = {path.relative_to(ROOT): ast.parse(path.read_text()) for path in ROOT.
 # Each may import only those before it.
 LAYERS = """
     import_hook concurrency transformers_internals configuration documents sifting processing modeling
-    conversion_scripts readers answering extraction pipeline jobs synthetic training evaluation
-    benchmark explain serving cli __main__
+    conversion_scripts readers answering extraction pipeline tables jobs synthetic training evaluation
+    explain serving cli __main__
 """.split()  # noqa: SIM905
 
 
@@ -37,6 +37,23 @@ def test_imports_run_one_way():
                     assert LAYERS.index(name.split(".")[1]) <= LAYERS.index(own), f"{path} imports {name}"
 
 
+def test_private_names_stay_in_their_folder():
+    defined, used = {}, {}
+    for path, tree in SOURCES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                defined.setdefault(node.name, set()).add(path.parts[0])
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined.setdefault(node.id, set()).add(path.parts[0])
+            elif isinstance(node, ast.Attribute):
+                is_own = isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
+                (defined if is_own else used).setdefault(node.attr, set()).add(path.parts[0])
+            elif isinstance(node, ast.alias):
+                used.setdefault(node.name, set()).add(path.parts[0])
+    private = (name for name in used.keys() & defined.keys() if re.fullmatch(r"_[a-zA-Z]\w*", name))
+    assert {name for name in private if used[name] - defined[name]} == set()
+
+
 def run_python(program, *arguments):
     return subprocess.run([sys.executable, *program, *map(str, arguments)], capture_output=True, text=True)
 
@@ -47,8 +64,8 @@ def test_sifting_needs_no_torch(page_file, tmp_path):
     assert result.stdout.split() == [str(tmp_path / "page-1.png"), "False"], result.stderr
 
 
-def test_what_workers_run_needs_no_torch():
-    modules = "documents.workers", "sifting.prepare", "processing.sheets", "extraction.drafts"
+def test_tables_and_what_workers_run_need_no_torch():
+    modules = "documents.workers", "sifting.prepare", "processing.sheets", "extraction.drafts", "tables.field_labels"
     program = "".join(f"import inksift.{each}; " for each in modules)
     result = run_python(["-c", f"{program}import sys; print({{'torch', 'transformers'}} & sys.modules.keys())"])
     assert result.stdout == "set()\n", result.stderr

@@ -25,19 +25,15 @@ def qa(checkpoint):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize(
-    "argument",
-    [{"prompt_lookup_num_tokens": 3}, {"cache_implementation": "static"}, {"prefill_chunk_size": 4}],
-    ids=str,
-)
-def test_faster_ways_to_generate_keep_the_answer_or_are_refused(qa, argument):
-    (greedy,) = qa(PAGE, "Total? Total? Total?")
-    try:
-        (found,) = qa(PAGE, "Total? Total? Total?", **argument)
-    except ValueError as error:
-        assert f"{next(iter(argument))} is not supported" in str(error)
-    else:
-        assert found == greedy | {"score": pytest.approx(greedy["score"], rel=1e-3)}
+def test_a_static_cache_keeps_the_answer(qa):
+    assert qa(PAGE, "Total?", cache_implementation="static") == about(qa(PAGE, "Total?"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("argument", ["prompt_lookup_num_tokens", "prefill_chunk_size"])
+def test_other_ways_to_feed_a_prompt_are_refused(qa, argument):
+    with pytest.raises(ValueError, match=f"{argument} is not supported"):
+        qa(PAGE, "Total?", **{argument: 3})
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -41,7 +41,7 @@ def assert_same(found, expected):
     for (one,), (other,) in zip(found, expected, strict=True):
         assert (one.text, one.cost, one.truncated) == (other.text, other.cost, other.truncated)
         assert one.probability == pytest.approx(other.probability, rel=1e-3)
-        for name in ("question_fit", "question_gain", "attention"):
+        for name in ("question_logprob", "attention"):
             assert getattr(one, name) == pytest.approx(getattr(other, name), abs=1e-3)
 
 
@@ -85,7 +85,7 @@ def test_a_batch_equals_single_calls_around_a_request_that_fails(checkpoint, com
 @pytest.mark.parametrize("name", [*HOSTS, "visfocus", "gemma3", "paligemma"])
 def test_four_pages_take_the_decoders_steps_together(checkpoint):
     qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=3, min_new_tokens=3, compression="none")
-    options, rows = replace(qa.preprocess([], batch_size=4).reading, ground=False), []
+    options, rows = qa.preprocess([], batch_size=4).reading, []
     qa.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
     requests = [Request(qa.reader.sheet(draw_page(seed=seed), options), ["Total?"], options) for seed in range(4)]
     assert all(future.result() for future in qa.engine.submit_all(requests))

@@ -6,8 +6,8 @@ import statistics
 import pytest
 
 from inksift.evaluation.data import read_questions
+from inksift.evaluation.prediction_file import PredictionFile
 from inksift.evaluation.uncertainty import estimate, mean_and_error
-from inksift.jobs.prediction_file import PredictionFile
 
 LINE = '{"image": "page.png", "question": "Café?", "answers": ["x", 8.20]}'
 ROW = {"settings": {}, "image_sha256": "0", "question": "Total?", "answer": "8", "compression": {}}

@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 
 import inksift
 from inksift.answering.evidence import strongest_box
-from inksift.explain.drawing import BLUE, GREY, RED, Panel, side_by_side
+from inksift.explain.drawing import BLUE, GREY, RED, CaptionedImage, side_by_side
 from inksift.explain.panels import explain
 from inksift.readers.generative import attention_map
 
@@ -74,7 +74,7 @@ def test_token_map_leads_from_ink_to_the_token_that_shows_it(qa):
 @pytest.mark.parametrize("unit", ["patch", "cell"])
 def test_pictures_show_what_the_model_really_keeps(qa, unit, monkeypatch):
     tints = []
-    monkeypatch.setattr(Panel, "tint", lambda panel, mask, color, *_: tints.append((color, mask)) or panel)
+    monkeypatch.setattr(CaptionedImage, "tint", lambda panel, mask, color, *_: tints.append((color, mask)) or panel)
     setting = f"tokencorr,keep_ratio=0.3,skip_blank=true,drop_blank_cells=false,unit={unit}"
     explain(qa, draw_page(), "Total?", compression=setting)
     colors, (skipped, redundant, kept_global, kept_local) = zip(*tints[1:-1], strict=True)

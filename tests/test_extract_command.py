@@ -14,7 +14,7 @@ from inksift.cli import ask, evaluate
 from inksift.cli.main import main
 from inksift.extraction.extract import Extractor
 from inksift.extraction.schema import load_schema
-from inksift.jobs.field_labels import read_field_labels
+from inksift.tables.field_labels import read_field_labels
 from inksift.training.field_examples import field_examples
 
 from .made_up_invoices import ITEMS, ROWS, invoice_page, ubl_xml
@@ -102,7 +102,7 @@ def test_invoices_that_their_files_settle_load_no_model_and_get_a_row_each(outpu
         ("b.xml", "471102", "invoice_number"),
         ("d.pdf", "", ""),
     ]
-    labels = read_field_labels(Path(output), Extractor(load_schema("invoice-items")))
+    labels = read_field_labels(Path(output), load_schema("invoice-items"), None)
     assert [(each.part, each.pages, each.values["items"]) for each in labels] == [
         (1, "1", ROWS),
         (2, "2", ROWS[:1]),
@@ -230,7 +230,7 @@ def test_what_is_not_ours_is_refused_before_a_model_loads(monkeypatch, capsys):
 def test_an_output_reads_back_as_labels(output):
     marked_page(1).save("scans/b.png")
     extract(output)
-    first, second = read_field_labels(Path(output), Extractor(load_schema("receipt")))
+    first, second = read_field_labels(Path(output), load_schema("receipt"), None)
     assert (first.values["company"], first.values["date"]) == ("=1+1", datetime.date(2018, 4, 3))
     assert (second.values["company"], second.values["total"]) == ("=1+1", Decimal("1234.5"))
 
@@ -262,8 +262,6 @@ def test_a_spreadsheet_s_spelling_of_an_amount_is_never_misread(cell, value):
     Path("own.csv").write_text(f"File;Total\nscans/a #1.png;{cell}\n", encoding="utf-8")
     if value is None:
         with pytest.raises(ValueError, match=r"own.csv, the row of .* not a number"):
-            read_field_labels(Path("own.csv"), Extractor(load_schema("receipt")))
+            read_field_labels(Path("own.csv"), load_schema("receipt"), None)
     else:
-        assert read_field_labels(Path("own.csv"), Extractor(load_schema("receipt")))[0].values == {
-            "total": Decimal(value)
-        }
+        assert read_field_labels(Path("own.csv"), load_schema("receipt"), None)[0].values == {"total": Decimal(value)}

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig
-from PIL import Image, ImageDraw
+from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -15,7 +15,6 @@ from inksift.modeling import attention, decoder_attention, int8
 from inksift.modeling.compression import page as page_module
 from inksift.pipeline.document_qa import InksiftPipeline
 from inksift.processing.prompts import encode_page_prompt
-from inksift.sifting.page_fit import fit_page
 from inksift.sifting.sheet import Sheet
 
 from .tiny_models import HOSTS, draw_page, encode
@@ -97,32 +96,6 @@ def test_table_of_levels_gives_the_stock_pixels(qa):
         qa.reader.page_inputs(Sheet.of_page(page), qa.preprocess([]).reading),
     )
     assert all(ours[key].equal(stock[key]) for key in ("input_ids", "pixel_values"))
-
-
-def letter(font_size, paper="white", ink="black", corner=(100, 100)):
-    page = Image.new("RGB", (1000, 1300), paper)
-    text = "\n".join(["The total that is due by May"] * 12)
-    ImageDraw.Draw(page).multiline_text(corner, text, ink, font_size=font_size, spacing=font_size)
-    return page
-
-
-@pytest.mark.parametrize("colors", [("white", "black"), ("navy", "white"), ("white", "#f4f4f4"), ("white", "yellow")])
-@given(font_size=st.integers(10, 40), corner=st.tuples(st.integers(0, 400), st.integers(0, 300)))
-def test_fitting_keeps_every_mark_in_whole_crops(colors, font_size, corner):
-    page = letter(font_size, *colors, corner).reduce(2)
-    (left, top, right, bottom), size = fit_page(page, 12, 256, 1024)
-    pixels = np.asarray(page, dtype=int)
-    contrast = abs(pixels - pixels[-1, -1]).max(-1)
-    rows, columns = np.nonzero(contrast > contrast.max() / 2)
-    assert left <= columns.min() and columns.max() < right and top <= rows.min() and rows.max() < bottom
-    assert all(side % 256 == 0 and 0 < side <= 1024 for side in size)
-
-
-def test_larger_print_is_scaled_less():
-    fits = [fit_page(letter(font_size), 12, 16, 2048) for font_size in (8, 16, 40)]
-    small, medium, large = (size[1] / (box[3] - box[1]) for box, size in fits)
-    assert small > medium > large
-    assert (small, large) == pytest.approx((0.9 * 2048 / 1300, 0.9 * 1024 / 1300), rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["idefics3"])

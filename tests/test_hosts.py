@@ -54,7 +54,7 @@ def test_global_view_is_never_compressed(model, inputs):
 
 def test_global_view_can_be_left_out(model, inputs):
     report = model(**inputs, compression="none,global_view=false").compression
-    (layout,) = model._page_layouts(inputs)
+    (layout,) = model.page_layouts(inputs)
     assert report.patches_kept[0, layout.global_index] == 0
     assert report.tokens_kept[0, layout.global_index] == model._closing_tokens
     assert (report.tokens_kept == report.tokens)[0, layout.tiles].all()
@@ -65,7 +65,7 @@ def test_keeping_everything_changes_nothing(model, inputs, unit):
     everything = CompressionConfig(keep_ratio=1, merge_neighbors=0, unit=unit)
     logits = model(**inputs, compression=everything).logits
     # Packed patches fill a square cell in another order than the page's.
-    if unit == "cell" or model._vision_encoder().grid.cell_shape[0] == 1:
+    if unit == "cell" or model.vision_encoder().grid.cell_shape[0] == 1:
         assert_close(logits, model(**inputs, compression="none").logits)
     assert logits.shape[1] == inputs["input_ids"].shape[1]
 
@@ -125,7 +125,7 @@ def test_compression_is_saved_with_the_model(checkpoint, inputs, tmp_path):
 @torch.no_grad()
 def test_blank_crop_follows_changed_weights(model, inputs):
     before = model(**inputs, compression="skip-blank").logits
-    for weight in model._vision_encoder().layers[0].parameters():
+    for weight in model.vision_encoder().layers[0].parameters():
         weight.mul_(1.5)
     after = model(**inputs, compression="skip-blank").logits
     assert not torch.allclose(after, before, atol=1e-3)

@@ -38,7 +38,7 @@ def test_layouts_are_read_from_the_stock_processors_prompt(stock):
     model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained(stock)
 
     def layouts(**options):
-        return model._page_layouts(processor(images=pages, text=prompt, return_tensors="pt", **options))
+        return model.page_layouts(processor(images=pages, text=prompt, return_tensors="pt", **options))
 
     assert layouts() == [PageLayout(3, 2, 6), PageLayout(1, 3, 3), PageLayout(3, 1, 3)]
     assert [layout.tiles for layout in layouts(do_image_splitting=False)] == [[], [], []]

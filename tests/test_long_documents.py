@@ -7,14 +7,13 @@ import torch
 from PIL import Image
 
 import inksift
-from inksift.answering import index, weighing
+from inksift.answering import index
 from inksift.answering.printed import find_printed
 from inksift.answering.references import named_pages
 from inksift.documents.document import DocumentOptions, open_document
 from inksift.documents.orientation import upright_turn
 from inksift.documents.text_layer import Word
 from inksift.evaluation.trust import auroc, calibration_error
-from inksift.processing.prompts import encode_page_prompt
 from inksift.readers.chat import ChatReader
 from inksift.synthetic.samples import draw_invoice
 
@@ -82,8 +81,8 @@ def test_the_reranker_prefers_meaning_to_shared_words():
 
 @pytest.mark.parametrize("name", [*HOSTS, "qwen2_vl"])
 def test_scans_are_glanced_at_once_and_blank_pages_take_no_place(qa, monkeypatch):
-    scan, looks, glance = [BLANK, BLANK, *(draw_page(seed=seed) for seed in range(4))], [], type(qa.reader).glance
-    monkeypatch.setattr(type(qa.reader), "glance", lambda *arguments: looks.append(1) or glance(*arguments))
+    scan, looks, preview = [BLANK, BLANK, *(draw_page(seed=seed) for seed in range(4))], [], type(qa.reader).preview
+    monkeypatch.setattr(type(qa.reader), "preview", lambda *arguments: looks.append(1) or preview(*arguments))
     for question in ("What is the total?", "Who signed it?"):
         read = qa({"image": scan, "question": question}, max_pages=2, top_k=2)[0]["pages_read"]
         assert len(read) == 2 and min(read) > 2 and len(looks) == 4
@@ -99,7 +98,7 @@ def test_a_glance_scores_a_question_as_one_whole_pass_does(qa):
     inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
     logits = qa.model(**inputs, compression="none").logits[0, -ids.shape[1] : -1]
     expected = logits.log_softmax(-1).gather(1, ids[:, 1:].T)[:, 0].tolist()
-    assert reader.glance(draw_page(), options).fit(["?", question])[1] == pytest.approx(expected, abs=0.03)
+    assert reader.preview(draw_page(), options).fit(["?", question])[1] == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize("name", ["idefics3"])
@@ -113,26 +112,23 @@ def test_a_scanned_page_that_fits_best_goes_before_pages_with_text(qa, monkeypat
         def fit(self, questions):
             return [[self.level]] * len(questions)
 
-    monkeypatch.setattr(ChatReader, "glance", lambda _, page, options: ByShape(page))
+    monkeypatch.setattr(ChatReader, "preview", lambda _, page, options: ByShape(page))
     mixed = typed_pdf([*TEXTS[:4], draw_page(), draw_page((192, 128))])
     assert sorted(qa(mixed, "Delivery?", max_pages=2, top_k=2)[0]["pages_read"]) == [3, 6]
 
 
-@pytest.mark.parametrize("name", ["idefics3"])
-def test_reading_stops_at_a_sure_answer(qa, monkeypatch):
-    assert len(qa(REPORT, "Audit?")[0]["pages_read"]) == 3
-    monkeypatch.setattr(weighing, "SURE", 0)
-    assert qa(REPORT, "Audit?")[0]["pages_read"] == [8]
+@pytest.mark.parametrize(("probability", "pages"), [(0.999, 1), (0.01, 3)])
+def test_reading_stops_only_at_a_sure_answer(probability, pages):
+    class Calibrated(inksift.Reader):
+        is_calibrated = True
+
+        def read(self, sheet, questions, options):
+            return [[inksift.Reading("Audit", probability)] for _ in questions]
+
+    qa = inksift.pipeline(Calibrated(), reranker="")
+    read = qa(REPORT, "Audit?")[0]["pages_read"]
+    assert len(read) == pages and read[0] == 8
     assert len(qa(REPORT, "Audit?", max_pages="all", pages="1-4")[0]["pages_read"]) == 4
-
-
-@pytest.mark.parametrize("name", HOSTS)
-def test_pages_together_are_one_prompt(qa):
-    pages = [draw_page(seed=1), draw_page(seed=2)]
-    (best,) = qa({"image": pages, "question": "Total?"}, together=True, compression="none", instruction="")
-    inputs = encode_page_prompt(qa.processor, *pages)
-    assert best["compression"]["tokens"] == (inputs["input_ids"] == qa.model.config.image_token_id).sum()
-    assert best["pages_read"] == [1, 2] and 0 < best["score"] < 1
 
 
 @pytest.mark.parametrize("name", ["idefics3"])

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 import inksift
-from inksift.answering.weighing import Answer, best_answers
+from inksift.answering.selection import Answer, best_answers
 from inksift.processing.prompts import encode_page_prompt
-from inksift.readers import recent
+from inksift.readers import lru_cache as recent
 from inksift.readers.chat import ChatReader
 from inksift.readers.reader import Cost
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from inksift.jobs import batch
 from inksift.jobs.listing import list_files
 from inksift.jobs.output import MAIN, Output
-from inksift.jobs.result_table import open_table
+from inksift.tables.result_table import open_table
 
 NAMES = ["out.csv", "out.jsonl"]
 

@@ -84,7 +84,7 @@ def test_choice_follows_the_attention_of_a_plain_pass(model, inputs, layers):
     weights = torch.zeros(len(seen)).masked_scatter(
         seen, plain.attentions[layers - 1][0, :, -text:].square().sum((0, 1))
     )
-    (layout,), grid = model._page_layouts(inputs), model._vision_encoder().grid
+    (layout,), grid = model.page_layouts(inputs), model.vision_encoder().grid
     weights, seen, cells = (
         each[is_image].view(layout.crops, -1)[:, : math.prod(grid.cell_grid)] for each in (weights, seen, kept)
     )
@@ -171,4 +171,4 @@ def test_token_map_leads_to_the_kept_cells(checkpoint):
     ending = torch.tensor(encode_endings(qa.processor, ["Total?" + qa.model.config.answer_instruction]))
     page = prefill(qa, draw_page(), FEW).prefill(ending)
     inputs = encode(qa.processor, [draw_page()], ["Total?" + qa.model.config.answer_instruction])
-    assert page.token_map.equal(qa.model._token_map(inputs, qa.model(**inputs, compression=FEW).compression))
+    assert page.token_map.equal(qa.model.token_map(inputs, qa.model(**inputs, compression=FEW).compression))

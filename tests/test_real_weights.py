@@ -1,6 +1,8 @@
+import datetime
 import functools
 import re
 import shutil
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ from inksift.modeling.compression.page import encode_pages
 from inksift.modeling.compression.selection import gumbel_noise
 from inksift.modeling.compression.skipping import BlankCropCache
 from inksift.processing.prompts import encode_endings
-from inksift.synthetic.samples import SAMPLE_ANSWERS, draw_invoice
+from inksift.synthetic.samples import SAMPLE_ANSWERS, draw_invoice, draw_receipt
 
 from . import literal_tokencorr as literal
 from .dinov2_encoder import Dinov2Encoder
@@ -77,6 +79,13 @@ def test_smolvlm_reads_the_foot_of_a_till_roll(smolvlm):
         roll.line(20, 40 + 40 * row, 22, words=f"Item {row + 1}").line(300, 40 + 40 * row, 22, words=f"{row % 9}.50")
     roll.line(20, 6560, 30, words="TOTAL").line(250, 6560, 30, words="714.93")
     assert "714.93" in smolvlm(roll.image, "What is the TOTAL?")[0]["answer"]
+
+
+def test_smolvlm_extracts_a_receipt(smolvlm):
+    record = smolvlm.extract(draw_receipt(), schema="receipt")
+    values = {name: record["fields"][name]["value"] for name in ("date", "total")}
+    assert values == {"date": datetime.date(2025, 3, 21), "total": Decimal("8.80")}
+    assert record["fields"]["total"]["source"] == "model" and "date" not in record["review"]
 
 
 def test_smolvlm_takes_special_tokens_in_a_question_as_text(smolvlm):

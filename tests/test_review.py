@@ -20,10 +20,10 @@ from openpyxl.worksheet.table import Table
 from inksift.documents.document import DocumentOptions
 from inksift.extraction.extract import Extractor
 from inksift.extraction.schema import load_schema
-from inksift.jobs import result_table
-from inksift.jobs.field_labels import read_field_labels
 from inksift.jobs.reopening import reopen
 from inksift.serving.review import Review, Typed, build_review
+from inksift.tables import result_table
+from inksift.tables.field_labels import read_field_labels
 from inksift.training.field_examples import field_examples
 
 from .browser import Visitor, needs_browser
@@ -56,7 +56,7 @@ def test_a_correction_reaches_the_table_outlasts_its_row_and_is_training_data(ou
     extract(output)
     enter(output, "total", "9,20 CAD")
     assert [(float(row["total"]), row["review"]) for row in rows_of(output)] == [(9.2, "date")]
-    (label,) = read_field_labels(Path(output), Extractor(load_schema("receipt"), BRITISH))
+    (label,) = read_field_labels(Path(output), load_schema("receipt"), BRITISH)
     assert label.values["total"] == Decimal("9.2")
     Path(output).unlink()
     assert extract(output, "--review", "review.html") == 0 and float(rows_of(output)[0]["total"]) == 9.2
@@ -265,7 +265,7 @@ def test_files_are_found_by_their_content_and_in_e_mails(capsys):
     rows = {row["file"][6:]: row["error"] for row in rows_of("out.csv")}
     assert list(rows) == ["a #1.png", "att.bin", "b.jfif", "c.jp2", "m.eml/up.png", "m.eml/bad.pdf"]
     assert [error.partition(":")[0] for error in rows.values() if error] == ["scans/m.eml/bad.pdf"]
-    assert len(read_field_labels(Path("out.csv"), Extractor(load_schema("receipt"), BRITISH))) == 5
+    assert len(read_field_labels(Path("out.csv"), load_schema("receipt"), BRITISH)) == 5
     assert sorted(os.listdir()) == [".out.csv.attachments", ".out.csv.lock", ".out.csv.store", "out.csv", "scans"]
 
 
@@ -273,7 +273,7 @@ def test_a_csv_is_spelt_for_the_locale_s_excel():
     assert extract("out.csv", "--locale", "de_DE") == 0
     enter("out.csv", "total", "1234.567")
     assert ';"2018-03-04";"1234,567";' in Path("out.csv").read_text()
-    (label,) = read_field_labels(Path("out.csv"), Extractor(load_schema("receipt"), babel.Locale("de", "DE")))
+    (label,) = read_field_labels(Path("out.csv"), load_schema("receipt"), babel.Locale("de", "DE"))
     assert label.values["total"] == Decimal("1234.567")
 
 

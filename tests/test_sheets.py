@@ -65,7 +65,6 @@ def test_a_chat_template_sifts_too(processor, page):
     [
         *((host, each) for host in HOSTS for each in ("sift", "tokencorr,sift=true,print_size=5")),
         ("idefics3", "fast"),
-        ("idefics3", "fast,sift=false"),
     ],
 )
 def test_pipeline_training_and_explain_see_the_same_pixels(checkpoint, compression, page, monkeypatch):
@@ -77,8 +76,8 @@ def test_pipeline_training_and_explain_see_the_same_pixels(checkpoint, compressi
     if setting.sift:
         assert process(qa.processor, page, sift=True, print_size=setting.print_size)["pixel_values"].equal(asked)
 
-    drawn, layouts = [], qa.model._page_layouts
-    monkeypatch.setattr(qa.model, "_page_layouts", lambda inputs: drawn.append(inputs) or layouts(inputs))
+    drawn, layouts = [], qa.model.page_layouts
+    monkeypatch.setattr(qa.model, "page_layouts", lambda inputs: drawn.append(inputs) or layouts(inputs))
     explain(qa, page, "Total?")
     assert drawn and all(inputs["pixel_values"].equal(asked) for inputs in drawn)
 
@@ -108,17 +107,25 @@ def test_visfocus_says_where_sifting_is_asked_for(checkpoint):
 
 
 @pytest.mark.parametrize("name", ["idefics3"])
-@pytest.mark.parametrize(("method", "print_size"), [("skip-blank", 0), ("fast", 14)])
-def test_a_checkpoint_from_before_sifting_keeps_its_setting(checkpoint, tmp_path, method, print_size):
+@pytest.mark.parametrize(
+    ("saved", "sift", "print_size"),
+    [
+        ({"method": "skip-blank"}, False, 0),
+        ({"method": "fast"}, True, 9),
+        ({"method": "fast", "sift": False}, True, 9),
+        ({"method": "fast", "print_size": 0}, False, 0),
+        ({"method": "fast", "sift": None, "print_size": 12}, True, 12),
+        ({"method": "tokencorr", "print_size": 28}, True, 18),
+        ({"method": "fast", "sift": False, "global_view": True}, False, 0),
+    ],
+)
+def test_a_checkpoint_that_scaled_its_pages_now_sifts_them(checkpoint, tmp_path, saved, sift, print_size):
     config = json.loads((checkpoint / "config.json").read_text())
-    assert config["compression"].pop("sift") and config["compression"]["method"] == "sift"
-    config["compression"] |= {"method": method, "skip_blank": True}
-    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "config.json").write_text(json.dumps(config | {"compression": saved}))
     AutoConfig.from_pretrained(tmp_path).save_pretrained(tmp_path / "again")
     for folder in (tmp_path, tmp_path / "again"):
         setting = AutoConfig.from_pretrained(folder).resolve_compression()
-        assert (setting.method, setting.sift, setting.skip_blank) == (method, False, True)
-        assert (setting.print_size, setting.int8, setting.drop_blank_cells) == (print_size, method == "fast", True)
+        assert (setting.method, setting.sift, setting.print_size) == (saved["method"], sift, print_size)
 
 
 def test_sift_command_writes_the_sheets_of_inked_pages(tmp_path, page, capsys):

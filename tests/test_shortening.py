@@ -1,10 +1,10 @@
 import torch
 
-from inksift.modeling.compression.sequence import Shortening
+from inksift.modeling.compression.sequence import SequencePruner
 
 KEEP = torch.tensor([[1, 0, 0, 1, 1], [1, 1, 0, 1, 1]]).bool()
 TOKENS = torch.tensor([[10, 11, 12, 13, 14], [20, 21, 22, 23, 24]])
-shortening = Shortening(KEEP, torch.ones_like(TOKENS))
+shortening = SequencePruner(KEEP, torch.ones_like(TOKENS))
 
 
 def test_rows_keep_their_order_and_are_padded_on_the_left():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import inksift
-from inksift.benchmark.stock_model import StockModel
+from inksift.evaluation.timing.stock_model import StockModel
 
 from .commands import table_rows
 from .tiny_models import draw_page

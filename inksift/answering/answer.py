@@ -16,10 +16,9 @@ from ..readers.reader import Reading, ReadingOptions
 from ..sifting.prepare import PreparedPage
 from .index import PageIndex
 from .pages import Pages
-from .printed import find_printed
-from .ranking import MOST_PAGES_TOGETHER, Candidate, SearchOptions, shortlists
-from .steps import Tracker
-from .weighing import Answer, Search, best_answers
+from .progress import ProgressTracker
+from .ranking import RankedPage, SearchOptions, shortlists
+from .selection import Answer, Search, best_answers
 
 # Every document in hand may have so many sheets waiting, which bounds their memory.
 _PAGES_AT_ONCE = 8
@@ -39,7 +38,7 @@ class Query:
     min_score: float = 0
     min_confidence: float = 0
     search: SearchOptions = field(default_factory=SearchOptions)
-    tracker: Tracker = field(default_factory=Tracker)
+    tracker: ProgressTracker = field(default_factory=ProgressTracker)
     workers: Workers = field(default_factory=Workers)
     page_limit: int | None = None
 
@@ -55,7 +54,7 @@ class Query:
 
 
 @contextlib.contextmanager
-def open_pages(engine: Engine, query: Query, cache: PageCache) -> Iterator[Pages]:
+def _open_pages(engine: Engine, query: Query, cache: PageCache) -> Iterator[Pages]:
     """The query's document. One that is past a limit is refused before any page is decoded."""
     with (
         query.workers.open(query.source, query.document) as apply,
@@ -66,7 +65,7 @@ def open_pages(engine: Engine, query: Query, cache: PageCache) -> Iterator[Pages
 
 def answer(engine: Engine, query: Query, cache: PageCache) -> list[list[Answer]]:
     """For each question, its answers with the best first. `cache` keeps what later calls can use."""
-    with open_pages(engine, query, cache) as document:
+    with _open_pages(engine, query, cache) as document:
         return answer_in(document, query, cache)
 
 
@@ -75,18 +74,17 @@ def answer_in(document: Pages, query: Query, cache: PageCache) -> list[list[Answ
     options = replace(query.reading, score_questions=len(document.numbers) > 1)
     may_stop = query.search.max_pages != "all" and options.top_k == 1
     searches = [
-        Search(question, candidates, len(document.numbers), may_stop)
+        Search(question, candidates, len(document.numbers), may_stop, document.reader.is_calibrated)
         for question, candidates in zip(query.questions, _candidates(document, query, cache), strict=True)
     ]
     query.check_page_count(document.name, max((len(each.candidates) for each in searches), default=0))
-    read = _read_together if query.search.together else _read_in_turn
-    read(document, searches, options)
+    _read_in_turn(document, searches, options)
     return [best_answers(each.answers(), options.top_k, query.min_score, query.min_confidence) for each in searches]
 
 
-def _candidates(document: Pages, query: Query, cache: PageCache) -> list[list[Candidate]]:
+def _candidates(document: Pages, query: Query, cache: PageCache) -> list[list[RankedPage]]:
     if query.search.max_pages == "all" or len(document.numbers) == 1:
-        return [[Candidate(number) for number in document.numbers] for _ in query.questions]
+        return [[RankedPage(number) for number in document.numbers] for _ in query.questions]
     reading, indexes = query.reading, cache.indexes
     settings = reading.compression, reading.autocast, document.reader.state()
     key = indexes.capacity and (document.digest, document.numbers, settings)
@@ -122,25 +120,6 @@ def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptio
                 search.skip(page.number)
             else:
                 search.add(page, by_question[at])
-
-
-def _read_together(document: Pages, searches: list[Search], options: ReadingOptions) -> None:
-    """An answer belongs to the first page that has it in print, or else to the likeliest."""
-    for search in searches:
-        numbers = [each.number for each in search.candidates]
-        if len(numbers) > MOST_PAGES_TOGETHER:
-            raise ValueError(f"{document.name}: this model cannot rank pages without text; choose some with pages")
-        drawn = (document.page(number, options) for number in document.tracker.each("reading", numbers, len(numbers)))
-        if not (pages := [page for page in drawn if page.sheet]):
-            continue
-        sheets = [page.sheet for page in sorted(pages, key=lambda page: page.number) if page.sheet]
-        if len(sheets) == 1:
-            (readings,) = document.read(sheets[0], (search.question,), options)
-        else:
-            readings = document.run(options, document.reader.read_together, sheets, search.question, options)
-        homes = [next((page for page in pages if find_printed(each.text, page.words)), pages[0]) for each in readings]
-        for page in pages:
-            search.add(page, [each for each, home in zip(readings, homes, strict=True) if home is page])
 
 
 def check_probability(name: str, value: object) -> None:

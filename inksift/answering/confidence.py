@@ -4,11 +4,10 @@ import math
 from typing import NamedTuple
 
 
-class Signals(NamedTuple):
+class ConfidenceFeatures(NamedTuple):
     """
     Args:
         score: The log-odds of the answer's score.
-        question_gain: How much likelier the page makes the question than a blank page does, from -1 to 3 nats a token.
         printed: 1 if the text layer has the answer.
         not_printed: 1 if there is a text layer, and it lacks the answer.
         relevance: The reranker's opinion of the page, from -1 to 1, or 0 without one.
@@ -17,7 +16,6 @@ class Signals(NamedTuple):
     """
 
     score: float
-    question_gain: float
     printed: float
     not_printed: float
     relevance: float
@@ -28,13 +26,11 @@ class Signals(NamedTuple):
 # From `benchmarks/fit_confidence.py`, for the default model and compression.
 BIAS, WEIGHTS = (
     -0.75,
-    Signals(
-        score=0.44, question_gain=0.29, printed=0.23, not_printed=-0.36, relevance=0.72, rank=-0.72, searched=-1.12
-    ),
+    ConfidenceFeatures(score=0.44, printed=0.23, not_printed=-0.36, relevance=0.72, rank=-0.72, searched=-1.12),
 )
 
 
-def confidence_of(signals: Signals) -> float:
+def confidence_of(signals: ConfidenceFeatures) -> float:
     return 1 / (1 + math.exp(-BIAS - sum(weight * value for weight, value in zip(WEIGHTS, signals, strict=True))))
 
 

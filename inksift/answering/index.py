@@ -1,4 +1,4 @@
-"""What is worked out once for all of a document's questions: its passages, and a glance at pages without text."""
+"""What is worked out once for all of a document's questions: its passages, and a preview at pages without text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ import bm25s
 import numpy as np
 import Stemmer
 
-from ..readers.reader import Glance
+from ..readers.reader import PagePreview
 from .pages import Pages
 
 # A passage has this many words, and the next starts this many words later.
@@ -20,13 +20,13 @@ class PageIndex:
     Args:
         texts: The text layer of each chosen page, by its number.
         passages: The number of a page, and some of its words.
-        glances: Filled in as they are needed. A blank page has `None`.
+        previews: Filled in as they are needed. A blank page has `None`.
     """
 
     texts: dict[int, str]
     passages: list[tuple[int, str]]
     _bm25: bm25s.BM25 | None
-    glances: dict[int, Glance | None] = field(default_factory=dict)
+    previews: dict[int, PagePreview | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, document: Pages) -> "PageIndex":
@@ -37,22 +37,22 @@ class PageIndex:
             for start in range(0, max(len(words) - PASSAGE_WORDS + PASSAGE_STRIDE, 1), PASSAGE_STRIDE)
         ]
         bm25 = None
-        if any(terms := key_terms([text for _, text in passages])):
+        if any(terms := _key_terms([text for _, text in passages])):
             (bm25 := bm25s.BM25()).index(terms, show_progress=False)
         return cls(texts, passages, bm25)
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.texts.values())) + sum(each.size for each in list(self.glances.values()) if each)
+        return sum(map(len, self.texts.values())) + sum(each.size for each in list(self.previews.values()) if each)
 
     def match(self, question: str) -> np.ndarray:
         """How well each passage matches, by BM25, with 1 for the best: (passages,)."""
-        if self._bm25 is None or not (terms := key_terms([question])[0]):
+        if self._bm25 is None or not (terms := _key_terms([question])[0]):
             return np.zeros(len(self.passages))
         return (scores := self._bm25.get_scores(terms)) / max(scores.max(), 1e-9)
 
 
-def key_terms(texts: Sequence[str]) -> list[list[str]]:
+def _key_terms(texts: Sequence[str]) -> list[list[str]]:
     """Stems without stop words. Chinese, Japanese and Thai have no spaces, so there each character is a term."""
     unspaced = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
     pattern, stemmer = rf"[{unspaced}]|[^\W{unspaced}]{{2,}}|\d", Stemmer.Stemmer("english")

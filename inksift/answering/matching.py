@@ -20,14 +20,14 @@ def docowl_prediction(text: str) -> str:
     return text.strip().replace("\n", "")
 
 
-def docowl_answer(text: str) -> str:
+def _docowl_answer(text: str) -> str:
     """A label loses one final full stop, which a prediction keeps."""
     return docowl_prediction(text).removesuffix(".")
 
 
 def cleaned(prediction: str, answers: Sequence[str], docowl: bool) -> tuple[str, list[str]]:
     if docowl:
-        return docowl_prediction(prediction), [docowl_answer(answer) for answer in answers]
+        return docowl_prediction(prediction), [_docowl_answer(answer) for answer in answers]
     return prediction.strip(), [answer.strip() for answer in answers]
 
 

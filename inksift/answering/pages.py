@@ -16,11 +16,11 @@ from ..documents.text_layer import Box
 from ..documents.workers import Apply
 from ..processing.sheets import SheetMaker
 from ..readers.engine import Engine
+from ..readers.lru_cache import LruCache
 from ..readers.reader import Reading, ReadingOptions, Request
-from ..readers.recent import Recent
 from ..sifting.prepare import PreparedPage, prepare_page
 from ..sifting.sheet import Sheet
-from .steps import Tracker
+from .progress import ProgressTracker
 
 # Those that are read for a question, and one to spare.
 KEPT_PAGES = MAX_PAGES_READ + 1
@@ -40,8 +40,8 @@ class Pages:
         shared: Prepared pages that outlast the call.
     """
 
-    def __init__(self, apply: Apply, engine: Engine, tracker: Tracker, shared: Recent[PreparedPage]) -> None:
-        self._apply, self._shared, self._own = apply, shared, Recent[PreparedPage](KEPT_PAGES)
+    def __init__(self, apply: Apply, engine: Engine, tracker: ProgressTracker, shared: LruCache[PreparedPage]) -> None:
+        self._apply, self._shared, self._own = apply, shared, LruCache[PreparedPage](KEPT_PAGES)
         self.engine, self.reader, self.tracker = engine, engine.reader, tracker
         self.name, self.numbers, self.count = apply(operator.methodcaller("outline"))
         self._digest, self._whole = "", self

@@ -17,7 +17,7 @@ _AROUND = "\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}()[]<
 
 
 @dataclass(frozen=True)
-class Printed:
+class TextMatch:
     """An answer as the page spells it, and each of its places."""
 
     text: str
@@ -32,7 +32,7 @@ class Printed:
         )
 
 
-def find_printed(answer: str, words: Sequence[Word]) -> Printed | None:
+def find_printed(answer: str, words: Sequence[Word]) -> TextMatch | None:
     """
     `answer` itself if it is printed, whatever its case and punctuation, or else the one text that is nearly it. A text
     with other digits or another sign is another value, however near it is.
@@ -49,19 +49,19 @@ def find_printed(answer: str, words: Sequence[Word]) -> Printed | None:
             if is_near and _has_the_sign(answer, " ".join(word.text for word in words[start : end + 1])):
                 runs.setdefault(joined, []).append(words[start : end + 1])
     if wanted in runs:
-        return Printed(answer, tuple(map(box_around, runs[wanted])))
+        return TextMatch(answer, tuple(map(box_around, runs[wanted])))
     # It may be part of a word, as in "No.4471".
     signed = (word for word in words if _has_the_sign(answer, word.text))
     inside = [word.box for word in signed if answer.casefold() in _ends(word.text.casefold(), len(answer))]
     if inside:
-        return Printed(answer, tuple(inside))
+        return TextMatch(answer, tuple(inside))
     near = process.extract(wanted, list(runs), scorer=Levenshtein.normalized_similarity, limit=2, score_cutoff=NEARLY)
     if not near or (len(near) == 2 and near[0][1] == near[1][1]):
         return None
     run, *_ = found = runs[near[0][0]]
     # A scanner's own reading is no likelier to be right than the model's.
     spelt = _trimmed(" ".join(word.text for word in run), answer) if all(word.is_drawn for word in run) else answer
-    return Printed(spelt, tuple(map(box_around, found)))
+    return TextMatch(spelt, tuple(map(box_around, found)))
 
 
 def is_printed(answer: str, words: Sequence[Word]) -> bool | None:

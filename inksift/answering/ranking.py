@@ -20,26 +20,22 @@ WORD_WEIGHT, UNSEEN = 2.0, -12.0
 FIRST_PAGE_BONUS = 2.0
 # In nats of the question's probability: what a page loses for each place down the ranking, and gains by being named.
 RANK_COST, NAMED_BONUS = 1.0, 10.0
-MOST_PAGES_TOGETHER = 8
 
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """At most `max_pages` are read for a question, one by one or `together`. An empty `reranker` stands for none."""
+    """At most `max_pages` are read for a question. An empty `reranker` stands for none."""
 
     max_pages: int | str = MAX_PAGES_READ
-    together: bool = False
     reranker: str = RERANKER
 
     def __post_init__(self) -> None:
         if self.max_pages != "all" and (type(self.max_pages) is not int or self.max_pages < 1):
             raise ValueError(f'max_pages must be a whole number, 1 or more, or "all", got {self.max_pages!r}')
-        if self.together and (isinstance(self.max_pages, str) or self.max_pages > MOST_PAGES_TOGETHER):
-            raise ValueError(f"together needs a max_pages of at most {MOST_PAGES_TOGETHER}")
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RankedPage:
     """A page to read. `relevance` is the reranker's logit, and `prior` the logarithm of a weight for its answers."""
 
     number: int
@@ -54,8 +50,8 @@ def shortlists(
     questions: Sequence[str],
     reading: ReadingOptions,
     search: SearchOptions,
-) -> list[list[Candidate]]:
-    """For each question, the pages to read. Pages that can be judged neither by text nor at a glance come on top."""
+) -> list[list[RankedPage]]:
+    """For each question, the pages to read. Pages that can be judged neither by text nor at a preview come on top."""
     limit = int(search.max_pages)
     # Where every page may be read, only their order is at stake, which is not worth a model's time.
     is_short = len(document.numbers) <= limit
@@ -63,39 +59,39 @@ def shortlists(
     by_text = [_by_text(index, question, "" if is_short else search.reranker) for question in questions]
     if is_short or not textless:
         ranked = by_text
-    elif not document.reader.can_glance():
+    elif not document.reader.can_preview():
         ranked = [[each for each in pages if each.number not in textless] for pages in by_text]
     else:
-        # The best pages with text get a glance too, so that both kinds have a place on one scale.
-        rivals = [[each for each in pages if each.number not in textless][:limit] for pages in by_text]
-        fits = _glance(document, index, dict.fromkeys(textless, questions), reading)
+        # The best pages with text get a preview too, so that both kinds have a place on one scale.
+        text_pages = [[each for each in pages if each.number not in textless][:limit] for pages in by_text]
+        fits = _preview(document, index, dict.fromkeys(textless, questions), reading)
         if fits:
             asked: dict[int, list[str]] = {}
-            for question, pages in zip(questions, rivals, strict=True):
+            for question, pages in zip(questions, text_pages, strict=True):
                 for each in pages:
                     asked.setdefault(each.number, []).append(question)
-            fits = {**fits, **_glance(document, index, asked, reading)}
+            fits = {**fits, **_preview(document, index, asked, reading)}
         ranked = [
             _merged(pages, textless, {number: fit[question] for number, fit in fits.items() if question in fit})
             if fits
             else pages
-            for question, pages in zip(questions, rivals, strict=True)
+            for question, pages in zip(questions, text_pages, strict=True)
         ]
 
-    unjudged = [] if is_short or document.reader.can_glance() else textless
+    unjudged = [] if is_short or document.reader.can_preview() else textless
     lists = []
     for question, pages, known in zip(questions, ranked, by_text, strict=True):
         named = named_pages(question, index.texts, document.count)
-        first = [Candidate(each.number, each.relevance, True) for n in named for each in known if each.number == n]
+        first = [RankedPage(each.number, each.relevance, True) for n in named for each in known if each.number == n]
         chosen = [*first, *(each for each in pages if each.number not in named)][:limit]
         if not is_short:
             chosen = [replace(each, prior=-RANK_COST * rank) for rank, each in enumerate(chosen)]
         chosen = [replace(each, prior=each.prior + NAMED_BONUS * each.is_named) for each in chosen]
-        lists.append(chosen + [Candidate(n) for n in unjudged if all(each.number != n for each in chosen)])
+        lists.append(chosen + [RankedPage(n) for n in unjudged if all(each.number != n for each in chosen)])
     return lists
 
 
-def _by_text(index: PageIndex, question: str, reranker: str) -> list[Candidate]:
+def _by_text(index: PageIndex, question: str, reranker: str) -> list[RankedPage]:
     """All pages, by their best passage. Of equals the earlier comes first."""
     matches, relevance = index.match(question), dict[int, float]()
     scores = UNSEEN + WORD_WEIGHT * matches
@@ -109,10 +105,10 @@ def _by_text(index: PageIndex, question: str, reranker: str) -> list[Candidate]:
     best = dict.fromkeys(index.texts, UNSEEN)
     for (number, _), score in zip(index.passages, scores.tolist(), strict=True):
         best[number] = max(best[number], score)
-    return [Candidate(number, relevance.get(number)) for number in sorted(best, key=lambda number: -best[number])]
+    return [RankedPage(number, relevance.get(number)) for number in sorted(best, key=lambda number: -best[number])]
 
 
-def _glance(
+def _preview(
     document: Pages,
     index: PageIndex,
     asked: Mapping[int, Sequence[str]],
@@ -120,28 +116,28 @@ def _glance(
 ) -> dict[int, dict[str, np.ndarray]]:
     """For each page that is not blank, and each question that is `asked` of it, its tokens' log-probabilities."""
     fits = {}
-    for number, questions in document.tracker.each("glancing", asked.items(), len(asked)):
-        if number not in index.glances:
-            image, look = document.picture(number), document.reader.glance
-            index.glances[number] = None if image is None else document.run(reading, look, image, reading)
-        if (glance := index.glances[number]) is not None:
-            found = document.run(reading, glance.fit, questions)
+    for number, questions in document.tracker.each("previewing", asked.items(), len(asked)):
+        if number not in index.previews:
+            image, look = document.picture(number), document.reader.preview
+            index.previews[number] = None if image is None else document.run(reading, look, image, reading)
+        if (preview := index.previews[number]) is not None:
+            found = document.run(reading, preview.fit, questions)
             fits[number] = dict(zip(questions, map(np.array, found), strict=True))
     return fits
 
 
-def _merged(rivals: list[Candidate], textless: list[int], fits: dict[int, np.ndarray]) -> list[Candidate]:
-    """The `rivals` keep their order, and pages without text go before the first one that they beat at a glance."""
-    numbers = [number for number in (*textless, *(each.number for each in rivals)) if number in fits]
+def _merged(text_pages: list[RankedPage], textless: list[int], fits: dict[int, np.ndarray]) -> list[RankedPage]:
+    """The `text_pages` keep their order, and pages without text go before the first one that they beat in preview."""
+    numbers = [number for number in (*textless, *(each.number for each in text_pages)) if number in fits]
     if not numbers:
         return []
     tokens = np.stack([fits[number] for number in numbers])
     # A page counts by the words that it makes likelier than most pages do. Its other words only add noise.
     gain = dict(zip(numbers, (tokens - np.median(tokens, axis=0)).clip(min=0).sum(-1), strict=True))
     waiting = sorted((number for number in textless if number in gain), key=lambda number: -gain[number])
-    merged: list[Candidate] = []
-    for rival in (each for each in rivals if each.number in gain):
-        while waiting and gain[waiting[0]] > gain[rival.number]:
-            merged.append(Candidate(waiting.pop(0)))
-        merged.append(rival)
-    return merged + [Candidate(number) for number in waiting]
+    merged: list[RankedPage] = []
+    for text_page in (each for each in text_pages if each.number in gain):
+        while waiting and gain[waiting[0]] > gain[text_page.number]:
+            merged.append(RankedPage(waiting.pop(0)))
+        merged.append(text_page)
+    return merged + [RankedPage(number) for number in waiting]

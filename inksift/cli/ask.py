@@ -24,7 +24,7 @@ from .bar import page_bar
 
 _PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction", "max_new_tokens", "downscale")
 SPEED = ("batch_size", "num_workers", "cache_implementation")
-_SEARCH = ("min_confidence", "max_pages", "together", "reranker")
+_SEARCH = ("min_confidence", "max_pages", "reranker")
 _SERVER = ("base_url", "api_key", "extra_body", "concurrency")
 CUT = "cut short by the limit; raise --max-new-tokens"
 
@@ -67,7 +67,7 @@ def check(options: Namespace, questions: list[str]) -> None:
         check_question(question)
     check_probability("min_score", getattr(options, "min_score", None) or 0)
     check_probability("min_confidence", getattr(options, "min_confidence", None) or 0)
-    SearchOptions(options.max_pages or MAX_PAGES_READ, bool(getattr(options, "together", None)))
+    SearchOptions(options.max_pages or MAX_PAGES_READ)
     DocumentOptions(options.pages)
 
 

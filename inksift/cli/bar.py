@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
-from ..answering.steps import Step
+from ..answering.progress import Step
 
 
 @contextlib.contextmanager

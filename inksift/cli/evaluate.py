@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from ..answering.ranking import SearchOptions
-from ..benchmark.speed import benchmark, speed_table
-from ..benchmark.throughput import Workload, throughput
 from ..configuration.defaults import CACHED_PAGES, TIMED_PAGES
 from ..evaluation.accuracy import LEGEND, accuracy_table, compare, with_total
 from ..evaluation.data import QuestionSet, evenly_spaced
 from ..evaluation.field_scores import field_figures, predict_fields
 from ..evaluation.layouts import docvqa, read_sets
 from ..evaluation.layouts.columns import read_columns
+from ..evaluation.prediction_file import PredictionFile
 from ..evaluation.predictions import Results, predict
 from ..evaluation.report import check_report_folder, write_report
+from ..evaluation.timing.speed import benchmark, speed_table
+from ..evaluation.timing.throughput import Workload, throughput
 from ..evaluation.trust import Figure, figure_table, orientation_figures, trust_figures
 from ..evaluation.variants import list_variants, load_pipeline
 from ..extraction.extract import Extractor
 from ..extraction.locales import parse_locale
 from ..extraction.schema import load_schema
-from ..jobs.field_labels import read_field_labels
 from ..jobs.listing import list_files
-from ..jobs.prediction_file import PredictionFile
 from ..modeling.hardware import choose_device, choose_dtype, hardware, versions
 from ..modeling.loading import load_config
+from ..tables.field_labels import read_field_labels
 from .ask import SPEED, server_arguments
 
 _FOR_QUESTIONS = "report submission compare sweep downscale metric protocol orientation instruction max_new_tokens"
@@ -77,7 +77,10 @@ def _evaluate_fields(options: Namespace) -> None:
     if given := [name for name in _FOR_QUESTIONS.split() if getattr(options, name) not in (None, False, [])]:
         raise ValueError(f"--schema does not take --{given[0].replace('_', '-')}")
     extractor = Extractor(load_schema(options.schema), parse_locale(options.locale))
-    sets = {path: evenly_spaced(read_field_labels(path, extractor), options.max_pages) for path in options.data}
+    sets = {
+        path: evenly_spaced(read_field_labels(path, extractor.schema, extractor.locale), options.max_pages)
+        for path in options.data
+    }
     variants = list_variants(options.model, options.compression, [], [], bool(options.base_url))
     saved, search = PredictionFile(options.predictions), _search(options)
     settings: dict[str, Any] = _speed(options) | server_arguments(options) | {"cached_pages": CACHED_PAGES}
@@ -98,7 +101,7 @@ def _speed(options: Namespace) -> dict[str, Any]:
 
 
 def _search(options: Namespace) -> SearchOptions:
-    given = {"max_pages": options.pages_read, "together": options.together, "reranker": options.reranker}
+    given = {"max_pages": options.pages_read, "reranker": options.reranker}
     return SearchOptions(**{name: value for name, value in given.items() if value is not None})
 
 

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import torch
-from accelerate.utils import get_int_from_env
 
 from ..documents.document import DocumentOptions
 from ..documents.questions import read_question_list
@@ -27,18 +26,18 @@ from ..jobs.migration import shown_schema
 from ..jobs.on_ray import ray_runner
 from ..jobs.output import MAIN, Output
 from ..jobs.remote import File, as_file
-from ..jobs.result_table import open_table
-from ..jobs.review import check_review_file, write_review
+from ..jobs.review_page import check_review_file, write_review
 from ..modeling.hardware import choose_device
 from ..pipeline.document_qa import InksiftPipeline
-from ..readers.recent import digest_of
+from ..readers.lru_cache import digest_of
 from ..readers.server import public_address
+from ..tables.result_table import open_table
 from .ask import CUT, check, load
 from .bar import FolderBar
 
 # What a resumed run must repeat, so that its rows can be compared. The password is never written down.
 _RECORDED = "model compression pages rotate min_score downscale max_new_tokens instruction"
-_RECORDED += " min_confidence max_pages together reranker locale"
+_RECORDED += " min_confidence max_pages reranker locale"
 
 
 def batch(options: Namespace) -> None:
@@ -62,7 +61,7 @@ def extract(options: Namespace) -> None:
     listing, (schema, ending) = _share(options, with_xml=True), shown_schema(options.schema, options.output)
     table = FieldTable(options.output, schema, extractor.locale, f"{_recorded(options)} {ending}", listing.labels)
     whole = DocumentOptions(password=options.password, rotate="auto" if options.rotate is None else options.rotate)
-    job = FieldJob(replace(extractor, lessons=table.lessons(whole)), table)
+    job = FieldJob(replace(extractor, learned_rules=table.learned_rules(whole)), table)
     # One file is read at a time until the model is needed, so one worker is enough.
     workers, pages = (
         Workers(0 if options.num_workers == 0 else 1),
@@ -78,17 +77,18 @@ def extract(options: Namespace) -> None:
     _be_strict(options, counts, listing.files)
 
 
-def _rank(name: str) -> int:
-    # The launchers set these. The processes share only the output, so none waits for another.
-    return get_int_from_env([name, f"OMPI_COMM_WORLD_{name}"], 0)
+def _from_launcher(name: str, default: int = 0) -> int:
+    """`RANK`, `LOCAL_RANK` or `SIZE`, as torchrun or mpirun set it. The processes share only the output."""
+    own = "WORLD_SIZE" if name == "SIZE" else name
+    return int(os.environ.get(own) or os.environ.get(f"OMPI_COMM_WORLD_{name}") or default)
 
 
 def _share(options: Namespace, with_xml: bool = False) -> Listing:
     """This process's files."""
     attachments = options.output.with_name(f".{options.output.name}.attachments")
     listing = list_files(map(as_file, options.files), with_xml, attachments)
-    count = get_int_from_env(["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"], 1)
-    return replace(listing, files=listing.files[_rank("RANK") :: count])
+    count = _from_launcher("SIZE", 1)
+    return replace(listing, files=listing.files[_from_launcher("RANK") :: count])
 
 
 def _recorded(options: Namespace) -> str:
@@ -106,11 +106,11 @@ def _run(
             return load(options, options.device, cached_pages=0)
         device = choose_device(options.device)
         if device.type != "cpu" and device.index is None:
-            device = torch.device(device.type, _rank("LOCAL_RANK") % torch.accelerator.device_count())
+            device = torch.device(device.type, _from_launcher("LOCAL_RANK") % torch.accelerator.device_count())
         return load(options, device, cached_pages=0)
 
     with contextlib.ExitStack() as stack:
-        bar = stack.enter_context(FolderBar(len(listing.files), _rank("LOCAL_RANK")))
+        bar = stack.enter_context(FolderBar(len(listing.files), _from_launcher("LOCAL_RANK")))
         if options.ray is None:
             runner = local_runner(load_own, bar.on_page, without_model)
         else:

@@ -50,10 +50,10 @@ class _Parser(argparse.ArgumentParser):
 
 def parse_arguments(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     """The options. For `train`, `training_flags` has those that are left for `TrainingArguments`."""
-    parser, arguments = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
+    parser, arguments = _build_parser(), list(sys.argv[1:] if arguments is None else arguments)
     options, rest = parser.parse_known_args(arguments)
     if options.command != "train":
-        options = parser.parse_args(arguments, argparse.Namespace(arguments=shown_arguments(arguments)))
+        options = parser.parse_args(arguments, argparse.Namespace(arguments=_shown_arguments(arguments)))
         for needed, names in _NEEDS.items():
             if given := [name for name in names if getattr(options, name, None) and not getattr(options, needed)]:
                 parser.error(f"--{given[0]} needs --{needed}".replace("_", "-"))
@@ -90,7 +90,7 @@ def _recipe_flags(recipe: str) -> Iterator[str]:
             )
 
 
-def build_parser() -> argparse.ArgumentParser:
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="inksift", description="Fast, OCR-free document question answering.")
     parser.add_argument("--version", action="version", version=f"inksift {importlib.metadata.version('inksift')}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -184,7 +184,7 @@ def _json_object(text: str) -> dict[str, Any]:
     raise argparse.ArgumentTypeError('must be a JSON object, such as {"top_k": 1}')
 
 
-def shown_arguments(arguments: Sequence[str]) -> list[str]:
+def _shown_arguments(arguments: Sequence[str]) -> list[str]:
     """A command's `arguments` as they may be written down, without a key or an address's password."""
     line = re.sub(r"(?<=\0--api-key[=\0])[^\0]*", "***", "\0".join(arguments))
     return re.sub(r"(?<=://)[^/\0]*@", "", line).split("\0")
@@ -212,7 +212,7 @@ def _add_serving(command: argparse.ArgumentParser) -> None:
     add("--port", type=_port, default=8000, help="0 takes any free one (default: %(default)s)")
     add("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
     add("--max-new-tokens", metavar="N", type=_positive, help=f"the longest answer (default: {MAX_NEW_TOKENS})")
-    _add_search(command, "--max-pages", together=False)
+    _add_search(command, "--max-pages")
     for flag, default, text in (
         ("--max-upload-mb", MAX_UPLOAD_MB, "a larger request gets 413"),
         ("--max-document-pages", MAX_SERVED_PAGES, "a longer document gets 422"),
@@ -229,7 +229,7 @@ def _add_extraction(command: argparse.ArgumentParser) -> None:
     add("--review", metavar="FILE", type=Path, help="also write a read-only page of the flagged and corrected values")
     add("--compression", metavar="C", type=_compression, help=_COMPRESSION_HELP)
     _add_pages(command)
-    _add_search(command, "--max-pages", together=False)
+    _add_search(command, "--max-pages")
     add("--max-new-tokens", metavar="N", type=_positive, help=f"the longest value (default: {MAX_NEW_TOKENS})")
 
 
@@ -239,11 +239,9 @@ def _add_schema(command: argparse.ArgumentParser, purpose: str, required: bool =
     command.add_argument("--locale", help="such as en_GB or en_US, which says whether days come before months")
 
 
-def _add_search(command: argparse.ArgumentParser, flag: str, together: bool = True) -> None:
+def _add_search(command: argparse.ArgumentParser, flag: str) -> None:
     text = f"the most pages to read for a question, or all (default: {MAX_PAGES_READ})"
     command.add_argument(flag, metavar="N", type=lambda text: text if text == "all" else _positive(text), help=text)
-    if together:
-        command.add_argument("--together", action="store_true", default=None, help="read those pages in one prompt")
     command.add_argument("--reranker", metavar="MODEL", help="ranks pages with text; an empty one turns that off")
 
 

@@ -47,8 +47,8 @@ class CompressionConfig:
         drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
         ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
         ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
-        print_size: The height in pixels to which a page's smaller print is scaled. 0 leaves it as large as the
-            processor would. Without `sift`, only margins are trimmed, and only for Idefics3 models.
+        print_size: The height in pixels to which a page's smaller print is scaled, which implies `sift`. 0 leaves it
+            as large as the processor would.
         int8: Whether the vision encoder multiplies in 8 bits, on an x86 CPU with AVX2 and outside training. With
             VNNI, `inksift.pipeline` also prefills a page so.
         keep_ratio: A fixed share for the local branch, in place of each crop's information density. For
@@ -115,9 +115,10 @@ class CompressionConfig:
             )
         if self.question_layers is not None and not self.follows_question:
             raise ValueError(f"compression: question_layers applies to question, not to {self.method}")
-        if self.method == "sift":
+        if self.method == "sift" or self.print_size:
             if self.sift is False:
-                raise ValueError("compression: sift cannot be off in the method sift; use none")
+                cause = "with a print_size" if self.print_size else "in the method sift; use none"
+                raise ValueError(f"compression: sift cannot be off {cause}")
             object.__setattr__(self, "sift", True)
         if self.method in ("skip-blank", "fast", "question"):
             object.__setattr__(self, "skip_blank", True)
@@ -238,8 +239,6 @@ class CompressionHostConfigMixin:
     compression_defaults: ClassVar[Mapping[str, Any]]
     # The defaults that a method has on this host.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    # The print size of `fast` without sifting, on a host that can read a page at any size.
-    fitted_print_size: ClassVar[int] = 0
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, CompressionConfig.parse(value) if name == "compression" else value)
@@ -256,9 +255,7 @@ class CompressionHostConfigMixin:
         defaults |= {"sift": False, "print_size": PRINT_SIZE, "int8": False, **self.recipes.get(config.method, {})}
         if not (defaults["sift"] if config.sift is None else config.sift):
             defaults["drop_blank_cells"] = self.compression_defaults["drop_blank_cells"]
-            defaults["print_size"] = self.fitted_print_size if config.method == "fast" else 0
-            if config.print_size and not self.fitted_print_size:
-                raise ValueError("compression: print_size needs sift=true, except on Idefics3 models")
+            defaults["print_size"] = 0
         if config.follows_question:
             layers = self.text_config.num_hidden_layers
             if (config.question_layers or 0) > layers:

@@ -41,7 +41,6 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
         "sift": {"int8": True},
         "fast": {"sift": True, "int8": True, "drop_blank_cells": False},
     }
-    fitted_print_size = 14
 
     compression: Any = "sift"
     answer_instruction: str = BRIEF_ANSWER
@@ -57,7 +56,18 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        # A `fast` that was saved with no word of sifting is the recipe without it.
-        if isinstance(saved := config_dict.get("compression"), dict) and saved.get("method") == "fast":
-            config_dict = config_dict | {"compression": {"sift": False} | saved}
+        if isinstance(saved := config_dict.get("compression"), dict):
+            config_dict = config_dict | {"compression": _migrate_scaling(saved)}
         return super().from_dict(config_dict, **kwargs)
+
+
+def _migrate_scaling(saved: dict[str, Any]) -> dict[str, Any]:
+    """Settings from before `global_view` could scale a page's lines without sifting it. Such pages are now sifted."""
+    method, line_height = saved.get("method"), saved.get("print_size")
+    was_sifted = saved.get("sift") or (method == "fast" and saved.get("sift", False) is None)
+    if "global_view" in saved or was_sifted or not (method == "fast" or line_height):
+        return saved
+    if line_height == 0:
+        return saved | {"sift": False}
+    # Lines of 14 pixels have print of 9.
+    return saved | {"sift": True, "print_size": line_height and round(line_height * 9 / 14)}

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import httpx
+import httpx2
 
 MAX_DOWNLOAD_BYTES = 100_000_000
 DOWNLOAD_TIMEOUT = 30.0
@@ -48,7 +48,7 @@ def check_download_size(size: int) -> None:
 
 def _download(url: str, timeout: float) -> io.BytesIO:
     too_slow, content = f"the download is too slow for the timeout of {timeout:g} seconds", io.BytesIO()
-    with httpx.Client(follow_redirects=True, timeout=timeout, verify=ssl.create_default_context()) as client:
+    with httpx2.Client(follow_redirects=True, timeout=timeout, verify=ssl.create_default_context()) as client:
         # The client's timeout is for one read, which a server that drips its headers never exceeds.
         watchdog, start = threading.Timer(timeout, client.close), time.monotonic()
         watchdog.start()
@@ -62,8 +62,8 @@ def _download(url: str, timeout: float) -> io.BytesIO:
                     content.write(chunk)
                     if time.monotonic() - start > timeout + content.tell() / STEADY_RATE:
                         raise OSError(too_slow)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            is_late = client.is_closed or isinstance(error, httpx.TimeoutException)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            is_late = client.is_closed or isinstance(error, httpx2.TimeoutException)
             raise OSError(too_slow if is_late else f"the download failed: {error}") from error
         finally:
             watchdog.cancel()

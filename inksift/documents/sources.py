@@ -81,7 +81,7 @@ def open_source(source: Any, timeout: float) -> Iterator[BinaryIO | Image.Image]
     elif hasattr(source, "read"):
         yield _own_view(source)
     elif hasattr(source, "ndim"):
-        yield array_to_picture(source)
+        yield _array_to_picture(source)
     elif isinstance(source, str) and not is_url(source) and not os.path.lexists(source):
         yield _decode_text(source)
     else:
@@ -179,7 +179,7 @@ def _own_view(file: Any) -> io.BytesIO:
         return read_stream(file)
 
 
-def array_to_picture(array: Any) -> Image.Image:
+def _array_to_picture(array: Any) -> Image.Image:
     """An array or a tensor, (height, width) or with its channels first or last. Floats run to 1 or to 255."""
     shape = tuple(array.shape)
     is_first = len(shape) == 3 and shape[0] in _CHANNELS and shape[2] not in _CHANNELS

@@ -53,13 +53,13 @@ def plain_text(page: pypdfium2.PdfPage) -> str:
         whole = " ".join(spelt for spelt, indices in _split(text) if hidden.isdisjoint(indices))
     else:
         whole = text.get_text_range().translate(dict.fromkeys(map(ord, LINE_END_HYPHENS)))
-    return "" if is_gibberish(whole) else whole
+    return "" if _is_gibberish(whole) else whole
 
 
 def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterator[Word]:
     """The words of `plain_text` that lie on `bitmap`, the drawn `page`. A crop box can leave out others."""
     text, to_pixels = page.get_textpage(), bitmap.get_posconv(page).to_bitmap
-    if is_gibberish(text.get_text_range()):
+    if _is_gibberish(text.get_text_range()):
         return
     hidden = hidden_characters(page, text)
     for spelt, indices in (word for word in _split(text) if hidden.isdisjoint(word[1])):
@@ -69,7 +69,7 @@ def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterat
             yield Word(spelt, (min(xs), min(ys), max(xs), max(ys)), is_drawn(text.get_textobj(indices[0])))
 
 
-def is_gibberish(text: str) -> bool:
+def _is_gibberish(text: str) -> bool:
     """A font whose character map is wrong or missing gives control codes, or letters in an order of no language."""
     characters = "".join(text.split())
     if sum(each.isprintable() and each != "\ufffd" for each in characters) < _LEGIBLE_SHARE * len(characters):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ..documents.document import open_document
 from ..documents.questions import check_question, parse_question
 from ..documents.sources import PageOf
-from ..jobs.labels import read_labels
+from ..tables.labels import read_labels
 from .metrics import Tally, tally
 
 MAX_FILE_BYTES = 200_000_000

@@ -18,9 +18,9 @@ from ..extraction.extract import Extractor
 from ..extraction.record import Extraction, Field, Record, from_text, to_text
 from ..extraction.schema import FieldSpec, Schema
 from ..extraction.values import parse
-from ..jobs.field_labels import LabelledDocument
-from ..jobs.prediction_file import PredictionFile, Row
 from ..pipeline.document_qa import InksiftPipeline
+from ..tables.field_labels import LabelledDocument
+from .prediction_file import PredictionFile, Row
 from .predictions import model_settings, variant_settings
 from .trust import Figure, mean
 from .variants import Variant

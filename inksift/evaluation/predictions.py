@@ -15,17 +15,23 @@ from ..answering.answer import Query
 from ..answering.ranking import SearchOptions
 from ..documents.document import open_document
 from ..documents.sources import PageOf
-from ..jobs.prediction_file import PredictionFile, Row
 from ..modeling.compression.crop_cache import CropMemory
 from ..pipeline.document_qa import InksiftPipeline
+from ..readers.lru_cache import digest_of
 from ..readers.reader import Reader
-from ..readers.recent import digest_of
 from .data import Question, by_page
+from .prediction_file import PredictionFile, Row
 from .variants import Variant
 
 _SAMPLED_WEIGHTS = 256
-# While these are off they stay out of a row's settings, so that rows saved without them are still found.
-_OPTIONAL_FIELDS = ("print_size", "int8", "question_layers", "sift")
+# At these values a setting stays out of a row's key, so that rows saved without it are still found.
+_OMITTED: dict[str, tuple[object, ...]] = {
+    "print_size": (None, 0),
+    "int8": (None, False),
+    "question_layers": (None,),
+    "sift": (None, False),
+}
+_OMITTED |= {"global_view": (True,)}
 
 Results = dict[str, dict[Question, Row]]
 
@@ -81,7 +87,8 @@ def model_settings(qa: InksiftPipeline) -> tuple[str, dict[str, Any]]:
 def _described(image: Path | PageOf, search: SearchOptions) -> tuple[dict[str, Any], Row]:
     """The settings that matter to this document alone, and what tells it from others."""
     with open_document(image) as document:
-        settings = dataclasses.asdict(search) if len(document.numbers) > 1 else {}
+        # In format 1, the key of a document with several pages has `together`.
+        settings = dataclasses.asdict(search) | {"together": False} if len(document.numbers) > 1 else {}
     if isinstance(image, PageOf):
         settings |= {name: value for name, value in {"page": image.number, "rotate": image.rotate}.items() if value}
     return settings, {"image": str(image), "image_sha256": hashlib.sha256(Path(str(image)).read_bytes()).hexdigest()}
@@ -130,7 +137,7 @@ def _sharing_the_encoder(variants: list[Variant]) -> Iterator[CropMemory]:
 
 def variant_settings(variant: Variant) -> dict[str, Any]:
     config = variant.compression
-    fields = {name: value for name, value in config.to_dict().items() if value or name not in _OPTIONAL_FIELDS}
+    fields = {name: value for name, value in config.to_dict().items() if value not in _OMITTED.get(name, ())}
     compression = fields if config.is_active or config.print_size or config.sift else "none"
     return {"compression": compression, "longest_edge": variant.longest_edge}
 

@@ -11,9 +11,9 @@ from ..answering.matching import anls
 from ..configuration.defaults import UNSURE_BELOW
 from ..documents.document import open_document
 from ..documents.orientation import upright_turn
-from ..jobs.prediction_file import Row
 from ..sifting.sift import inked_pages
 from .data import Question, QuestionSet, by_page
+from .prediction_file import Row
 from .uncertainty import estimate
 
 # An answer counts as right from this ANLS on, which forgives one character in ten.

@@ -22,7 +22,7 @@ def _font() -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(__file__).with_name("caption-font.ttf"), _FONT_SIZE)
 
 
-class Panel:
+class CaptionedImage:
     """A copy of a page to draw on, with a title and a plain sentence."""
 
     def __init__(self, page: Image.Image, title: str, text: str = "") -> None:
@@ -33,14 +33,14 @@ class Panel:
         self.legend: list[tuple[Color, str]] = []
         self.focus: tuple[float, float] | None = None
 
-    def tint(self, strength: Tensor, color: Color, meaning: str = "", opacity: float = 0.45) -> "Panel":
+    def tint(self, strength: Tensor, color: Color, meaning: str = "", opacity: float = 0.45) -> "CaptionedImage":
         """`strength` covers the page, (rows, columns), from 0 to 1. A `meaning` goes into the legend."""
         self.legend += [(color, meaning)] * bool(meaning)
         mask = Image.fromarray((strength.float() * 255 * opacity).byte().cpu().numpy())
         self.image.paste(color, mask=mask.resize(self.image.size, Image.Resampling.NEAREST))
         return self
 
-    def outline(self, box: Sequence[int] | None) -> "Panel":
+    def outline(self, box: Sequence[int] | None) -> "CaptionedImage":
         """`box` is in the page's pixels."""
         if box is not None:
             ImageDraw.Draw(self.image).rectangle([edge * self._scale for edge in box], outline=RED, width=4)
@@ -48,7 +48,7 @@ class Panel:
             self.focus = x, y
         return self
 
-    def label_tiles(self, values: Tensor) -> "Panel":
+    def label_tiles(self, values: Tensor) -> "CaptionedImage":
         """Frames each tile and writes its value, from (rows, columns), in a corner."""
         draw, font = ImageDraw.Draw(self.image), _font()
         height, width = self.image.height / values.shape[0], self.image.width / values.shape[1]
@@ -59,7 +59,7 @@ class Panel:
         return self
 
 
-def side_by_side(panels: Sequence[Panel]) -> Image.Image:
+def side_by_side(panels: Sequence[CaptionedImage]) -> Image.Image:
     """The panels in a row, under their captions."""
     font, widths = _font(), [max(each.image.width, _PANEL_SIDE // 2) for each in panels]
     captions = [

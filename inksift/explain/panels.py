@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from ..answering.answer import Query
-from ..answering.weighing import Answer
+from ..answering.selection import Answer
 from ..documents.document import open_document
 from ..documents.questions import check_question
 from ..documents.sources import PageSource, reopenable
@@ -18,7 +18,7 @@ from ..readers.chat import ChatReader
 from ..readers.reader import Reader, ReadingOptions
 from ..readers.visfocus import VisFocusReader
 from ..sifting.sheet import Sheet
-from .drawing import BLUE, GREY, ORANGE, RED, WHITE, Panel, side_by_side
+from .drawing import BLUE, GREY, ORANGE, RED, WHITE, CaptionedImage, side_by_side
 
 
 def explain(
@@ -41,17 +41,15 @@ def can_explain(qa: InksiftPipeline) -> bool:
 
 def explain_panels(
     qa: InksiftPipeline, query: Query, methods: bool, marked_from: float = 0
-) -> tuple[Answer, list[Panel]]:
+) -> tuple[Answer, list[CaptionedImage]]:
     """The page, its sheet, and with `methods` the papers' panels. Under the confidence `marked_from`, no box."""
     query, reader, (question,) = (
         replace(query, reading=replace(query.reading, locate=True)),
         qa.reader,
         query.questions,
     )
-    if not can_explain(qa) or query.search.together:
-        raise ValueError(
-            "explain needs a model that tells where it looked: SmolVLM, DocOwl or VisFocus, one page at a time"
-        )
+    if not can_explain(qa):
+        raise ValueError("explain needs a model that tells where it looked: SmolVLM, DocOwl or VisFocus")
     ((best, *_),) = qa.forward(query)
     if best.page is None:
         return best, []
@@ -60,16 +58,18 @@ def explain_panels(
     if best.box and (best.confidence or 0) >= marked_from:
         box = [edge * page.width // best.page_size[0] for edge in best.box]
         text = "The red box is where the answer was read, and orange is where the model looked."
-        panels = [Panel(page, f"Page {best.page}", text).tint(torch.from_numpy(best.attention), ORANGE).outline(box)]
+        panels = [
+            CaptionedImage(page, f"Page {best.page}", text).tint(torch.from_numpy(best.attention), ORANGE).outline(box)
+        ]
     else:
-        panels = [Panel(page, f"Page {best.page}", "This is the page that came closest.")]
+        panels = [CaptionedImage(page, f"Page {best.page}", "This is the page that came closest.")]
     draw = functools.partial(_model_panels, reader, page, question, best, query.reading, methods)
     return best, panels + query.tracker.wait(qa.engine.call(draw, query.reading))[0]
 
 
 def _model_panels(
     reader: Reader, page: Image.Image, question: str, best: Answer, options: ReadingOptions, methods: bool
-) -> list[Panel]:
+) -> list[CaptionedImage]:
     if not isinstance(reader, ChatReader):
         return _vilma_panels(reader, page, question) if methods and isinstance(reader, VisFocusReader) else []
     sheet = reader.sheet(page, options)
@@ -77,24 +77,26 @@ def _model_panels(
     return panels + (_crop_panels(reader, sheet, options) if methods else [])
 
 
-def _sheet_panel(reader: ChatReader, page: Image.Image, sheet: Sheet, best: Answer, options: ReadingOptions) -> Panel:
+def _sheet_panel(
+    reader: ChatReader, page: Image.Image, sheet: Sheet, best: Answer, options: ReadingOptions
+) -> CaptionedImage:
     ids = reader.page_inputs(Sheet.of_page(page), options)["input_ids"]
     whole, read = int((ids == reader.model.config.image_token_id).sum()), best.cost.tokens_kept
     saving = f", which saves {1 - read / whole:.0%} of the work" if read < whole else ""
     text = f"The page without its blank paper. It takes {read:,} image tokens in place of {whole:,}{saving}."
-    return Panel(sheet.image, "What the model saw", text)
+    return CaptionedImage(sheet.image, "What the model saw", text)
 
 
-def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> list[Panel]:
+def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> list[CaptionedImage]:
     """Both methods are drawn on the sheet, whatever the model's setting: as it has them, or by default."""
     model, own, page, inputs = reader.model, options.compression, sheet.image, reader.page_inputs(sheet, options)
-    (layout,), grid = model._page_layouts(inputs), model._vision_encoder().grid
+    (layout,), grid = model.page_layouts(inputs), model.vision_encoder().grid
     if not layout.tiles:
         return []
     skipping = own if own.skip_blank and not own.selects_tokens else reader.resolve_compression("skip-blank")
     selecting = own if own.selects_tokens else reader.resolve_compression("tokencorr")
-    skipped = layout.join(~model._embed(skipping, inputs)[1].computed_patches, grid)
-    _, chosen = model._embed(replace(selecting, drop_blank_cells=False), inputs)
+    skipped = layout.join(~model.embed_prompts(skipping, inputs)[1].computed_patches, grid)
+    _, chosen = model.embed_prompts(replace(selecting, drop_blank_cells=False), inputs)
     (evidence,), tiles = chosen.evidence, replace(layout, global_index=None)
     in_places = grid.by_patch(chosen.kept_cells)
     kept = layout.join(in_places.scatter(1, chosen.origins, in_places), grid)
@@ -109,18 +111,18 @@ def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> l
         f"The language model is given only the coloured {kept.float().mean():.0%} of the page.",
     )
     return [
-        Panel(page, f"Skipping blank paper{skips}", texts[0]).tint(skipped, GREY),
-        Panel(page, f"What TokenCorr finds repetitive{selects}", texts[1])
+        CaptionedImage(page, f"Skipping blank paper{skips}", texts[0]).tint(skipped, GREY),
+        CaptionedImage(page, f"What TokenCorr finds repetitive{selects}", texts[1])
         .tint(tiles.join(evidence.redundant, grid), GREY)
         .label_tiles(evidence.density.view(layout.rows, -1)),
-        Panel(page, f"What {selecting.method} keeps{selects}", texts[2])
+        CaptionedImage(page, f"What {selecting.method} keeps{selects}", texts[2])
         .tint(kept & is_global, RED, "Red: kept, since the model takes most notice of it.")
         .tint(kept & ~is_global, BLUE, "Blue: kept as a sample. A tile with more print gets more.")
         .tint(~kept, WHITE, "Pale: left out."),
     ]
 
 
-def _vilma_panels(reader: VisFocusReader, page: Image.Image, question: str) -> list[Panel]:
+def _vilma_panels(reader: VisFocusReader, page: Image.Image, question: str) -> list[CaptionedImage]:
     (inputs,), model = reader.encode(page, [question.strip()]), reader.model
     stages = model.encode(inputs["input_ids"], inputs["pixel_values"], output_vilma_attentions=True).vilma_attentions
     panels = []
@@ -130,8 +132,8 @@ def _vilma_panels(reader: VisFocusReader, page: Image.Image, question: str) -> l
         heat = words.flatten()[reader.token_map(page.size, question, words.shape)]
         heat = (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=1e-12)
         panels.append(
-            Panel(page, f"VisFocus, stage {stage}", "Blue parts take most notice of the question's words.").tint(
-                heat, BLUE
-            )
+            CaptionedImage(
+                page, f"VisFocus, stage {stage}", "Blue parts take most notice of the question's words."
+            ).tint(heat, BLUE)
         )
     return panels

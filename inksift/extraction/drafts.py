@@ -9,7 +9,7 @@ import babel
 from lxml import etree
 
 from ..answering.printed import bare
-from ..answering.steps import Tracker
+from ..answering.progress import ProgressTracker
 from ..documents.document import Document
 from ..documents.invoice_xml import parse_invoice_xml
 from ..documents.text_layer import has_text
@@ -18,7 +18,7 @@ from .choosing import Candidate, Candidates, choose, merged
 from .layout import Line, lines_of
 from .schema import FieldSpec, Schema, Term
 from .sources.columns import column_candidates
-from .sources.corrections import Lesson, taught_candidates
+from .sources.corrections import LearnedRule, taught_candidates
 from .sources.embedded import embedded_candidates
 from .sources.parties import party_candidates, seller_s_only
 from .sources.printed_text import PrintedText, field_captions
@@ -77,16 +77,20 @@ class Draft:
 
 
 def draft_documents(
-    apply: Apply, tracker: Tracker, schema: Schema, locale: babel.Locale | None, lessons: Sequence[Lesson] = ()
+    apply: Apply,
+    tracker: ProgressTracker,
+    schema: Schema,
+    locale: babel.Locale | None,
+    learned_rules: Sequence[LearnedRule] = (),
 ) -> list[Draft]:
     """A draft for each document in the file that `apply` runs functions on."""
     numbers, xmls, has_pages = apply(_outline)
     layers = text_layers(apply, tracker, schema, numbers)
-    return _Drafting(schema, locale, layers if has_pages else {}, lessons).drafts(list(_parsed(xmls)))
+    return _Drafting(schema, locale, layers if has_pages else {}, learned_rules).drafts(list(_parsed(xmls)))
 
 
 def text_layers(
-    apply: Apply, tracker: Tracker, schema: Schema, numbers: Sequence[int]
+    apply: Apply, tracker: ProgressTracker, schema: Schema, numbers: Sequence[int]
 ) -> dict[int, list[Line] | None]:
     """The lines of each of these pages, or `None` for one without text."""
     layers: dict[int, list[Line] | None] = {}
@@ -126,9 +130,9 @@ class _Drafting:
         schema: Schema,
         locale: babel.Locale | None,
         layers: dict[int, list[Line] | None],
-        lessons: Sequence[Lesson],
+        learned_rules: Sequence[LearnedRule],
     ) -> None:
-        self._schema, self._locale, self._layers, self._lessons = schema, locale, layers, lessons
+        self._schema, self._locale, self._layers, self._lessons = schema, locale, layers, learned_rules
         self._captions, self._rules, self._keys = (
             field_captions(schema.asked),
             schema.parsed_rules(),

@@ -7,40 +7,38 @@ import babel
 
 from ..answering.answer import Query
 from ..answering.pages import KEPT_PAGES, Pages
-from ..answering.steps import Tracker
+from ..answering.progress import ProgressTracker
 from ..documents.document import DocumentOptions
 from ..documents.sources import PageSource
 from ..documents.workers import Workers
 from ..readers.engine import Engine
+from ..readers.lru_cache import LruCache
 from ..readers.page_cache import PageCache
-from ..readers.recent import Recent
 from .amounts import usual_decimal_mark
 from .choosing import choose, merged
 from .drafts import Draft, draft_documents
 from .flagging import record_of
 from .record import Extraction
 from .schema import Schema
-from .sources.corrections import Lesson
+from .sources.corrections import LearnedRule
 from .sources.model import ModelSource
 from .splitting import MAY_BE_SEVERAL, Part, key_fields, split
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """Its `schema`, its `locale` and the `lessons` of earlier corrections hold for any number of documents."""
+    """Its `schema`, its `locale` and the `learned_rules` of earlier corrections hold for any number of documents."""
 
     schema: Schema
     locale: babel.Locale | None = None
-    lessons: tuple[Lesson, ...] = ()
+    learned_rules: tuple[LearnedRule, ...] = ()
 
     def extract(self, engine: Engine, query: Query, cache: PageCache) -> list[Extraction]:
         """A record for each document in the query's file. Dates that it does not settle are left for `settled`."""
-        own_pages = Recent[Any](KEPT_PAGES, lambda page: page.size)
-        query = replace(
-            query, reading=replace(query.reading, top_k=1, locate=False, ground=False, own_pages=own_pages)
-        )
+        own_pages = LruCache[Any](KEPT_PAGES, lambda page: page.size)
+        query = replace(query, reading=replace(query.reading, top_k=1, locate=False, own_pages=own_pages))
         with query.workers.open(query.source, replace(query.document, allow_xml=True)) as apply:
-            drafts = draft_documents(apply, query.tracker, self.schema, self.locale, self.lessons)
+            drafts = draft_documents(apply, query.tracker, self.schema, self.locale, self.learned_rules)
             if any(map(self._needs_model, drafts)):
                 with Pages(apply, engine, query.tracker, cache.prepared) as document:
                     model = ModelSource(document, query, cache, self.locale)
@@ -52,7 +50,7 @@ class Extractor:
     ) -> list[Extraction] | None:
         """What `extract` gives, if the file's XML and text settle every field."""
         with workers.open(source, replace(options, allow_xml=True)) as apply:
-            drafts = draft_documents(apply, Tracker(), self.schema, self.locale, self.lessons)
+            drafts = draft_documents(apply, ProgressTracker(), self.schema, self.locale, self.learned_rules)
         return None if any(map(self._needs_model, drafts)) else self._records(drafts)
 
     def _needs_model(self, draft: Draft) -> bool:

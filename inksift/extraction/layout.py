@@ -34,12 +34,12 @@ class Line:
         """Whether the two are as close as the lines of one paragraph."""
         return abs(_middle(self.words[0]) - _middle(other.words[0])) < 1.5 * _height(self.words[0])
 
-    def cells(self) -> list["Stretch"]:
-        return [Stretch(self, *match.span()) for match in regex.finditer(r"[^\t]+", self.text)]
+    def cells(self) -> list["TextSpan"]:
+        return [TextSpan(self, *match.span()) for match in regex.finditer(r"[^\t]+", self.text)]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TextSpan:
     """The characters of a `line` from `start` up to `end`."""
 
     line: Line
@@ -60,7 +60,7 @@ class Stretch:
         return box_around(self.words)
 
     @property
-    def cell(self) -> "Stretch":
+    def cell(self) -> "TextSpan":
         """The one in which it starts."""
         return next(cell for cell in self.line.cells() if self.start < cell.end)
 
@@ -74,15 +74,15 @@ class Stretch:
         return self.line.text[self.end :].partition("\t")[0]
 
     @property
-    def after(self) -> "Stretch":
+    def after(self) -> "TextSpan":
         """What follows it in its line."""
-        return Stretch(self.line, self.end, len(self.line.text))
+        return TextSpan(self.line, self.end, len(self.line.text))
 
-    def part(self, span: Span) -> "Stretch":
+    def part(self, span: Span) -> "TextSpan":
         """That at `span` of its own text."""
-        return Stretch(self.line, self.start + span[0], self.start + span[1])
+        return TextSpan(self.line, self.start + span[0], self.start + span[1])
 
-    def overlap(self, other: "Stretch") -> int:
+    def overlap(self, other: "TextSpan") -> int:
         """The width that the two share, or minus the gap between them."""
         return min(self.box[2], other.box[2]) - max(self.box[0], other.box[0])
 
@@ -109,7 +109,7 @@ def _line(page: int, words: Sequence[Word]) -> Line:
     return Line(page, text, tuple(words), tuple(starts))
 
 
-def block_under(top: Stretch, lines: Sequence[Line]) -> Iterator[Stretch]:
+def block_under(top: TextSpan, lines: Sequence[Line]) -> Iterator[TextSpan]:
     """The cells under `top`, one of each line, until a gap ends the block."""
     bottom, height = top.box[3], top.box[3] - top.box[1]
     for line in itertools.islice(lines, lines.index(top.line) + 1, None):
@@ -130,7 +130,7 @@ class Captions(Generic[Meaning]):
             for key in {_key(" ".join(words)) for each in choices for words in each}:
                 self._meanings.setdefault(key, []).append(meaning)
 
-    def in_line(self, line: Line) -> Iterator[tuple[Stretch, list[Meaning]]]:
+    def in_line(self, line: Line) -> Iterator[tuple[TextSpan, list[Meaning]]]:
         """Each caption with its meanings. The longest wins, so that `due date` is not also `date`."""
         for cell in line.cells():
             yield from ((cell.part(span), meanings) for span, meanings in self.in_text(cell.text))

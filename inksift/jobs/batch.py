@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, TypeVar
 
 from ..answering.answer import Query
-from ..answering.steps import Step
+from ..answering.progress import Step
 from ..documents.document import DocumentOptions
 from ..documents.sources import PageSource, source_name
 from ..documents.workers import Workers

@@ -6,17 +6,17 @@ from typing import Any
 
 import babel
 
-from ..answering.steps import Tracker
+from ..answering.progress import ProgressTracker
 from ..documents.document import DocumentOptions
 from ..documents.workers import Workers
 from ..extraction.choosing import value_key
 from ..extraction.drafts import text_layers
 from ..extraction.record import Extraction, Field, Record
 from ..extraction.schema import FieldSpec, Schema, Term
-from ..extraction.sources.corrections import Lesson, lesson_of
+from ..extraction.sources.corrections import LearnedRule, rule_from_correction
 from ..extraction.sources.printed_text import PrintedText, field_captions
 from ..extraction.values import Parsed
-from .field_cells import currency_column, typed_cell
+from ..tables.field_cells import currency_column, typed_cell
 from .remote import File, readable
 
 # The name under which a row's corrections list the doubts from other documents that a person has dismissed.
@@ -54,25 +54,25 @@ def _corrected(name: str, spec: FieldSpec, read: Field, cell: Any, locale: babel
     return replace(same or read, parsed=parsed, confidence=1.0, doubts=doubts, source="correction", others=others)
 
 
-def lessons_from(
+def rules_from_corrections(
     file: File,
     found: Extraction,
     names: Sequence[str],
     schema: Schema,
     locale: babel.Locale | None,
     options: DocumentOptions,
-) -> dict[str, Lesson]:
+) -> dict[str, LearnedRule]:
     """By field, what those with these `names` teach in the corrected document `found`. A scan teaches nothing."""
     issuer = found.record.get(schema.name_of(Term.SELLER) or "")
     if issuer is None or issuer.doubts or not isinstance(issuer.value, str) or not found.pages:
         return {}
     with Workers().open(readable(file), options) as apply:
-        layers = text_layers(apply, Tracker(), schema, found.pages)
+        layers = text_layers(apply, ProgressTracker(), schema, found.pages)
     text = PrintedText([line for lines in layers.values() for line in lines or ()], field_captions({}), locale)
     values = {name: found.record[name].value for name in names if name in schema.fields}
-    lessons = {
-        name: lesson_of(text, issuer.value, name, schema.fields[name], each)
+    learned_rules = {
+        name: rule_from_correction(text, issuer.value, name, schema.fields[name], each)
         for name, each in values.items()
         if each is not None
     }
-    return {name: each for name, each in lessons.items() if each}
+    return {name: each for name, each in learned_rules.items() if each}

@@ -16,10 +16,9 @@ from ..documents.document import DocumentOptions
 from ..extraction.comparing import Filed, compared
 from ..extraction.record import Extraction, Field, date_order, first_of, from_text, settled
 from ..extraction.schema import FieldSpec, Schema
-from ..extraction.sources.corrections import Lesson
+from ..extraction.sources.corrections import LearnedRule
 from ..extraction.values import Parsed
-from .corrections import DISMISSED, corrected, lessons_from
-from .field_cells import (
+from ..tables.field_cells import (
     PART,
     as_cells,
     flat_layout,
@@ -30,19 +29,20 @@ from .field_cells import (
     nested_row,
     typed_cell,
 )
+from ..tables.result_table import CsvTable, ResultTable, Row, plain
+from ..tables.store import Correction, Store, StoredRow
+from ..tables.workbook import open_any_table
+from .corrections import DISMISSED, corrected, rules_from_corrections
 from .file_names import FileNames
 from .output import MAIN, Output
 from .remote import File
-from .result_table import CsvTable, ResultTable, Row, plain
-from .store import Correction, Store, StoredRow
-from .workbook import open_any_table
 
 # A row that is added to a list may leave out so many numbers.
 _MOST_SKIPPED = 100
 
 
 @dataclass(frozen=True)
-class Document:
+class ExtractedDocument:
     """
     Args:
         row: Its row in the main table.
@@ -115,17 +115,17 @@ class FieldTable(Output):
     def record_error(self, file: File, content: str, error: str) -> None:
         self.record(file, content, [self._bare_row("") | {"error": error}])
 
-    def documents(self) -> list[Document]:
+    def documents(self) -> list[ExtractedDocument]:
         """All of them, with their corrections, and with what they say of each other's dates and duplicates."""
         with self.opened() as store:
             return self._documents(store, store.rows(sheet=MAIN), store.corrections())
 
-    def correct(self, document: Document, name: str, value: Any) -> None:
+    def correct(self, document: ExtractedDocument, name: str, value: Any) -> None:
         """Saves a person's `value` for a field, which may be its present one. A deleted row of a list is `None`."""
         with self.opened() as store:
             self._correct(store, document, name, value)
 
-    def lessons(self, options: DocumentOptions) -> tuple[Lesson, ...]:
+    def learned_rules(self, options: DocumentOptions) -> tuple[LearnedRule, ...]:
         """What its corrections teach. New ones are looked up in their files, which `options` open."""
         with self.opened() as store:
             corrections = store.corrections()
@@ -136,18 +136,18 @@ class FieldTable(Output):
             with contextlib.suppress(OSError, ValueError):
                 self._learn(document, own, options)
         with self.opened() as store:
-            return tuple(Lesson.from_dict(each.lesson) for each in store.corrections() if each.lesson)
+            return tuple(LearnedRule.from_dict(each.lesson) for each in store.corrections() if each.lesson)
 
-    def _learn(self, document: Document, corrections: Sequence[Correction], options: DocumentOptions) -> None:
+    def _learn(self, document: ExtractedDocument, corrections: Sequence[Correction], options: DocumentOptions) -> None:
         taught = {}
         if document.file and document.found:
             names = [each.name for each in corrections]
-            taught = lessons_from(document.file, document.found, names, self.schema, self.locale, options)
+            taught = rules_from_corrections(document.file, document.found, names, self.schema, self.locale, options)
         with self.opened() as store:
             for each in (each for each in corrections if each in store.corrections(each.content)):
                 store.save_lesson(each, taught[each.name].to_dict() if each.name in taught else {})
 
-    def _correct(self, store: Store, document: Document, name: str, value: Any) -> None:
+    def _correct(self, store: Store, document: ExtractedDocument, name: str, value: Any) -> None:
         content, key = document.row.content, document.row.key
         store.save_correction(Correction(content, key, name, value))
         doubts = document.found.record.get(name, Field()).doubts if document.found else ()
@@ -169,13 +169,15 @@ class FieldTable(Output):
         has_parts = (table := self.tables[MAIN]).layout.key in table.columns
         return found if has_parts or len(found) < 2 else [Extraction(first_of([each.record for each in found]))]
 
-    def _documents(self, store: Store, rows: Sequence[StoredRow], corrections: Sequence[Correction]) -> list[Document]:
+    def _documents(
+        self, store: Store, rows: Sequence[StoredRow], corrections: Sequence[Correction]
+    ) -> list[ExtractedDocument]:
         typed: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
         for content, key, name, value, _ in corrections:
             typed[content, key][name] = value
         names, documents = FileNames(store, self.path.parent), []
         for row in rows:
-            document = Document(row, names.path(row.file), None, typed[row.content, row.key])
+            document = ExtractedDocument(row, names.path(row.file), None, typed[row.content, row.key])
             is_read = not (row.is_found or self.tables[MAIN].layout.is_error(row.cells))
             for each in self._found(store, row.content)[document.part - 1 : document.part] if is_read else ():
                 record = corrected(each.record, document.typed, self.schema, self.locale)
@@ -186,7 +188,7 @@ class FieldTable(Output):
         filed = [Filed(each.found.record, each.label, each.row.content) for each in documents if each.found]
         records = iter(compared(filed, self.schema))
 
-        def with_record(document: Document, found: Extraction) -> Document:
+        def with_record(document: ExtractedDocument, found: Extraction) -> ExtractedDocument:
             dismissed = document.typed.get(DISMISSED, ())
             record = {
                 name: replace(each, doubts=tuple(doubt for doubt in each.doubts if doubt not in dismissed))
@@ -201,9 +203,9 @@ class FieldTable(Output):
     def _revise(self, store: Store) -> None:
         self._show(store, self._documents(store, store.rows(sheet=MAIN), store.corrections()))
 
-    def _show(self, store: Store, documents: Sequence[Document]) -> None:
+    def _show(self, store: Store, documents: Sequence[ExtractedDocument]) -> None:
         """Gives the rows of `documents`, which are all those of their files, the cells of their records."""
-        layout, by_file = self.tables[MAIN].layout, defaultdict[int, list[Document]](list)
+        layout, by_file = self.tables[MAIN].layout, defaultdict[int, list[ExtractedDocument]](list)
         for document in documents:
             if document.found:
                 cells = (nested_row if layout.is_nested else flat_row)(document.part, document.found)
@@ -227,7 +229,9 @@ class FieldTable(Output):
             return name != DISMISSED
         return bool(spec.fields) and not isinstance(value, list) and not self.tables[MAIN].layout.is_nested
 
-    def _entries(self, documents: Sequence[Document], name: str) -> list[tuple[Document, int, Row | None]]:
+    def _entries(
+        self, documents: Sequence[ExtractedDocument], name: str
+    ) -> list[tuple[ExtractedDocument, int, Row | None]]:
         """The rows of the field `name` in a file's documents, each with its index. Deleted ones count too."""
         return [(each, at, entry) for each in documents for at, entry in enumerate(rows_of(each, name))]
 
@@ -238,7 +242,7 @@ class FieldTable(Output):
             row.is_annotated or row.is_found or any(each.name == row.sheet for each in store.corrections(row.content))
         )
 
-    def _of_file(self, store: Store, row: StoredRow) -> list[Document]:
+    def _of_file(self, store: Store, row: StoredRow) -> list[ExtractedDocument]:
         own = self._documents(store, store.rows(file=row.file, sheet=MAIN), store.corrections(row.content))
         return sorted(
             (each for each in own if each.found and each.row.content == row.content), key=lambda each: each.part
@@ -351,7 +355,7 @@ class FieldTable(Output):
         return False
 
 
-def rows_of(document: Document, name: str) -> list[Row | None]:
+def rows_of(document: ExtractedDocument, name: str) -> list[Row | None]:
     """Those of the field of rows `name`, with `None` in the place of each that a person has deleted."""
     typed = document.typed.get(name)
     return list(typed if isinstance(typed, list) else (document.found and document.found.record[name].value) or ())

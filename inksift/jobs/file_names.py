@@ -4,9 +4,9 @@ import glob
 import os
 from pathlib import Path
 
+from ..tables.result_table import plain
+from ..tables.store import Store
 from .remote import File, RemoteFile, as_file
-from .result_table import plain
-from .store import Store, open_store, store_path
 
 
 class FileNames:
@@ -90,12 +90,3 @@ class FileNames:
     def _located(self, place: bytes) -> File:
         file = as_file(os.fsdecode(place))
         return file if isinstance(file, RemoteFile) else Path(os.path.normpath(self._folder / file))
-
-
-def placed_files(table: Path) -> dict[str, Path]:
-    """Where the files in the output `table` are, by their labels, as far as its store knows."""
-    if not store_path(table).exists():
-        return {}
-    with open_store(table) as store:
-        found = store.execute("SELECT label, place FROM files WHERE place IS NOT NULL").fetchall()
-    return {label: table.parent.resolve() / os.fsdecode(place) for label, place in found}

@@ -16,8 +16,8 @@ from ..documents.files import errors_named, read_stream
 from ..documents.images import is_image
 from ..documents.invoice_xml import is_invoice_xml
 from ..documents.pdf import is_pdf
+from ..tables.result_table import replace_file
 from .remote import File, RemoteFile, files_under
-from .result_table import replace_file
 
 # A file with such a name is taken whatever it holds, so that a damaged one gets an error row.
 SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}

@@ -4,17 +4,16 @@ import ast
 import contextlib
 import json
 import os
-import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..extraction.schema import BUILT_IN, Schema, load_schema, written_digest
-from .field_cells import PART, flat_layout, nested_layout
+from ..tables.field_cells import PART, flat_layout, nested_layout
+from ..tables.result_table import ResultTable, Row
+from ..tables.store import Store, StoredRow, open_progress, open_store, progress_path, store_path
+from ..tables.workbook import open_any_table
 from .file_names import FileNames
 from .remote import RemoteFile, as_file
-from .result_table import ResultTable, Row
-from .store import Store, StoredRow, open_store, store_path
-from .workbook import open_any_table
 
 
 def shown_schema(source: str, output: Path) -> tuple[Schema, str]:
@@ -43,17 +42,8 @@ def _has_format_1(output: Path, schema: Schema) -> bool:
 
 def earlier_progress(tables: Mapping[str, ResultTable]) -> dict[Path, str]:
     """The progress files that lie beside `tables`, each with the name of its sheet."""
-    paths = {_progress_path(table.path, table.layout.sheet): sheet for sheet, table in tables.items()}
+    paths = {progress_path(table.path, table.layout.sheet): sheet for sheet, table in tables.items()}
     return {path: sheet for path, sheet in paths.items() if path.exists()}
-
-
-def earlier_places(table: Path) -> dict[str, Path]:
-    """Where the files of a `table` that has not been migrated are, by their labels."""
-    if not (path := _progress_path(table)).exists():
-        return {}
-    with _open_progress(path) as progress:
-        found = progress.execute("SELECT label, path FROM files").fetchall()
-    return {label: table.parent.resolve() / os.fsdecode(place) for label, place in found}
 
 
 def migrate(store: Store, tables: Mapping[str, ResultTable]) -> None:
@@ -61,7 +51,7 @@ def migrate(store: Store, tables: Mapping[str, ResultTable]) -> None:
     for path, sheet in earlier_progress(tables).items():
         (table := tables[sheet]).refresh()
         names = FileNames(store, table.path.parent)
-        with _open_progress(path) as progress:
+        with open_progress(path) as progress:
             has_notes = progress.execute("SELECT 1 FROM sqlite_master WHERE name = 'notes'").fetchone()
             notes = dict(progress.execute("SELECT label, note FROM notes")) if has_notes else {}
             query = (
@@ -93,19 +83,3 @@ def _as_written(table: ResultTable, cells: Row, written: list[str]) -> Row:
     unknown = set(layout.results[len(written) :]) - {"doubts"}
     known = {name: value for name, value in cells.items() if name not in unknown}
     return known | {name: text or None for name, text in zip(layout.results, written, strict=False)}
-
-
-def _progress_path(table: Path, sheet: str | None = None) -> Path:
-    return table.with_name(f".{table.name}.{sheet}.progress" if sheet else f".{table.name}.progress")
-
-
-@contextlib.contextmanager
-def _open_progress(path: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with contextlib.closing(sqlite3.connect(path)) as progress:
-            # A run may have been killed before it made its tables.
-            progress.execute("CREATE TABLE IF NOT EXISTS files (label, path)")
-            progress.execute("CREATE TABLE IF NOT EXISTS rows (label, question, content, settings, written)")
-            yield progress
-    except sqlite3.Error as error:
-        raise OSError(f"{path}: {error}; without this file, its table is resumed from its rows alone") from error

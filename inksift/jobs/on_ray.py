@@ -13,9 +13,9 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
-from accelerate.utils import patch_environment
 
 from ..documents.files import errors_named, read_stream
 from ..pipeline.document_qa import InksiftPipeline
@@ -37,7 +37,7 @@ def ray_runner(address: str | None, load: Callable[[], InksiftPipeline]) -> Iter
     with contextlib.ExitStack() as stack:
         own = {} if address else {"env_vars": {name: str(Path.home()) for name in _HOMES}}
         settings = {} if address else stack.enter_context(local_settings())
-        with patch_environment(**settings):
+        with mock.patch.dict(os.environ, settings):
             try:
                 import ray
 

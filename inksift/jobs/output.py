@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from filelock import FileLock
 
 from ..documents.files import errors_named
+from ..tables.result_table import Change, ResultTable, Row, TableChanged, TableLine, loosely, plain
+from ..tables.store import Correction, Store, StoredRow, open_store
 from .file_names import FileNames
 from .migration import earlier_progress, migrate
 from .remote import File
-from .result_table import Change, Line, ResultTable, Row, TableChanged, loosely, plain
-from .store import Correction, Store, StoredRow, open_store
 
 MAIN = ""
 # Between two exports lie at least so many seconds, and so many times what the last one took. So they take a fixed
@@ -37,7 +37,7 @@ class Output:
     def __init__(self, tables: Mapping[str, ResultTable], settings: str, labels: Mapping[File, str] = {}) -> None:
         self.tables, self.settings, self.labels, self.path = tables, plain(settings), dict(labels), tables[MAIN].path
         # By sheet and by the id of a stored row, its line in the table as that was last read or written.
-        self._lines: dict[str, dict[int | None, Line]] = {}
+        self._lines: dict[str, dict[int | None, TableLine]] = {}
         self.export_seconds, self._next_export = 0.0, 0.0
         with errors_named(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -189,7 +189,7 @@ class Output:
                 taken.add(place)
         store.delete_unused()
 
-    def _matched(self, table: ResultTable, rows: Sequence[StoredRow]) -> dict[int | None, Line]:
+    def _matched(self, table: ResultTable, rows: Sequence[StoredRow]) -> dict[int | None, TableLine]:
         """Each row's line, which may have an earlier name of its file. The most alike wins, and then the last."""
         pairs = []
         for row in rows:
@@ -201,14 +201,14 @@ class Output:
                 # A killed run may have written a new row already. Any other line is that of earlier content.
                 if row.exports or not edits:
                     pairs.append(((edits, -at, -(row.id or 0)), row.id, line))
-        matched: dict[int | None, Line] = {}
-        used = set[Line]()
+        matched: dict[int | None, TableLine] = {}
+        used = set[TableLine]()
         for _, row_id, line in sorted(pairs, key=lambda pair: pair[0]):
             if row_id not in matched and line not in used:
                 used.add(matched.setdefault(row_id, line))
         return matched
 
-    def _take_in_line(self, store: Store, table: ResultTable, row: StoredRow, line: Line) -> None:
+    def _take_in_line(self, store: Store, table: ResultTable, row: StoredRow, line: TableLine) -> None:
         is_annotated = any(line.cell(name) for name in line.values if name not in table.layout.columns)
         versions = [row.cells | each for each in row.exports] + [row.cells] * row.is_pending
         is_as_written = plain(row.cells["file"]) == line.cell("file") and not self._edits(table, versions[-1], line)
@@ -227,7 +227,7 @@ class Output:
         for name, value in edits[base].items():
             self._on_edit(store, row, name, value, before)
 
-    def _edits(self, table: ResultTable, cells: Row, line: Line) -> Row:
+    def _edits(self, table: ResultTable, cells: Row, line: TableLine) -> Row:
         """The cells in which `line` says something else than `cells`."""
         written, found = table.layout.flat(cells), table.layout.flat(line.values)
         names = (name for name in table.layout.results if table.layout.is_nested or name in table.columns)

@@ -6,11 +6,11 @@ from pathlib import Path
 from ..configuration.defaults import SCHEMAS
 from ..extraction.locales import parse_locale
 from ..extraction.schema import Schema
+from ..tables.result_table import TableLayout
+from ..tables.store import open_store, store_path
+from ..tables.workbook import open_any_table
 from .field_table import FieldTable
 from .migration import shown_schema
-from .result_table import Layout
-from .store import open_store, store_path
-from .workbook import open_any_table
 
 
 def reopen(path: Path, source: str | None = None) -> FieldTable:
@@ -26,7 +26,7 @@ def reopen(path: Path, source: str | None = None) -> FieldTable:
         with open_store(path) as store:
             schema, settings = store.meta("schema"), store.meta("settings")
     if not (schema and settings):
-        (table := open_any_table(path, Layout("extract", ("file", "settings"), ("file",)))).refresh()
+        (table := open_any_table(path, TableLayout("extract", ("file", "settings"), ("file",)))).refresh()
         settings = next((each for line in table.lines if " schema=" in (each := line.cell("settings"))), None)
     if not settings:
         raise ValueError(f"{path}: has no row that was written by inksift extract")

@@ -14,7 +14,7 @@ from .compression.crop_cache import CropMemory, CropStore
 from .compression.encoder import VisionEncoder
 from .compression.grid import PageLayout
 from .compression.page import EncodedPage, encode_pages
-from .compression.sequence import Shortening, separate_segments
+from .compression.sequence import SequencePruner, separate_segments
 from .compression.skipping import BlankCropCache
 from .pretrained import COMPRESSION_TAG, AdapterFolderMixin, generation_setting
 from .question_probe import EmbeddedPrompts, QuestionProbe, keep_for_questions
@@ -58,13 +58,14 @@ class CompressionHostMixin(AdapterFolderMixin):
     """Goes first among a host's bases. The host supplies the four methods that are not implemented here."""
 
     config: Any
+    model: Any
     generation_config: GenerationConfig
     training: bool
     get_input_embeddings: Any
     # The tokens that the connector adds after a crop's cells. They are always kept.
     _closing_tokens = 0
     # Set while a model with a frozen encoder is trained.
-    _crop_store: CropStore | None = None
+    crop_store: CropStore | None = None
 
     def __init__(self, config: Any, compression: CompressionLike | None = None) -> None:
         # `from_pretrained` hands `compression` to the config, unless it is given a config object.
@@ -86,14 +87,14 @@ class CompressionHostMixin(AdapterFolderMixin):
     def model_tags(self, tags: list[str] | None) -> None:
         self._tags = list(tags or ())
 
-    def _vision_encoder(self) -> VisionEncoder:
+    def vision_encoder(self) -> VisionEncoder:
         raise NotImplementedError
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
         """The crops of a call's `inputs`, without padding: (crops, channels, height, width)."""
         raise NotImplementedError
 
-    def _page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+    def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
         """The images of a call's `inputs`, in order."""
         raise NotImplementedError
 
@@ -101,27 +102,27 @@ class CompressionHostMixin(AdapterFolderMixin):
         """The connector: (crops, patches, width) to (crops, cells + closing tokens, decoder width)."""
         raise NotImplementedError
 
-    def _layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
+    def layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
         """What a layer of the decoder has to be told of the image positions, bool (batch, length)."""
         return {}
 
     def _encode_pages(self, config: CompressionConfig, inputs: dict[str, Any], like: Tensor) -> EncodedPage:
         """All pages of a call as one. `like` has the model's dtype, and the device that offloaded weights visit."""
-        encoder, crops, layouts = self._vision_encoder(), self._crops(inputs), self._page_layouts(inputs)
-        found, needed = int((inputs["input_ids"] == self.config.image_token_id).sum()), self._tokens_per_crop()
+        encoder, crops, layouts = self.vision_encoder(), self._crops(inputs), self.page_layouts(inputs)
+        found, needed = int((inputs["input_ids"] == self.config.image_token_id).sum()), self.tokens_per_crop()
         if found != needed * len(crops):
             raise ValueError(f"The prompts have {found} image tokens, but their crops need {needed * len(crops)}")
         if (laid_out := sum(layout.crops for layout in layouts)) != len(crops):
             raise ValueError(f"The pages are laid out as {laid_out} crops, but pixel_values has {len(crops)}")
         weight = next(encoder.layers[0].parameters())
         crops = crops.to(like.device if weight.is_meta else weight.device, like.dtype)
-        store = self._crop_store if self.training else CropMemory.in_use.get()
+        store = self.crop_store if self.training else CropMemory.in_use.get()
         # Activation checkpointing asks for the gradient of even a frozen encoder's embeddings.
-        is_frozen = self.training and not any(each.requires_grad for each in encoder.model.parameters())
+        is_frozen = self.training and not any(each.requires_grad for each in self.model.vision_model.parameters())
         with torch.set_grad_enabled(torch.is_grad_enabled() and store is None and not is_frozen):
             return encode_pages(encoder, crops, layouts, config, self._blank_crops, self.training, store)
 
-    def _embed(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPage]:
+    def embed_prompts(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPage]:
         """A call's prompts with their pages in place, and what is kept of them whatever the question."""
         input_ids = inputs["input_ids"]
         embeds, is_image = self.get_input_embeddings()(input_ids), input_ids == self.config.image_token_id
@@ -140,62 +141,62 @@ class CompressionHostMixin(AdapterFolderMixin):
         if mask.shape != input_ids.shape:
             raise ValueError(f"attention_mask is {tuple(mask.shape)}, but input_ids is {tuple(input_ids.shape)}")
 
-        prompts, pages = self._embed(config, inputs)
+        prompts, pages = self.embed_prompts(config, inputs)
         keep = prompts.keep
         if config.follows_question:
-            keep = keep_for_questions(self, config, prompts, self._page_layouts(inputs), mask, inputs.get("labels"))
-        shortening = Shortening(keep & mask.bool() if drop_padding else keep, mask)
+            keep = keep_for_questions(self, config, prompts, self.page_layouts(inputs), mask, inputs.get("labels"))
+        pruner = SequencePruner(keep & mask.bool() if drop_padding else keep, mask)
 
         short = {name: value for name, value in inputs.items() if name not in _CONSUMED}
-        short["inputs_embeds"] = shortening.apply(prompts.embeds)
-        short["attention_mask"] = shortening.attention_mask
-        short["position_ids"] = shortening.positions(config.positions == "renumbered", inputs.get("position_ids"))
+        short["inputs_embeds"] = pruner.apply(prompts.embeds)
+        short["attention_mask"] = pruner.attention_mask
+        short["position_ids"] = pruner.positions(config.positions == "renumbered", inputs.get("position_ids"))
         if inputs.get("labels") is not None:
-            short["labels"] = shortening.labels(inputs["labels"])
+            short["labels"] = pruner.labels(inputs["labels"])
         if inputs.get("mm_token_type_ids") is not None:
-            short["mm_token_type_ids"] = shortening.apply(inputs["mm_token_type_ids"])
+            short["mm_token_type_ids"] = pruner.apply(inputs["mm_token_type_ids"])
         if inputs.get("segment_ids") is not None:
-            short["segment_ids"] = shortening.apply(inputs["segment_ids"])
-        return short, self._report(config, input_ids, pages, shortening)
+            short["segment_ids"] = pruner.apply(inputs["segment_ids"])
+        return short, self._report(config, input_ids, pages, pruner)
 
-    def _probe(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[QuestionProbe, CompressionReport]:
+    def probe_page(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[QuestionProbe, CompressionReport]:
         """Readies one page for the `question` method. The report is of the cells from which a question chooses."""
-        (prompt, page), ids = self._embed(config, inputs), inputs["input_ids"]
-        report = self._report(config, ids, page, Shortening(prompt.keep, torch.ones_like(ids)))
-        return QuestionProbe(self, config, prompt, self._page_layouts(inputs)), report
+        (prompt, page), ids = self.embed_prompts(config, inputs), inputs["input_ids"]
+        report = self._report(config, ids, page, SequencePruner(prompt.keep, torch.ones_like(ids)))
+        return QuestionProbe(self, config, prompt, self.page_layouts(inputs)), report
 
     def _report(
-        self, config: CompressionConfig, input_ids: Tensor, pages: EncodedPage, shortening: Shortening
+        self, config: CompressionConfig, input_ids: Tensor, pages: EncodedPage, pruner: SequencePruner
     ) -> CompressionReport:
         report = self._report_all_kept(input_ids, None)
         assert report.patches is not None
-        kept_tokens = shortening.keep[input_ids == self.config.image_token_id].view(-1, self._tokens_per_crop())
+        kept_tokens = pruner.keep[input_ids == self.config.image_token_id].view(-1, self.tokens_per_crop())
         report.patches_kept, report.tokens_kept = (
             report.patches.masked_scatter(report.patches > 0, kept.sum(-1).to(input_ids.device))
             for kept in (pages.computed_patches, kept_tokens)
         )
-        report.keep_mask, report.attention_mask = shortening.keep, shortening.attention_mask
+        report.keep_mask, report.attention_mask = pruner.keep, pruner.attention_mask
         if config.selects_tokens and config.unit == "patch":
             report["origins"] = pages.origins
         return report
 
-    def _token_map(self, inputs: dict[str, Any], report: CompressionReport) -> Tensor:
+    def token_map(self, inputs: dict[str, Any], report: CompressionReport) -> Tensor:
         """For a call on one page, the place in the cache of each patch's token, or -1: (rows, columns)."""
         assert report.keep_mask is not None
-        (layout,), grid, keep = self._page_layouts(inputs), self._vision_encoder().grid, report.keep_mask[0]
+        (layout,), grid, keep = self.page_layouts(inputs), self.vision_encoder().grid, report.keep_mask[0]
         places = (keep.cumsum(0) - 1).where(keep, -1)[inputs["input_ids"][0] == self.config.image_token_id]
         places = grid.by_patch(places.view(layout.crops, -1))
         if report.origins is not None:
             places = places.scatter(1, report.origins.to(places.device), places)
         return layout.join(places, grid)
 
-    def _tokens_per_crop(self) -> int:
-        return math.prod(self._vision_encoder().grid.cell_grid) + self._closing_tokens
+    def tokens_per_crop(self) -> int:
+        return math.prod(self.vision_encoder().grid.cell_grid) + self._closing_tokens
 
     def _report_all_kept(self, input_ids: Tensor, attention_mask: Tensor | None) -> CompressionReport:
-        crops = (input_ids == self.config.image_token_id).sum(-1, keepdim=True) // self._tokens_per_crop()
+        crops = (input_ids == self.config.image_token_id).sum(-1, keepdim=True) // self.tokens_per_crop()
         real = torch.arange(int(crops.max()), device=crops.device) < crops
-        patches, tokens = real * math.prod(self._vision_encoder().grid.shape), real * self._tokens_per_crop()
+        patches, tokens = real * math.prod(self.vision_encoder().grid.shape), real * self.tokens_per_crop()
         keep = torch.ones_like(input_ids, dtype=torch.bool)
         mask = keep.long() if attention_mask is None else attention_mask
         return CompressionReport(patches, patches, tokens, tokens, keep, mask)
@@ -207,7 +208,7 @@ class CompressionHostMixin(AdapterFolderMixin):
         if inputs.get("pixel_values") is None:
             return inputs, None
         config, input_ids = self.config.resolve_compression(compression), inputs.get("input_ids")
-        is_stored = self.training and self._crop_store is not None
+        is_stored = self.training and self.crop_store is not None
         if (is_packed := inputs.get("segment_ids") is not None) and config.follows_question:
             raise ValueError('With compression="question" each question needs its own row, so segment_ids is refused')
         if not (config.is_active or is_stored or is_packed) or len(self._crops(inputs)) == 0:
@@ -270,6 +271,6 @@ def _check_cache(cache: Cache | None, is_image: Tensor, report: CompressionRepor
     if cache is None or (cached := int(cache.get_seq_length())) == 0:
         return
     assert report.keep_mask is not None
-    kept_images = Shortening(report.keep_mask, report.keep_mask).apply(is_image & report.keep_mask)
+    kept_images = SequencePruner(report.keep_mask, report.keep_mask).apply(is_image & report.keep_mask)
     if not generating or kept_images[:, cached:].any():
         raise ValueError("Compressed images cannot be added to a filled cache. Pass the whole prompt and no cache.")

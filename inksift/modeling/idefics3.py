@@ -38,7 +38,7 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
 
     config: TokenCorrIdefics3Config
 
-    def _vision_encoder(self) -> Idefics3Encoder:
+    def vision_encoder(self) -> Idefics3Encoder:
         return Idefics3Encoder(self.model.vision_model, (self.config.scale_factor, self.config.scale_factor))
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
@@ -51,9 +51,9 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
             raise ValueError('Compression needs whole crops. To mask pixels, set compression="none".')
         return pixels[real]
 
-    def _page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+    def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
         image, length = self.config.image_token_id, self.model.image_seq_len
-        return [layout for row in inputs["input_ids"] for layout in read_page_layouts(row, image, length)]
+        return [layout for row in inputs["input_ids"] for layout in _read_page_layouts(row, image, length)]
 
     def _connect(self, features: Tensor) -> Tensor:
         return self.model.connector(features)
@@ -99,7 +99,7 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
         return TokenCorrIdefics3Output(**super().forward(**kwargs), compression=report)
 
 
-def read_page_layouts(input_ids: Tensor, image_token_id: int, tokens_per_crop: int) -> list[PageLayout]:
+def _read_page_layouts(input_ids: Tensor, image_token_id: int, tokens_per_crop: int) -> list[PageLayout]:
     """
     The images of one prompt, (length,).
 

@@ -32,22 +32,22 @@ _SETTINGS = ("compression", "answer_instruction")
 _CONVERTERS = {"mplug_docowl": "docowl", "vision-encoder-decoder": "donut"}
 
 
-class Family(NamedTuple):
+class ModelClasses(NamedTuple):
     model: Any
     processor: Any
 
 
 # By config class. Each is registered with the Auto classes.
-FAMILIES: dict[Any, Family] = {
-    TokenCorrDocOwlConfig: Family(TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor),
-    TokenCorrIdefics3Config: Family(TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor),
-    VisFocusConfig: Family(VisFocusForConditionalGeneration, VisFocusProcessor),
+MODEL_CLASSES: dict[Any, ModelClasses] = {
+    TokenCorrDocOwlConfig: ModelClasses(TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor),
+    TokenCorrIdefics3Config: ModelClasses(TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor),
+    VisFocusConfig: ModelClasses(VisFocusForConditionalGeneration, VisFocusProcessor),
 }
 
 
 def is_stock_family(config: PreTrainedConfig) -> bool:
     """Whether Transformers has it as an image-text-to-text model that takes a prompt. Donut takes tags."""
-    is_known = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and type(config) not in FAMILIES
+    is_known = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and type(config) not in MODEL_CLASSES
     return is_known and config.model_type != "vision-encoder-decoder"
 
 
@@ -55,7 +55,7 @@ def check_downscale(model: str, config: PreTrainedConfig | None, longest_edge: i
     """A served model has no `config`."""
     if not isinstance(longest_edge, int) or not 0 < longest_edge <= MAX_LONGEST_EDGE:
         raise ValueError(f"cannot scale pages to {longest_edge} pixels; the limit is {MAX_LONGEST_EDGE}")
-    if type(config) in FAMILIES and not isinstance(config, Idefics3Config):
+    if type(config) in MODEL_CLASSES and not isinstance(config, Idefics3Config):
         raise ValueError(f"{model}: only Idefics3 models and stock ones can be downscaled; this one has its own size")
 
 
@@ -69,8 +69,8 @@ def load_model(
 ) -> Any:
     """The checkpoint `model`, in the class for `config`."""
     kwargs |= {"config": config, "dtype": dtype} | hub._asdict()
-    if type(config) in FAMILIES:
-        return read_weights(FAMILIES[type(config)].model, model, compression=compression, **kwargs)
+    if type(config) in MODEL_CLASSES:
+        return read_weights(MODEL_CLASSES[type(config)].model, model, compression=compression, **kwargs)
     if compression is not None:
         config.compression = compression.to_dict()
     name, kwargs = with_adapter(model, kwargs)
@@ -90,9 +90,9 @@ def read_weights(model_class: Any, model: str, **kwargs: Any) -> Any:
 
 def load_processor(model: str, config: PreTrainedConfig, hub: HubOptions = USUAL_HUB) -> Any:
     model, hub = _holder_of(PROCESSOR_NAME, model, hub)
-    if type(config) not in FAMILIES:
+    if type(config) not in MODEL_CLASSES:
         return load_stock_processor(model, config, **hub._asdict())
-    return FAMILIES[type(config)].processor.from_pretrained(model, **hub._asdict())
+    return MODEL_CLASSES[type(config)].processor.from_pretrained(model, **hub._asdict())
 
 
 def _holder_of(filename: str, model: str, hub: HubOptions) -> Checkpoint:
@@ -112,7 +112,7 @@ def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
         config = TokenCorrIdefics3Config.from_pretrained(model, **hub._asdict())
     if adapter and (tagged := tagged_compression(adapter)):
         config.compression = tagged
-    if type(config) not in FAMILIES and not is_stock_family(config):
+    if type(config) not in MODEL_CLASSES and not is_stock_family(config):
         raise ValueError(f"{model}: a {config.model_type} model, where one from images and text to text is needed")
     if adapter and has_file(adapter.name, SETTINGS_NAME, **adapter.hub._asdict()):
         saved = json.loads(Path(cached_file(adapter.name, SETTINGS_NAME, **adapter.hub._asdict())).read_bytes())
@@ -124,7 +124,7 @@ def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
 
 def save_adapter_config(config: PreTrainedConfig, folder: str | Path) -> None:
     """Saves the compression and the instruction that an adapter was trained for."""
-    if type(config) in FAMILIES:
+    if type(config) in MODEL_CLASSES:
         config.save_pretrained(folder)
         return
     settings = {name: getattr(config, name) for name in _SETTINGS if hasattr(config, name)}

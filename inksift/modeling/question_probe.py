@@ -8,7 +8,7 @@ from torch import Tensor
 from ..configuration.compression import CompressionConfig
 from .compression.grid import PageLayout
 from .compression.relevance import pointed_attention, relevant_cells
-from .compression.sequence import IGNORED_LABEL, Shortening
+from .compression.sequence import IGNORED_LABEL, SequencePruner
 from .decoder_attention import run_layers
 from .shared_rows import PreallocatedCache
 
@@ -26,12 +26,12 @@ class EmbeddedPrompts(NamedTuple):
 
     def decoder_inputs(self, config: CompressionConfig) -> dict[str, Tensor]:
         """The arguments that run the kept tokens of prompts without padding."""
-        shortening = Shortening(self.keep, torch.ones_like(self.keep))
+        pruner = SequencePruner(self.keep, torch.ones_like(self.keep))
         return {
-            "inputs_embeds": shortening.apply(self.embeds),
-            "position_ids": shortening.positions(config.positions == "renumbered"),
-            "attention_mask": shortening.attention_mask,
-            "mm_token_type_ids": shortening.apply(self.is_image.long()),
+            "inputs_embeds": pruner.apply(self.embeds),
+            "position_ids": pruner.positions(config.positions == "renumbered"),
+            "attention_mask": pruner.attention_mask,
+            "mm_token_type_ids": pruner.apply(self.is_image.long()),
         }
 
 
@@ -46,7 +46,7 @@ class QuestionProbe:
         self._host, self._config, self._layouts = host, config, layouts
         self._pages_end = int(prompt.is_image[0].nonzero()[-1]) + 1
         inputs, self.cache = prompt.row(0, slice(self._pages_end)).decoder_inputs(config), PreallocatedCache()
-        kwargs = host._layer_kwargs(inputs["mm_token_type_ids"].bool()) | {"positions": inputs["position_ids"]}
+        kwargs = host.layer_kwargs(inputs["mm_token_type_ids"].bool()) | {"positions": inputs["position_ids"]}
         run_layers(host.get_decoder(), inputs["inputs_embeds"], self.cache, self._depth, **kwargs)
 
     def choose(self, ending: Tensor | None = None) -> Tensor:
@@ -62,7 +62,7 @@ class QuestionProbe:
             layers = run_layers(self._host.get_decoder(), text, self.cache, self._depth, later_half)
         is_image, seen = self.prompt.is_image.cpu(), self.prompt.keep.cpu()
         weights = torch.zeros(seen.shape).masked_scatter(seen, pointed_attention(layers))
-        by_crop = (each[is_image].view(-1, self._host._tokens_per_crop()) for each in (weights, seen))
+        by_crop = (each[is_image].view(-1, self._host.tokens_per_crop()) for each in (weights, seen))
         return seen.masked_scatter(is_image, self._choose_in_crops(*by_crop)).to(self.prompt.keep.device)
 
     def prefill(self, keep: Tensor) -> PreallocatedCache:
@@ -73,7 +73,7 @@ class QuestionProbe:
     def _choose_in_crops(self, weights: Tensor, seen: Tensor) -> Tensor:
         """All (crops, tokens of a crop). The tokens that close a crop are no cells, and stay."""
         assert self._config.keep_ratio is not None
-        grid, cells = self._host._vision_encoder().grid, slice(seen.shape[1] - self._host._closing_tokens)
+        grid, cells = self._host.vision_encoder().grid, slice(seen.shape[1] - self._host._closing_tokens)
         keep, start = seen.clone(), 0
         for layout in self._layouts:
             page = slice(start, start := start + layout.crops), cells
@@ -93,7 +93,7 @@ def keep_for_questions(
     keep, remaining = prompts.keep.clone(), iter(layouts)
     for row, is_image in enumerate(prompts.is_image):
         pages: list[PageLayout] = []
-        while sum(page.crops for page in pages) * host._tokens_per_crop() < is_image.sum():
+        while sum(page.crops for page in pages) * host.tokens_per_crop() < is_image.sum():
             pages.append(next(remaining))
         if any(page.tiles for page in pages):
             read = attention_mask[row].bool()

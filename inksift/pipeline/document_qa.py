@@ -13,9 +13,9 @@ import torch
 from transformers import GenerationConfig, Pipeline
 
 from ..answering.answer import Query, answer
+from ..answering.progress import ProgressTracker
 from ..answering.ranking import SearchOptions
-from ..answering.steps import Tracker
-from ..answering.weighing import Answer
+from ..answering.selection import Answer
 from ..concurrency import in_order
 from ..configuration.compression import CompressionHostConfigMixin
 from ..configuration.defaults import BATCH_SIZE, CACHED_PAGES, CPU_BATCH_SIZE, TASK, UNSURE_BELOW
@@ -43,7 +43,7 @@ Result = TypeVar("Result")
 
 _PER_REQUEST = ("pages", "password", "rotate")
 _FOR_READING = ("compression", "top_k", "return_box", "batch_size", "instruction", "processor_kwargs")
-_FOR_THE_SEARCH = ("max_pages", "together", "reranker")
+_FOR_THE_SEARCH = ("max_pages", "reranker")
 _FOR_ANSWERS = ("top_k", "min_score", "min_confidence", "handle_impossible_answer", "return_box")
 _OURS: tuple[str, ...] = (
     *_PER_REQUEST,
@@ -117,7 +117,6 @@ class InksiftPipeline(Pipeline):
             rotate: The degrees, a multiple of 90, by which to turn every page clockwise. The default, `"auto"`, turns
                 each page upright.
             max_pages: The most pages to read for a question, likeliest first, or `"all"`. The default is 3.
-            together: Reads those pages in one prompt, for an answer that needs several.
             reranker: The folder or Hub id of the cross-encoder that ranks pages with text. An empty one is none.
             progress: Is called before each page with a step, which has `stage`, `done`, `total` and `page`. If it
                 returns `False`, the call raises `concurrent.futures.CancelledError`.
@@ -288,7 +287,7 @@ class InksiftPipeline(Pipeline):
         )
         search = SearchOptions(**{name: given[name] for name in _FOR_THE_SEARCH if name in given})
         least = given.get("min_score", 0), given.get("min_confidence", 0)
-        query = Query("", (), document, reading, *least, search, Tracker(given.get("progress")))
+        query = Query("", (), document, reading, *least, search, ProgressTracker(given.get("progress")))
         return _asking(query, requests) if requests else query
 
     def _forward(self, query: Query) -> list[list[Answer]]:

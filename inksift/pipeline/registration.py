@@ -13,7 +13,7 @@ from transformers import (
 
 from ..configuration.defaults import TASK
 from ..configuration.docowl import TokenCorrDocOwlConfig
-from ..modeling.loading import FAMILIES, is_stock_family, load_processor
+from ..modeling.loading import MODEL_CLASSES, is_stock_family, load_processor
 from ..processing.docowl_images import TokenCorrDocOwlImageProcessor
 from ..transformers_internals import replace_pipeline_class
 from .document_qa import InksiftPipeline
@@ -24,7 +24,7 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
 
     def __new__(cls, model: Any, processor: Any = None, **kwargs: Any) -> Any:
         name = model.name_or_path or "the model"
-        if not (isinstance(model.config, tuple(FAMILIES)) or is_stock_family(model.config)):
+        if not (isinstance(model.config, tuple(MODEL_CLASSES)) or is_stock_family(model.config)):
             if kwargs.get("tokenizer") is None:
                 raise ValueError(f"No tokenizer could be loaded for {name}: pass tokenizer=")
             return DocumentQuestionAnsweringPipeline(model=model, **kwargs)
@@ -42,7 +42,7 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
         return InksiftPipeline(model, processor=processor, **kwargs)
 
 
-for config, family in FAMILIES.items():
+for config, family in MODEL_CLASSES.items():
     AutoConfig.register(config.model_type, config, exist_ok=True)
     AutoModelForImageTextToText.register(config, family.model, exist_ok=True)
     AutoModelForDocumentQuestionAnswering.register(config, family.model, exist_ok=True)

@@ -71,10 +71,10 @@ class TokenCorrDocOwlProcessor(AutoImportMixin, ProcessorMixin):
             images, kwargs = sift_images(self, images, print_size, kwargs)
         inputs = super().__call__(images=images, text=text, **kwargs)
         for ids in inputs.get("input_ids", ()):
-            self._join_turns(ids)
+            self.join_turns(ids)
         return inputs
 
-    def _join_turns(self, ids: Any) -> None:
+    def join_turns(self, ids: Any) -> None:
         if self.space_after_eos:
             return
         # The original cuts the boundary mark off the token, rather than tokenising the word without it.

@@ -31,7 +31,7 @@ def usual_crops(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     return Crops.squares(*DEFAULT_CROPS)
 
 
-def tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
+def _tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     """The processor picks its grid by the picture's shape, and would enlarge 3 x 3 to 4 x 4 if that is allowed."""
     if not setting("crop_to_patches"):
         return usual_crops(setting, page)
@@ -47,19 +47,19 @@ def tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Crop
     )
 
 
-def tiles_by_size(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
+def _tiles_by_size(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     """The processor picks the smallest grid that holds the picture."""
     side, most = setting("size")["height"], setting("max_image_tiles")
     return Crops((side, side), tuple(grid for grid in Crops.squares(side, most).grids if math.prod(grid) <= most))
 
 
-def listed_grids(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
+def _listed_grids(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     """The processor lists its sizes."""
     side = (setting("crop_size") or setting("size"))["height"]
     return Crops((side, side), tuple((high // side, wide // side) for high, wide in setting("image_grid_pinpoints")))
 
 
-def free_grid(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
+def _free_grid(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     """Such a model pays by the pixel, so a sheet is held to about what its page would cost."""
     token, least = setting("patch_size") * setting("merge_size"), setting("size")["shortest_edge"]
     most = min(setting("size")["longest_edge"], max(min(math.prod(page) / PAGE_SHARE, _MOST_FREE_PIXELS), 2 * least))
@@ -73,10 +73,10 @@ def free_grid(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
 _FIXED = ("Siglip", "CLIP", "Llava", "Gemma3", "Blip", "ViT", "Donut")
 SIZINGS: dict[str, Sizing] = {
     **dict.fromkeys(("Idefics3", "SmolVLM", "TokenCorrDocOwl", *_FIXED), usual_crops),
-    **dict.fromkeys(("GotOcr2", "GraniteDocling"), tiles_by_shape),
-    **dict.fromkeys(("LlavaNext", "LlavaOnevision"), listed_grids),
-    "Mllama": tiles_by_size,
-    "Qwen2VL": free_grid,
+    **dict.fromkeys(("GotOcr2", "GraniteDocling"), _tiles_by_shape),
+    **dict.fromkeys(("LlavaNext", "LlavaOnevision"), _listed_grids),
+    "Mllama": _tiles_by_size,
+    "Qwen2VL": _free_grid,
 }
 
 

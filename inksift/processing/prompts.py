@@ -12,10 +12,10 @@ from transformers import BatchFeature, ProcessorMixin
 PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
-def encode_page_prompt(processor: ProcessorMixin, *pages: Image.Image, **processor_kwargs: Any) -> BatchFeature:
-    """The model's inputs up to the end of the last page."""
-    start, _ = _around_question(processor, len(pages))
-    return processor(images=list(pages), text=[start], return_tensors="pt", **processor_kwargs)
+def encode_page_prompt(processor: ProcessorMixin, page: Image.Image, **processor_kwargs: Any) -> BatchFeature:
+    """The model's inputs up to the end of the page."""
+    start, _ = _around_question(processor)
+    return processor(images=[page], text=[start], return_tensors="pt", **processor_kwargs)
 
 
 def encode_endings(processor: ProcessorMixin, questions: list[str]) -> list[list[int]]:
@@ -32,8 +32,8 @@ def encode_endings(processor: ProcessorMixin, questions: list[str]) -> list[list
     return [encode(question + plain, split_special_tokens=True) + encode(marked) for question in questions]
 
 
-def _around_question(processor: ProcessorMixin, pages: int = 1) -> list[str]:
-    chat = [{"role": "user", "content": [*[{"type": "image"}] * pages, {"type": "text", "text": PLACEHOLDER}]}]
+def _around_question(processor: ProcessorMixin) -> list[str]:
+    chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PLACEHOLDER}]}]
     return processor.apply_chat_template(chat, add_generation_prompt=True).split(PLACEHOLDER)
 
 

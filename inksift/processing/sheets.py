@@ -10,7 +10,6 @@ from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import PRINT_SIZE
 from ..documents.document import load_page
 from ..sifting.ink import Ink
-from ..sifting.page_fit import fit_page
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
 from ..transformers_internals import kwargs_by_modality
@@ -31,7 +30,7 @@ class SheetMaker:
 
     Args:
         sift: Whether the blank is taken out.
-        print_size: The height of the smaller print on the sheet. Without `sift`, 0 leaves the page as it is.
+        print_size: The height of the smaller print on the sheet.
         geometry: The image processor's settings. With none, the sheet is the one that `inksift.sift` gives.
         sizing: What those settings mean in the model's family.
     """
@@ -58,21 +57,15 @@ class SheetMaker:
         if kwargs.get("sift", compression.sift) and geometry["do_resize"] is not False:
             print_size = kwargs.get("print_size", compression.print_size if compression.sift else PRINT_SIZE)
             return cls(True, print_size, geometry, sizing)
-        # Whoever instructs the processor has chosen the size.
-        is_free = not kwargs and all(geometry[name] for name in ("max_image_size", "do_resize", "do_image_splitting"))
-        return cls(False, compression.print_size or 0 if is_free else 0, geometry, sizing)
+        return cls(False, 0)
 
     def __call__(self, page: Image.Image, ink: Ink | None = None) -> Sheet:
         """`ink` is the `page_ink`, if the caller has it."""
-        if not (self.sift or self.print_size):
+        if not self.sift:
             return Sheet.of_page(page)
         geometry = self.geometry
+        sheet = sift_page(page, self.print_size, self.sizing(geometry.get, page.size), ink)
         side = (geometry.get("max_image_size") or {}).get("longest_edge", 0)
-        if self.sift:
-            sheet = sift_page(page, self.print_size, self.sizing(geometry.get, page.size), ink)
-        else:
-            box, size = fit_page(page, self.print_size, side, geometry["size"]["longest_edge"])
-            sheet = Sheet.of_box(page.resize(size, geometry["resample"], box), box, page.size)
         if side and geometry["do_image_splitting"] and max(sheet.image.size) > side:
             return replace(sheet, global_view=sheet.image.resize((side, side), geometry["resample"]))
         return sheet

@@ -41,7 +41,7 @@ def without_video(stock: Any) -> Any:
     return WithoutVideo
 
 
-def as_plain_text(tokenizer: Any, text: str) -> str:
+def _as_plain_text(tokenizer: Any, text: str) -> str:
     """
     Breaks up any control token in `text` with a space of no width. The stock `sanitize_control_tokens` fails in
     Gemma 3's and Idefics3's processors.
@@ -57,7 +57,7 @@ def chat_about(processor: Any, page: Image.Image, texts: Sequence[str]) -> Chat:
     chat: Chat = [
         {
             "role": "assistant" if index % 2 else "user",
-            "content": [{"type": "text", "text": as_plain_text(processor.tokenizer, text)}],
+            "content": [{"type": "text", "text": _as_plain_text(processor.tokenizer, text)}],
         }
         for index, text in enumerate(texts)
     ]
@@ -95,5 +95,5 @@ def encode_question(processor: Any, page: Image.Image, question: str, **processo
     if processor.chat_template is not None:
         return encode_chats(processor, [chat_about(processor, page, [question])], **processor_kwargs)
     return processor(
-        images=page, text=as_plain_text(processor.tokenizer, question), return_tensors="pt", **processor_kwargs
+        images=page, text=_as_plain_text(processor.tokenizer, question), return_tensors="pt", **processor_kwargs
     )

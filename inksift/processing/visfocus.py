@@ -92,7 +92,7 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
                 raise ValueError(f"There are {len(pages)} images for {len(questions)} questions")
             if questions is not None and (self.render_question if render_question is None else render_question):
                 pairs = zip(pages * (len(questions) // len(pages)), questions, strict=True)
-                pages = [add_question_header(to_pil_image(page), question) for page, question in pairs]
+                pages = [_add_question_header(to_pil_image(page), question) for page, question in pairs]
             data |= self.image_processor(pages, **options["images_kwargs"])
         if questions is not None:
             data |= self._encode_questions(questions, split_special_tokens, options["text_kwargs"])
@@ -172,7 +172,7 @@ def _pad(rows: list[list[int]], value: int, left: bool = False) -> list[list[int
     return [[value] * (longest - len(row)) + row if left else row + [value] * (longest - len(row)) for row in rows]
 
 
-def add_question_header(page: Image.Image, question: str) -> Image.Image:
+def _add_question_header(page: Image.Image, question: str) -> Image.Image:
     """The print scales with the page's width, so that it is as legible after any resizing."""
     size = max(page.width // 36, 8)
     font, margin = ImageFont.load_default(size), size // 2

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ..configuration.compression import CompressionHostConfigMixin
+from .baselines import DonutReader, Pix2StructReader
 from .chat import ChatReader, Idefics3Reader
 from .generative import GenerativeReader
 from .page_cache import PageCache
-from .peers import DonutReader, Pix2StructReader
 from .stock import StockReader
 from .visfocus import VisFocusReader
 

@@ -24,7 +24,7 @@ _PIXELS_A_TOKEN = 28**2
 
 
 @dataclass(frozen=True)
-class Asked:
+class EncodedQuestion:
     """
     A question after a page.
 
@@ -42,14 +42,14 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Row:
+class PageQuestions:
     page: PrefilledPage
-    questions: Sequence[Asked]
+    questions: Sequence[EncodedQuestion]
     options: ReadingOptions
 
 
 @dataclass(frozen=True)
-class Answered:
+class QuestionResult:
     """A question's different `answers`, and as `fit` the log-probabilities of its scored ids but the first."""
 
     answers: list[Generated]
@@ -96,12 +96,12 @@ class CachedReader(GenerativeReader):
                 cache.keep(key, pages[key])
         return [pages[key] for key in keys]
 
-    def _answer(self, rows: Sequence[Row]) -> list[list[Answered]]:
+    def _answer(self, rows: Sequence[PageQuestions]) -> list[list[QuestionResult]]:
         """For each of `rows`, what each of its questions gets."""
-        found: list[list[Answered]] = [[] for _ in rows]
+        found: list[list[QuestionResult]] = [[] for _ in rows]
         for start in range(0, max(len(row.questions) for row in rows), QUESTIONS_IN_A_ROW):
             parts = {
-                index: Row(row.page, part, row.options)
+                index: PageQuestions(row.page, part, row.options)
                 for index, row in enumerate(rows)
                 if (part := row.questions[start : start + QUESTIONS_IN_A_ROW])
             }
@@ -112,20 +112,20 @@ class CachedReader(GenerativeReader):
                 found[index] += each
         return found
 
-    def _answer_greedily(self, rows: Sequence[Row], settings: Greedy) -> list[list[Answered]]:
-        def prompts(each: Asked) -> tuple[Prompt, Prompt]:
+    def _answer_greedily(self, rows: Sequence[PageQuestions], settings: Greedy) -> list[list[QuestionResult]]:
+        def prompts(each: EncodedQuestion) -> tuple[Prompt, Prompt]:
             return Prompt(each.ending, each.pattern), Prompt(each.scored, is_scored=True)
 
         batch = [(row.page.prefix, [prompt for each in row.questions for prompt in prompts(each)]) for row in rows]
-        found: list[list[Answered]] = []
+        found: list[list[QuestionResult]] = []
         for row, continued in zip(rows, self._decoder(settings)(batch), strict=True):
             found.append([])
             for asked, answer, fit in zip(row.questions, continued[::2], continued[1::2], strict=True):
                 best = self._generated(answer.tokens, answer.log_probabilities, settings.ends, bool(asked.pattern))
-                found[-1].append(Answered([best], fit.log_probabilities))
+                found[-1].append(QuestionResult([best], fit.log_probabilities))
         return found
 
-    def _answer_by_generate(self, row: Row) -> list[Answered]:
+    def _answer_by_generate(self, row: PageQuestions) -> list[QuestionResult]:
         """Beams, sampling and the like take the stock method, one question at a time and on a copy of the cache."""
         found, fits = [], self._log_probabilities(row.page.prefix, [each.scored for each in row.questions])
         sequences = max(self._setting("num_beams", row.options) or 1, self._sequences(row.options))
@@ -134,7 +134,7 @@ class CachedReader(GenerativeReader):
             inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "cache_implementation": None}
             inputs |= {} if asked.position_ids is None else {"position_ids": asked.position_ids}
             cache = row.page.cache.for_generate(sequences)
-            found.append(Answered(self._generate(row.options, [asked.pattern], **inputs, cache=cache)[0], fit))
+            found.append(QuestionResult(self._generate(row.options, [asked.pattern], **inputs, cache=cache)[0], fit))
         return found
 
     def _log_probabilities(self, page: Prefix, texts: Sequence[list[int]]) -> list[list[float]]:

@@ -20,17 +20,19 @@ from ..modeling.shared_rows import PreallocatedCache, Prefix
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
 from ..sifting.sheet import Sheet
-from .cached import Answered, Asked, CachedReader, Row
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, attention_map
+from .cached import CachedReader, EncodedQuestion, PageQuestions, QuestionResult
+from .generative import OWN_FEEDING, PROCESSOR_LOCK, Generated, attention_map
+from .lru_cache import digest_of
 from .page_cache import PrefilledPage, ProbedPage
-from .reader import Cost, Glance, Reading, ReadingOptions, Request
-from .recent import digest_of
+from .reader import Cost, PagePreview, Reading, ReadingOptions, Request
 
 # Both hosts cut an unsifted page into about this many crops.
 _CROPS_OF_A_PAGE = 13
 
 
 class ChatReader(CachedReader):
+    is_calibrated = True
+
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
         options, state = requests[0].options, self.state()
         unfit = (*OWN_FEEDING, "token_healing", *(() if self._is_compiled(options) else ("cache_implementation",)))
@@ -47,19 +49,8 @@ class ChatReader(CachedReader):
                     if (part := request.questions[start : start + step])
                 }
                 for (at, row), answered in zip(rows.items(), self._answer(list(rows.values())), strict=True):
-                    found[at] += self._readings(row, answered, state)
+                    found[at] += self._readings(row, answered)
         return found
-
-    def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
-        # The `question` method chooses among one page's cells, and a map of attention covers one page.
-        if options.compression.follows_question:
-            raise ValueError('together is not supported with compression="question"')
-        kwargs = processor_arguments(self.processor, sheets[0], options.processor_kwargs)
-        with PROCESSOR_LOCK:
-            inputs = self._on_device(encode_page_prompt(self.processor, *(each.image for each in sheets), **kwargs))
-        with matrix_products(options.compression.is_active):
-            row = self._row(self._prefilled([inputs], options)[0], [question], replace(options, locate=False))
-            return self._readings(row, self._answer([row])[0], self.state())[0]
 
     def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray:
         with matrix_products(options.compression.is_active):
@@ -67,13 +58,13 @@ class ChatReader(CachedReader):
             row, (ids,) = self._row(ready, [question], options), self._token_ids([f" {answer}"])
             return self._attention(row.page, row.questions[0].ending, ids)
 
-    def can_glance(self) -> bool:
+    def can_preview(self) -> bool:
         return True
 
-    def glance(self, page: Image.Image, options: ReadingOptions) -> Glance:
+    def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
         whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
-        prompt, _ = self.model._embed(whole.compression, self.page_inputs(self._smallest_sheet(page), whole))
-        return EmbeddedGlance(self, prompt.embeds.to("cpu", torch.bfloat16), prompt.is_image)
+        prompt, _ = self.model.embed_prompts(whole.compression, self.page_inputs(self._smallest_sheet(page), whole))
+        return EmbeddedPreview(self, prompt.embeds.to("cpu", torch.bfloat16), prompt.is_image)
 
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
         """The model's inputs up to the end of the page."""
@@ -83,7 +74,7 @@ class ChatReader(CachedReader):
 
     def _image_tokens(self, sheet: Sheet) -> float:
         tiles = sheet.image.width * sheet.image.height / self.model.config.vision_config.image_size**2
-        return (tiles + 1 if sheet.is_fitted else _CROPS_OF_A_PAGE) * self.model._tokens_per_crop()
+        return (tiles + 1 if sheet.is_fitted else _CROPS_OF_A_PAGE) * self.model.tokens_per_crop()
 
     def _keeping_all(self, options: ReadingOptions) -> CompressionConfig:
         """For a single crop, which has no tokens to spare."""
@@ -111,8 +102,8 @@ class ChatReader(CachedReader):
         return [page for batch in batches for page in self._prefilled(batch, options)]
 
     def _probed(self, inputs: dict[str, Tensor], options: ReadingOptions) -> ProbedPage:
-        probe, report = self.model._probe(options.compression, inputs)
-        return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model._token_map(inputs, report))
+        probe, report = self.model.probe_page(options.compression, inputs)
+        return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model.token_map(inputs, report))
 
     def _prefilled(self, prompts: list[dict[str, Tensor]], options: ReadingOptions) -> list[PrefilledPage]:
         """Runs `prompts`, which have one row each, as one batch."""
@@ -128,54 +119,29 @@ class ChatReader(CachedReader):
                 int(output.compression.attention_mask[row].argmax()),
             )
             own = cache if len(prompts) == 1 else cache.part(row, slice(first, first + ids.shape[1]))
-            layout, *others = self.model._page_layouts(inputs)
-            token_map = ids.new_empty(0, 0) if others else self.model._token_map(inputs, report)
-            pages.append(PrefilledPage(ids, own, _cost(report, [] if others else layout.tiles), token_map))
+            (layout,), token_map = self.model.page_layouts(inputs), self.model.token_map(inputs, report)
+            pages.append(PrefilledPage(ids, own, _cost(report, layout.tiles), token_map))
         return pages
 
-    def _row(self, ready: PrefilledPage | ProbedPage, questions: Sequence[str], options: ReadingOptions) -> Row:
+    def _row(
+        self, ready: PrefilledPage | ProbedPage, questions: Sequence[str], options: ReadingOptions
+    ) -> PageQuestions:
         with PROCESSOR_LOCK:
             endings = encode_endings(self.processor, options.prompts(questions, self.model.config.answer_instruction))
-        scored = self._token_ids(questions) if options.ground or options.score_questions else [[] for _ in questions]
+        scored = self._token_ids(questions) if options.score_questions else [[] for _ in questions]
         page = ready.prefill(ready.ids.new_tensor(endings)) if isinstance(ready, ProbedPage) else ready
         patterns = map(options.patterns.get, questions)
-        return Row(page, [Asked(*each) for each in zip(endings, patterns, scored, strict=True)], options)
-
-    def _readings(self, row: Row, answered: list[Answered], state: str) -> list[list[Reading]]:
-        options, found = row.options, []
-        blanks = self._fits_to_blank([each.scored for each in row.questions], options, state) if options.ground else []
-        for at, (asked, each) in enumerate(zip(row.questions, answered, strict=True)):
-            # The question mark tells nothing of a page.
-            gain = (sum(each.fit[:-1]) - sum(blanks[at][:-1])) / max(len(each.fit) - 1, 1) if blanks else None
-            look = functools.partial(self._attention, row.page, asked.ending)
-            found.append(
-                [
-                    Reading(
-                        text,
-                        p,
-                        look(ids.tolist()) if options.locate else None,
-                        sum(each.fit),
-                        row.page.cost,
-                        cut,
-                        gain,
-                    )
-                    for text, p, ids, cut in each.answers
-                ]
-            )
-        return found
-
-    def _fits_to_blank(self, texts: list[list[int]], options: ReadingOptions, state: str) -> list[list[float]]:
-        """The log-probabilities of `texts` after a blank page, against which those after a real page are judged."""
-        whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
-        key = digest_of((whole.compression, options.compression.is_active, options.autocast, state))
-
-        def prefill() -> PrefilledPage:
-            sheet = self._smallest_sheet(Image.new("RGB", (512, 512), "white"))
-            return self._prefilled([self.page_inputs(sheet, whole)], whole)[0]
-
-        return self.cache.blank_fits.get(
-            (key, texts), lambda: self._log_probabilities(self.cache.blanks.get(key, prefill).prefix, texts)
+        return PageQuestions(
+            page, [EncodedQuestion(*each) for each in zip(endings, patterns, scored, strict=True)], options
         )
+
+    def _readings(self, row: PageQuestions, answered: list[QuestionResult]) -> list[list[Reading]]:
+        def reading(asked: EncodedQuestion, fit: float, answer: Generated) -> Reading:
+            attention = self._attention(row.page, asked.ending, answer.tokens.tolist()) if row.options.locate else None
+            return Reading(answer.text, answer.probability, attention, fit, row.page.cost, answer.truncated)
+
+        pairs = zip(row.questions, answered, strict=True)
+        return [[reading(asked, sum(each.fit), answer) for answer in each.answers] for asked, each in pairs]
 
     def _attention(self, page: PrefilledPage, ending: list[int], tokens: list[int]) -> np.ndarray:
         """Where the decoder looked to write `tokens` after `ending`: (rows, columns)."""
@@ -186,7 +152,7 @@ class ChatReader(CachedReader):
 
 
 @dataclass(frozen=True)
-class EmbeddedGlance:
+class EmbeddedPreview:
     """A prompt's `embeds`, (1, length, width), which take a fortieth of the room of its cache."""
 
     reader: ChatReader
@@ -200,7 +166,7 @@ class EmbeddedGlance:
     def fit(self, questions: Sequence[str]) -> list[list[float]]:
         model, cache = self.reader.model, PreallocatedCache()
         embeds = self.embeds.to(self.reader.device, model.dtype)
-        run_layers(model.get_decoder(), embeds, cache, **model._layer_kwargs(self.is_image))
+        run_layers(model.get_decoder(), embeds, cache, **model.layer_kwargs(self.is_image))
         return self.reader._log_probabilities(Prefix(cache, embeds.shape[1]), self.reader._token_ids(questions))
 
 

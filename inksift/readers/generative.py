@@ -23,17 +23,17 @@ from ..sifting.layout import Crops
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
 from .greedy import Greedy
+from .lru_cache import digest_of
 from .page_cache import PageCache, model_state
 from .patterns import PatternProcessor
 from .reader import Reader, Reading, ReadingOptions, Request
-from .recent import digest_of
 from .thinking import after_thought, no_answer
 
 # A tokenizer stores a call's settings in itself while it runs, and several pipelines may share one.
 PROCESSOR_LOCK = threading.Lock()
 # These feed a prompt to the decoder in their own way, which changes the answer where ours has a start of its own.
 OWN_FEEDING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "prefill_chunk_size")
-_GLANCE_PIXELS = 448 * 448
+_PREVIEW_PIXELS = 448 * 448
 
 
 class Generated(NamedTuple):
@@ -76,10 +76,10 @@ class GenerativeReader(Reader):
         return digest_of((self.processor.image_processor, self.processor.chat_template, model_state(self.model)))
 
     def _smallest_sheet(self, page: Image.Image) -> Sheet:
-        """`page` on the cheapest picture of at least `_GLANCE_PIXELS` that the model takes, or on its largest."""
+        """`page` on the cheapest picture of at least `_PREVIEW_PIXELS` that the model takes, or on its largest."""
         sizing = sizing_of(self.processor.image_processor) or usual_crops
         crops = sizing(geometry_of(self.processor).get, (1024, 1024))
-        needed = min(_GLANCE_PIXELS, crops.most_pixels) / math.prod(crops.size)
+        needed = min(_PREVIEW_PIXELS, crops.most_pixels) / math.prod(crops.size)
         grid = min(
             (each for each in crops.grids if math.prod(each) >= needed), key=lambda each: (max(each), sum(each))
         )
@@ -158,9 +158,9 @@ class GenerativeReader(Reader):
             needed["tokenizer"] = options.generate_kwargs.get("tokenizer") or self.processor.tokenizer
         ends = torch.tensor(self._setting("eos_token_id", options) or [], dtype=torch.long).flatten()
         if any(patterns):
-            held = PatternProcessor(self.processor.tokenizer, ends.tolist(), patterns)
+            constraint = PatternProcessor(self.processor.tokenizer, ends.tolist(), patterns)
             needed["logits_processor"] = LogitsProcessorList(
-                [*options.generate_kwargs.get("logits_processor", ()), held]
+                [*options.generate_kwargs.get("logits_processor", ()), constraint]
             )
         output = self.model.generate(**{**options.generate_kwargs, **needed, **inputs})
         log_probabilities = self.model.compute_transition_scores(

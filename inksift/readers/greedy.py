@@ -11,7 +11,7 @@ from transformers import CompileConfig, GenerationConfig, RepetitionPenaltyLogit
 
 from ..configuration.defaults import MAX_NEW_TOKENS
 from ..modeling.shared_rows import FixedSizes, Prefix, SharedRows, Text, takes_any_mask
-from .patterns import held_to
+from .patterns import constrain_to_patterns
 
 _SETTINGS = [name for name in vars(GenerationConfig()) if not name.startswith("_")]
 # The settings of `generate` that `Greedy` follows, and those that cannot change a greedy answer.
@@ -157,7 +157,9 @@ class GreedyDecoder:
             logits = torch.cat(rows)
         if len(written[0]) < settings.min_new_tokens:
             logits = logits.index_fill(1, logits.new_tensor(settings.ends, dtype=torch.long), -torch.inf)
-        return held_to([each.prompt.pattern for each in prompts], written, logits, self.tokenizer, settings.ends)
+        return constrain_to_patterns(
+            [each.prompt.pattern for each in prompts], written, logits, self.tokenizer, settings.ends
+        )
 
 
 def _log_probabilities(logits: Tensor, tokens: Tensor) -> list[float]:

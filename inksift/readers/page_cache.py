@@ -9,10 +9,10 @@ from transformers import Cache
 from ..modeling.question_probe import QuestionProbe
 from ..modeling.shared_rows import FixedSizes, PreallocatedCache, Prefix
 from ..modeling.weight_copies import version_of
+from .lru_cache import LruCache
 from .reader import Cost
-from .recent import Recent
 
-_BLANK_FITS, _SHEET_SIZES = 64, 64
+_SHEET_SIZES = 64
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,11 @@ class PageCache:
         if not isinstance(capacity, int) or capacity < 0:
             raise ValueError(f"cached_pages must be a whole number, 0 or more, got {capacity!r}")
         # `answering` keeps its prepared pages and its documents' indexes here too.
-        self.prepared: Recent[Any] = Recent(capacity, lambda page: page.nbytes)
-        self.indexes: Recent[Any] = Recent(capacity, lambda index: index.size)
-        self.pages: Recent[PrefilledPage | ProbedPage] = Recent(capacity, lambda page: page.size)
-        # These serve every document, so they are kept even when no page is: a blank page, questions' fit to it, and
-        # what the processor gives for any sheet of a size.
-        self.blanks: Recent[PrefilledPage] = Recent(1)
-        self.blank_fits: Recent[list[list[float]]] = Recent(_BLANK_FITS)
-        self.by_processor: Recent[Tensor] = Recent(_SHEET_SIZES)
+        self.prepared: LruCache[Any] = LruCache(capacity, lambda page: page.nbytes)
+        self.indexes: LruCache[Any] = LruCache(capacity, lambda index: index.size)
+        self.pages: LruCache[PrefilledPage | ProbedPage] = LruCache(capacity, lambda page: page.size)
+        # What the processor gives for any sheet of a size serves every document, so it is kept even when no page is.
+        self.by_processor: LruCache[Tensor] = LruCache(_SHEET_SIZES)
         self.fixed_sizes = FixedSizes()
 
     def __reduce__(self) -> tuple[type, tuple[int]]:

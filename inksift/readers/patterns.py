@@ -25,10 +25,12 @@ class PatternProcessor(LogitsProcessor):
         """`input_ids` is (rows, length), and `scores` (rows, vocabulary)."""
         self._start = input_ids.shape[1] if self._start is None else self._start
         patterns = [self._patterns[row * len(self._patterns) // len(input_ids)] for row in range(len(input_ids))]
-        return held_to(patterns, input_ids[:, self._start :].tolist(), scores, self._tokenizer, self._ends)
+        return constrain_to_patterns(
+            patterns, input_ids[:, self._start :].tolist(), scores, self._tokenizer, self._ends
+        )
 
 
-def held_to(
+def constrain_to_patterns(
     patterns: Sequence[str | None], written: Sequence[list[int]], scores: Tensor, tokenizer: Any, ends: tuple[int, ...]
 ) -> Tensor:
     """`scores`, (rows, vocabulary), without the tokens that break a row's pattern after what it has `written`."""

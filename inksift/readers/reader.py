@@ -13,7 +13,7 @@ from ..configuration.compression import CompressionConfig, CompressionLike, sift
 from ..documents.questions import as_instruction
 from ..processing.sheets import SheetMaker
 from ..sifting.sheet import Sheet
-from .recent import Recent
+from .lru_cache import LruCache
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,12 @@ class ReadingOptions:
         compression: What the reader's `resolve_compression` made of the call's setting.
         top_k: The most readings that are wanted for a question.
         locate: Whether each reading's `attention` is wanted.
-        score_questions: Whether `question_fit` is wanted, to weigh this page against others.
+        score_questions: Whether `question_logprob` is wanted, to weigh this page against others.
         batch_size: The most sheets to read at once.
         processor_kwargs: The call's arguments for a processor.
         generate_kwargs: All its further arguments, such as `max_new_tokens`.
         instruction: What follows each question in place of the model's own instruction, if the call gives any.
         patterns: By question, the regular expression that its answer should match. A reader may ignore them.
-        ground: Whether `question_gain` is wanted, to estimate an answer's confidence.
         limits_memory: Whether a batch also ends at the reader's budget of memory, as it does unless the caller has
             chosen its size.
         autocast: The dtype of the `torch.autocast` block that the call was made in, if any.
@@ -45,10 +44,9 @@ class ReadingOptions:
     generate_kwargs: Mapping[str, Any] = field(default_factory=dict)
     instruction: str | None = None
     patterns: Mapping[str, str] = field(default_factory=dict)
-    ground: bool = True
     limits_memory: bool = False
     autocast: torch.dtype | None = None
-    own_pages: Recent[Any] | None = None
+    own_pages: LruCache[Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.top_k, int) or self.top_k < 1:
@@ -87,7 +85,7 @@ class Cost:
     crop_shares: tuple[float, ...] = ()
 
 
-class Glance(Protocol):
+class PagePreview(Protocol):
     """What is kept of a cheap look at a page. `size` is in bytes."""
 
     @property
@@ -106,19 +104,17 @@ class Reading:
         text: The answer.
         probability: That of the whole answer, from 0 to 1, or `None` if it is not known.
         attention: How much the model looked at each part of the sheet, as a grid that covers it: (rows, columns).
-        question_fit: The log-probability of the question itself after this sheet.
+        question_logprob: The log-probability of the question itself after this sheet.
         cost: What was computed.
         truncated: Whether the limit on its length ended the answer.
-        question_gain: How much likelier the sheet makes the question than a blank one does, in nats a token.
     """
 
     text: str
     probability: float | None = 1.0
     attention: np.ndarray | None = field(default=None, compare=False, repr=False)
-    question_fit: float = 0.0
+    question_logprob: float = 0.0
     cost: Cost = Cost()
     truncated: bool = False
-    question_gain: float | None = None
 
 
 class Reader(ABC):
@@ -126,6 +122,8 @@ class Reader(ABC):
 
     # How many calls it may be given at once, each in a thread of its own.
     concurrency = 1
+    # Whether the weights of `confidence` apply to its scores. Otherwise an answer's confidence is its score.
+    is_calibrated = False
 
     @abstractmethod
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
@@ -142,24 +140,20 @@ class Reader(ABC):
         """What reading `sheet` takes of the memory that a batch may have."""
         return 0
 
-    def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
-        """Readings of several sheets in one prompt."""
-        raise ValueError(f"together is not supported by a {type(self).__name__}, which takes one page at a time")
-
     def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray | None:
         """The `attention` that a reading with this `answer` would have, if the model can tell afterwards."""
         return None
 
-    def can_glance(self) -> bool:
-        """Whether it has `glance`. Otherwise every page without a text layer is read."""
+    def can_preview(self) -> bool:
+        """Whether it has `preview`. Otherwise every page without a text layer is read."""
         return False
 
-    def glance(self, page: Image.Image, options: ReadingOptions) -> Glance:
+    def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
         """A look at an RGB `page` that costs a small part of reading it."""
         raise NotImplementedError
 
     def state(self) -> object:
-        """Its `repr` changes when earlier glances no longer hold."""
+        """Its `repr` changes when earlier previews no longer hold."""
         return None
 
     def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:

@@ -83,12 +83,6 @@ class ServerReader(Reader):
         return f"{self.model} at {self.address}"
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
-        return self._read([sheet], questions, options)
-
-    def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
-        return self._read(sheets, [question], options)[0]
-
-    def _read(self, sheets: Sequence[Sheet], questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
         if unknown := [*options.generate_kwargs.keys() - _ARGUMENTS.keys(), *options.processor_kwargs]:
             raise ValueError(f"{min(unknown)} is not supported by a server; put its own arguments in extra_body")
         body: dict[str, Any] = {"max_tokens": MAX_NEW_TOKENS}
@@ -97,10 +91,10 @@ class ServerReader(Reader):
         if "max_completion_tokens" in body:
             body["max_tokens"] = None
         limit = body["max_tokens"] or body.get("max_completion_tokens")
-        pictures = [{"type": "image_url", "image_url": {"url": _data_url(sheet)}} for sheet in sheets]
+        picture = {"type": "image_url", "image_url": {"url": _data_url(sheet)}}
 
         def ask(prompt: str) -> list[Reading]:
-            messages = [{"role": "user", "content": [*pictures, {"type": "text", "text": prompt}]}]
+            messages = [{"role": "user", "content": [picture, {"type": "text", "text": prompt}]}]
             return [self._reading(self._complete(messages, body, self._refused), limit)]
 
         return list(in_order(ask, options.prompts(questions, Family().instruction), self.concurrency))

@@ -11,13 +11,13 @@ from torch import Tensor
 from ..modeling.shared_rows import PreallocatedCache
 from ..processing.families import family_of, instruction_of
 from ..processing.sheets import processor_arguments
-from ..processing.stock import chat_about, encode_chats, encode_question
+from ..processing.stock import encode_question
 from ..sifting.sheet import Sheet
-from .cached import Asked, CachedReader, Row
+from .cached import CachedReader, EncodedQuestion, PageQuestions
 from .generative import OWN_FEEDING, PROCESSOR_LOCK
+from .lru_cache import digest_of
 from .page_cache import PrefilledPage
-from .reader import Cost, Glance, Reading, ReadingOptions, Request
-from .recent import digest_of
+from .reader import Cost, PagePreview, Reading, ReadingOptions, Request
 
 
 class StockReader(CachedReader):
@@ -54,26 +54,15 @@ class StockReader(CachedReader):
                 found[at].append([Reading(text, p, cost=cost, truncated=cut) for text, p, _, cut in answers])
         return found
 
-    def read_together(self, sheets: Sequence[Sheet], question: str, options: ReadingOptions) -> list[Reading]:
-        chat = chat_about(
-            self.processor, sheets[-1].image, options.prompts([question], instruction_of(self.model.config))
-        )
-        chat[0]["content"][:0] = [{"type": "image", "image": sheet.image} for sheet in sheets[:-1]]
-        kwargs = processor_arguments(self.processor, sheets[0], options.processor_kwargs)
-        with PROCESSOR_LOCK:
-            inputs = self._on_device(encode_chats(self.processor, [chat], **kwargs).to(self.model.dtype))
-        (answers,) = self._generate(_greedy(options), [options.patterns.get(question)], **inputs)
-        return [Reading(text, p, cost=self._cost(inputs), truncated=cut) for text, p, _, cut in answers]
-
-    def can_glance(self) -> bool:
+    def can_preview(self) -> bool:
         return self.shares_cache
 
-    def glance(self, page: Image.Image, options: ReadingOptions) -> Glance:
-        return PictureGlance(
+    def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
+        return ImagePreview(
             self, self._smallest_sheet(page), ReadingOptions(options.compression, score_questions=True)
         )
 
-    def question_fits(self, request: Request) -> list[list[float]]:
+    def question_logprobs(self, request: Request) -> list[list[float]]:
         """The log-probabilities of the tokens of each question."""
         row = self._row(request, request.questions, self.state())
         return self._own_fits(
@@ -106,7 +95,7 @@ class StockReader(CachedReader):
         places, _ = self.model.model.get_rope_index(**inputs)
         return {"position_ids": torch.cat([torch.arange(places.shape[-1]).to(places)[None, None], places])}
 
-    def _row(self, request: Request, prompts: Sequence[str], state: str) -> Row:
+    def _row(self, request: Request, prompts: Sequence[str], state: str) -> PageQuestions:
         page, asked = None, []
         for question, prompt, inner in zip(request.questions, prompts, self._inner_ids(request), strict=True):
             inputs = self._on_device(self._encode(request, prompt))
@@ -115,9 +104,9 @@ class StockReader(CachedReader):
             ending = inputs["input_ids"][0, page.ids.shape[1] :].tolist()
             ends = (at + len(inner) for at in range(1, len(ending)) if inner and ending[at : at + len(inner)] == inner)
             pattern = request.options.patterns.get(question)
-            asked.append(Asked(ending, pattern, ending[: next(ends, 0)], inputs.get("position_ids")))
+            asked.append(EncodedQuestion(ending, pattern, ending[: next(ends, 0)], inputs.get("position_ids")))
         assert page is not None
-        return Row(page, asked, request.options)
+        return PageQuestions(page, asked, request.options)
 
     def _page(self, request: Request, inputs: dict[str, Any], state: str) -> PrefilledPage:
         """The cache of the prompt down to its last image token."""
@@ -146,7 +135,7 @@ class StockReader(CachedReader):
 
 
 @dataclass(frozen=True)
-class PictureGlance:
+class ImagePreview:
     """A small `sheet`. A stock model's image tokens cannot be kept apart from its prompt, so each call looks anew."""
 
     reader: StockReader
@@ -158,7 +147,7 @@ class PictureGlance:
         return 3 * self.sheet.image.width * self.sheet.image.height
 
     def fit(self, questions: Sequence[str]) -> list[list[float]]:
-        return self.reader.question_fits(Request(self.sheet, questions, self.options))
+        return self.reader.question_logprobs(Request(self.sheet, questions, self.options))
 
 
 def _greedy(options: ReadingOptions) -> ReadingOptions:

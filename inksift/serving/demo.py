@@ -15,7 +15,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from ..answering.answer import Query
-from ..answering.steps import Step
+from ..answering.progress import Step
 from ..configuration.defaults import UNSURE_BELOW
 from ..documents.document import DocumentOptions, open_document, parse_ranges
 from ..explain.panels import can_explain, explain_panels

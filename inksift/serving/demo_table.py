@@ -12,7 +12,7 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from ..answering.steps import Step, Tracker
+from ..answering.progress import ProgressTracker, Step
 from ..documents.document import DocumentOptions
 from ..extraction.extract import Extractor
 from ..extraction.schema import load_schema
@@ -30,7 +30,7 @@ class DemoTable:
         self._qa, self._folder, self._lock = qa, tempfile.TemporaryDirectory(prefix="inksift-"), threading.Lock()
         self._reviews: dict[str, Review] = {}
         self._schema, self._status = "", ""
-        self._tracker, self._thread = Tracker(), threading.Thread()
+        self._tracker, self._thread = ProgressTracker(), threading.Thread()
 
     @property
     def is_running(self) -> bool:
@@ -60,7 +60,7 @@ class DemoTable:
             review.options = replace(review.options, password=password or review.options.password)
             self.set_date_order(is_day_first)
             files = [self._kept(review.table, each) for each in uploads]
-            self._status, self._tracker = "Starting", Tracker()
+            self._status, self._tracker = "Starting", ProgressTracker()
             self._thread = threading.Thread(target=self._read, args=(review, files), daemon=True)
             self._thread.start()
 
@@ -95,7 +95,7 @@ class DemoTable:
         try:
             for at, file in enumerate(files, start=1):
                 self._status = where = f"File {at} of {len(files)}"
-                job = FieldJob(Extractor(table.schema, lessons=table.lessons(review.options)), table)
+                job = FieldJob(Extractor(table.schema, learned_rules=table.learned_rules(review.options)), table)
                 if job.missing(file, content := digest(file)):
                     job.record(Task(file, content, [""]), self._result(job, review, file, where))
                     review.refresh()

@@ -21,11 +21,11 @@ from ..extraction.record import Field
 from ..extraction.schema import FieldSpec
 from ..extraction.values import Parsed, parse
 from ..jobs.corrections import corrected
-from ..jobs.field_cells import as_cells, currency_column, typed_cell
-from ..jobs.field_table import Document, FieldTable, rows_of
+from ..jobs.field_table import ExtractedDocument, FieldTable, rows_of
 from ..jobs.remote import digest, readable
-from ..jobs.result_table import plain
-from ..jobs.review import in_plain_words
+from ..jobs.review_page import in_plain_words
+from ..tables.field_cells import as_cells, currency_column, typed_cell
+from ..tables.result_table import plain
 from .local import PAGES, local_app
 
 # A table whose export takes longer than this many seconds gets its corrections in the background.
@@ -53,7 +53,7 @@ class Review:
 
     def __init__(self, table: FieldTable, options: DocumentOptions) -> None:
         self.table, self.options, self._lock = table, replace(options, allow_xml=True), threading.RLock()
-        self._documents: dict[int | None, Document] = {}
+        self._documents: dict[int | None, ExtractedDocument] = {}
         self._problem, self._retry = "", threading.Timer(0, lambda: None)
         self.refresh()
 
@@ -71,7 +71,7 @@ class Review:
     def close(self) -> None:
         self._retry.cancel()
         self.table.export()
-        self.table.lessons(self.options)
+        self.table.learned_rules(self.options)
 
     def overview(self) -> dict[str, Any]:
         """Each document's name, and how many of its values are doubtful."""
@@ -123,7 +123,7 @@ class Review:
             self._refresh_after(10 * self.table.export_seconds)
         return self.view(number) | {"problem": self._problem}
 
-    def _values(self, document: Document, field: Field, typed: Typed) -> dict[str, Any]:
+    def _values(self, document: ExtractedDocument, field: Field, typed: Typed) -> dict[str, Any]:
         """By column, what `typed` stands for."""
         if not (spec := self.table.schema.fields[typed.name]).fields:
             parsed = self._checked(typed.name, spec, typed.text, field.value)
@@ -161,7 +161,7 @@ class Review:
                 return parsed
         raise ValueError(_EXPECTED.get(spec.type) or f"Write one of these: {', '.join(spec.choices)}.")
 
-    def _document(self, number: int) -> Document:
+    def _document(self, number: int) -> ExtractedDocument:
         if number not in self._documents:
             raise HTTPException(404, "This document is no longer in the table.")
         return self._documents[number]
@@ -218,7 +218,7 @@ def build_review(review: Review) -> FastAPI:
     return app
 
 
-def _summary(document: Document) -> dict[str, Any]:
+def _summary(document: ExtractedDocument) -> dict[str, Any]:
     record, error = document.found.record if document.found else {}, plain(document.row.cells.get("error"))
     unknown = (
         "" if document.found else "This row was not read into this table's store. Correct it in the table itself."
@@ -231,7 +231,7 @@ def _summary(document: Document) -> dict[str, Any]:
     }
 
 
-def _field_view(document: Document, name: str, spec: FieldSpec, field: Field) -> dict[str, Any]:
+def _field_view(document: ExtractedDocument, name: str, spec: FieldSpec, field: Field) -> dict[str, Any]:
     def placed(value: Any, origin: Field) -> dict[str, Any]:
         return {"text": _text(value), "page": origin.page, "box": origin.box}
 

@@ -10,7 +10,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from ..answering.answer import Query
-from ..answering.steps import Step, Tracker
+from ..answering.progress import ProgressTracker, Step
 from ..pipeline.document_qa import InksiftPipeline
 from .forms import MOST_PAGES_READ, Settings
 
@@ -38,7 +38,7 @@ class Worker:
     async def run(self, call: Call, form: Settings, on_step: Callable[[Step], object] | None = None) -> Any:
         """If this is cancelled, the model reads no page for it that it has not started."""
         query = self._qa.preprocess([], **form.arguments())
-        query = replace(query, tracker=Tracker(on_step), workers=self._processes, page_limit=MOST_PAGES_READ)
+        query = replace(query, tracker=ProgressTracker(on_step), workers=self._processes, page_limit=MOST_PAGES_READ)
         try:
             return await asyncio.wrap_future(self._threads.submit(call, query))
         finally:

@@ -46,7 +46,7 @@ class Ink:
         return (self.contrast > cv2.max(half_peak, int(self.grain))).view(np.uint8)
 
 
-def survey_factor(page: Image.Image) -> int:
+def reduction_factor(page: Image.Image) -> int:
     return max(math.isqrt(page.width * page.height // SURVEY_PIXELS), 1)
 
 
@@ -79,8 +79,8 @@ def grain_of(textures: np.ndarray) -> float:
 
 
 def page_ink(page: Image.Image) -> Ink:
-    """That of an RGB page, reduced by its `survey_factor`."""
-    return find_ink(np.asarray(page.reduce(factor) if (factor := survey_factor(page)) > 1 else page))
+    """That of an RGB page, reduced by its `reduction_factor`."""
+    return find_ink(np.asarray(page.reduce(factor) if (factor := reduction_factor(page)) > 1 else page))
 
 
 def is_blank(page: Image.Image | Ink) -> bool:

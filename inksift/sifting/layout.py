@@ -46,7 +46,7 @@ class Crops:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SheetLayout:
     """A sheet of `size`, with `folds` panels side by side. `fit` is the print's size for the one that it needs."""
 
     size: tuple[int, int]
@@ -55,18 +55,18 @@ class Layout:
     fit: float
 
 
-def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: Crops) -> Layout:
+def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: Crops) -> SheetLayout:
     """For `content`, which has to be scaled by `needed`. Both are (across, down)."""
 
-    def lay_out(grid: tuple[int, int], folds: int) -> Layout:
+    def lay_out(grid: tuple[int, int], folds: int) -> SheetLayout:
         size = grid[1] * crops.size[0], grid[0] * crops.size[1]
         across, down = size[0] // folds / content[0], (size[1] - sum(crops.border)) * folds / content[1]
         most = min(MOST_STRETCH * min(across, down), MOST_ZOOM * max(needed))
         scale = min(across, most), min(down, most)
         fit = min(scale[0] / needed[0], scale[1] / needed[1])
-        return Layout(size, folds, scale, fit if folds == 1 else fit / FOLDED_ZOOM)
+        return SheetLayout(size, folds, scale, fit if folds == 1 else fit / FOLDED_ZOOM)
 
-    def merit(layout: Layout) -> tuple[float, ...]:
+    def merit(layout: SheetLayout) -> tuple[float, ...]:
         pixels = math.prod(layout.size)
         return min(layout.fit, 1), -max(pixels, LEAST_CROPS * math.prod(crops.size)), layout.fit, -pixels
 

@@ -48,13 +48,8 @@ class Sheet:
     @classmethod
     def of_page(cls, page: Image.Image) -> "Sheet":
         """The page as it is."""
-        return replace(cls.of_box(page, (0, 0, *page.size), page.size), is_fitted=False)
-
-    @classmethod
-    def of_box(cls, image: Image.Image, box: Sequence[int], page_size: tuple[int, int]) -> "Sheet":
-        """The sheet whose `image` is an evenly scaled `box` of the page."""
-        xs, ys = (_middles(box[at], box[at + 2], image.size[at]) for at in (0, 1))
-        return cls(image, page_size, (Panel(0, xs, ys),))
+        xs, ys = (_middles(0, side, side) for side in page.size)
+        return cls(page, page.size, (Panel(0, xs, ys),), is_fitted=False)
 
     def for_page_size(self, size: tuple[int, int]) -> "Sheet":
         """The same sheet, for the page of which the sifted picture was a reduced copy."""

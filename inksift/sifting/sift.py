@@ -14,8 +14,8 @@ from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
 from ..documents.document import Document, Page, only_page
 from ..documents.sources import PageSource
 from .bands import kept_lines
-from .ink import Ink, find_ink, is_blank, survey_factor
-from .layout import EDGE_PLAY, Crops, Layout, choose_layout, quiet_places, spans
+from .ink import Ink, find_ink, is_blank, reduction_factor
+from .layout import EDGE_PLAY, Crops, SheetLayout, choose_layout, quiet_places, spans
 from .lines import Words, find_rules, find_words, grown
 from .photo import find_skew, turned, turning, without_desk
 from .sheet import Panel, Sheet
@@ -33,7 +33,7 @@ LEAST_SCALE = 0.35
 
 
 @dataclass(frozen=True)
-class Survey:
+class PageAnalysis:
     """
     What stays of a page once it is reduced by `factor` and turned by `skew`: the indices of its `rows` and `columns`,
     the `strokes` in them, (rows, columns), and its `words`.
@@ -78,19 +78,19 @@ def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None 
     The sheet of an RGB `page`: the fewest `crops` on which its print is `print_size` pixels high. A caller that has
     its `page_ink` gives that as `ink`.
     """
-    factor = survey_factor(page)
+    factor = reduction_factor(page)
     reduced = np.asarray(page.reduce(factor) if factor > 1 else page)
-    survey = _survey(ink or find_ink(reduced), factor)
+    analysis = _analyze(ink or find_ink(reduced), factor)
     whole_page = math.sqrt(PAGE_SHARE * crops.most_pixels / math.prod(reduced.shape[:2]))
-    needed = _needed_scale(survey, print_size, whole_page, crops)
-    layout = choose_layout((len(survey.columns), len(survey.rows)), needed, crops)
-    # The pixels that were left out of the survey are worth their time only if the sheet has room for them.
+    needed = _needed_scale(analysis, print_size, whole_page, crops)
+    layout = choose_layout((len(analysis.columns), len(analysis.rows)), needed, crops)
+    # The pixels that were left out of the analysis are worth their time only if the sheet has room for them.
     pixels, detail = (np.asarray(page), factor) if factor > 1 and max(layout.scale) > 1 else (reduced, 1)
-    image, panels = _draw(turned(pixels, survey.skew, survey.paper, smooth=True), detail, survey, layout, crops)
-    return Sheet(image, page.size, panels, turning(page.size, survey.skew)[0])
+    image, panels = _draw(turned(pixels, analysis.skew, analysis.paper, smooth=True), detail, analysis, layout, crops)
+    return Sheet(image, page.size, panels, turning(page.size, analysis.skew)[0])
 
 
-def _survey(ink: Ink, factor: int) -> Survey:
+def _analyze(ink: Ink, factor: int) -> PageAnalysis:
     ink = without_desk(ink)
     strokes, paper, side = ink.strokes(), ink.paper, ink.side
     if skew := find_skew(strokes):
@@ -101,19 +101,19 @@ def _survey(ink: Ink, factor: int) -> Survey:
     words = find_words(strokes, side)
     size = _body(words.heights, words) if len(words) else side / 60
     rows, columns = kept_lines(ink, strokes, rules, words, size)
-    return Survey(factor, skew, paper, rows, columns, strokes.take(rows, 0).take(columns, 1), words)
+    return PageAnalysis(factor, skew, paper, rows, columns, strokes.take(rows, 0).take(columns, 1), words)
 
 
-def _needed_scale(survey: Survey, print_size: int, whole_page: float, crops: Crops) -> tuple[float, float]:
+def _needed_scale(analysis: PageAnalysis, print_size: int, whole_page: float, crops: Crops) -> tuple[float, float]:
     """Across and down. `whole_page` is the scale at which the model would see the page without sifting."""
-    if not print_size or not len(words := survey.words):
+    if not print_size or not len(words := analysis.words):
         return whole_page, whole_page
     height = _body(words.heights, words)
     smallest = words.heights[words.strokes >= SMALLEST_STROKES].min(initial=height)
     down = max(print_size / height, min(SMALLEST_SHARE * print_size / smallest, whole_page), LEAST_SCALE * whole_page)
     across = np.clip(print_size / _body(words.widths, words), down, MOST_WIDENING * down)
     # Print that is too small for any sheet costs no more than a whole page does.
-    excess = max(math.sqrt(across * down * survey.strokes.size / (PAGE_SHARE * crops.most_pixels)), 1)
+    excess = max(math.sqrt(across * down * analysis.strokes.size / (PAGE_SHARE * crops.most_pixels)), 1)
     return across / excess, down / excess
 
 
@@ -122,20 +122,20 @@ def _body(sizes: np.ndarray, words: Words) -> float:
 
 
 def _draw(
-    pixels: np.ndarray, detail: int, survey: Survey, layout: Layout, crops: Crops
+    pixels: np.ndarray, detail: int, analysis: PageAnalysis, layout: SheetLayout, crops: Crops
 ) -> tuple[Image.Image, tuple[Panel, ...]]:
-    """`pixels` is the levelled page, (height, width, 3), with `detail` pixels on a side for each of the survey's."""
-    for axis, kept in enumerate((survey.rows, survey.columns)):
+    """`pixels` is the levelled page, (height, width, 3), with `detail` pixels on a side for each of the analysis's."""
+    for axis, kept in enumerate((analysis.rows, analysis.columns)):
         pixels = pixels.take((detail * kept[:, None] + np.arange(detail)).ravel(), axis, mode="clip")
-    content, image = Image.fromarray(pixels), Image.new("RGB", layout.size, survey.paper)
-    row_ink = cv2.reduce(survey.strokes, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
+    content, image = Image.fromarray(pixels), Image.new("RGB", layout.size, analysis.paper)
+    row_ink = cv2.reduce(analysis.strokes, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
     wanted = np.arange(1, layout.folds) * len(row_ink) / layout.folds
     folds = quiet_places(row_ink, wanted, EDGE_PLAY * len(row_ink) / layout.folds)
 
     panels, top = [], crops.border[0]
     for index, (first, last) in enumerate(itertools.pairwise(folds)):
         left = index * layout.size[0] // layout.folds
-        column_ink = cv2.reduce(survey.strokes[first:last], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
+        column_ink = cv2.reduce(analysis.strokes[first:last], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
         width, height = len(column_ink) * layout.scale[0], len(row_ink) / layout.folds * layout.scale[1]
         across = spans(column_ink, left, max(round(width), 1), crops.size[0])
         down = spans(row_ink[first:last], top, max(round(height), 1), crops.size[1])
@@ -146,8 +146,11 @@ def _draw(
         if index:
             # Without a line between them, a price would seem to belong to the next panel's item.
             image.paste("gray", (left - 1, 0, left + 1, image.height))
-        origins = _origins(across, survey.columns), np.pad(_origins(down, survey.rows[first:last]), (top, 0), "edge")
-        panels.append(Panel(left, survey.factor * origins[0], survey.factor * origins[1]))
+        origins = (
+            _origins(across, analysis.columns),
+            np.pad(_origins(down, analysis.rows[first:last]), (top, 0), "edge"),
+        )
+        panels.append(Panel(left, analysis.factor * origins[0], analysis.factor * origins[1]))
     return image, tuple(panels)
 
 

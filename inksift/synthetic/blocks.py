@@ -1,11 +1,15 @@
 """The parts of a page. Each is drawn at the top of a `Column`, records its questions, and moves the column down."""
 
 import string
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .canvas import Canvas, Label, join_labels
 from .values import VOCABULARY, Values
+
+# A third of the documents print their captions in capitals.
+LETTER_CASES: list[Callable[[str], str]] = [str, str, str.upper]
 
 
 @dataclass
@@ -70,7 +74,7 @@ def draw_fields(column: Column, fields: list[FormField]) -> None:
     """Draw as many of `fields` as fit, each with its value beside or under its caption."""
     canvas, rng = column.canvas, column.canvas.rng
     style = rng.choice(["inline", "aligned", "aligned", "underlined", "stacked", "boxed"])
-    is_tall, is_bold, case = style in ("stacked", "boxed"), rng.random() < 0.5, rng.choice([str, str, str.upper])
+    is_tall, is_bold, case = style in ("stacked", "boxed"), rng.random() < 0.5, rng.choice(LETTER_CASES)
     across = max(min(rng.randint(1, 3), int(column.width / canvas.font_size / (13 if is_tall else 24))), 1)
     width, lines = column.width / across, 2.3 if is_tall else rng.choice([1, 1.3, 1.7])
     indent = max((canvas.measure(f"{case(each.caption)}:  ", bold=is_bold) for each in fields), default=0)

@@ -130,7 +130,7 @@ def _draw_sums(column: Column, net: float, has_currency: bool, is_rounded: bool 
 def _receipt(rng: random.Random, typeface: Typeface) -> Column:
     values, size = Values(rng, foreign_share=0.1), rng.randint(18, 28)
     column = _blank_page(values, typeface, (size * rng.randint(24, 32), 110 * size), size, margin=size)
-    canvas, case, has_currency = column.canvas, rng.choice([str, str.upper]), rng.random() < 0.25
+    canvas, case, has_currency = column.canvas, rng.choice(blocks.LETTER_CASES[1:]), rng.random() < 0.25
 
     def separate() -> None:
         column.line(rng.choice(["-", "=", "*", ""]) * 90, scale=0.8)
@@ -236,7 +236,7 @@ def _draw_heading(page: Column) -> None:
     if rng.random() < 0.5:
         name, _ = blocks.draw_party(page, rng.uniform(1.1, 1.7), align)
         page.canvas.ask(["What is the name of the company?", "Which organization is in the letterhead?"], name)
-    title = page.line(rng.choice([str, str.upper])(page.values.phrase(4)), rng.uniform(1.1, 1.7), True, align)
+    title = page.line(rng.choice(blocks.LETTER_CASES[1:])(page.values.phrase(4)), rng.uniform(1.1, 1.7), True, align)
     page.canvas.ask(["What is the title of the document?", "What is the heading of this page?"], title)
     page.canvas.topics.add("subject")
     page.skip(1)

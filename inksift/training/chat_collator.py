@@ -116,7 +116,7 @@ class ChatCollator(Collator):
                 is_answer += [end > len(prompt) for _, end in tokens["offset_mapping"]]
             position += len(piece)
         if isinstance(self.processor, TokenCorrDocOwlProcessor):
-            self.processor._join_turns(ids)
+            self.processor.join_turns(ids)
         labels = [token if counts else IGNORED_LABEL for token, counts in zip(ids, is_answer, strict=True)]
         end = len(ids) - is_answer[::-1].index(True)
         return ids[:end], labels[:end]

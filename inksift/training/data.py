@@ -11,9 +11,9 @@ from ..configuration.defaults import STAGES
 from ..documents.document import load_page
 from ..documents.questions import parse_question
 from ..documents.sources import PageOf, PageSource, source_name
-from ..jobs.labels import read_labels
 from ..processing.docowl import IMAGE_TOKEN
 from ..synthetic.canvas import Box
+from ..tables.labels import read_labels
 
 MAX_FILE_BYTES = 2_000_000_000
 # The mask of a packed row grows with the square of its length.

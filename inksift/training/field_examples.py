@@ -17,7 +17,7 @@ from ..extraction.extract import Extractor
 from ..extraction.row_text import Row, rows_as_text, rows_question
 from ..extraction.schema import FieldSpec
 from ..extraction.values import parse
-from ..jobs.field_labels import read_field_labels
+from ..tables.field_labels import read_field_labels
 from .data import Example, Turn
 
 _DATE_STYLES = [
@@ -42,7 +42,7 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
     error how many cells are learnt, and how many are skipped.
     """
     examples, generator, specs = [], random.Random(0), extractor.schema.fields
-    documents = read_field_labels(path, extractor)
+    documents = read_field_labels(path, extractor.schema, extractor.locale)
     sharing = Counter((each.path, each.pages) for each in documents)
     cells = sum(_cells(value) for each in documents for value in each.values.values())
     learnt = 0
@@ -61,7 +61,7 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
             if specs[name].type == "yes_no" and specs[name].captions:
                 # The model is asked for the title, which the table does not hold.
                 continue
-            answer = as_printed(specs[name].type, value, document.printed[name], extractor)
+            answer = _as_printed(specs[name].type, value, document.printed[name], extractor)
             if number := _page_with(answer, texts):
                 by_page.setdefault(number, []).append((name, answer))
             else:
@@ -108,7 +108,7 @@ def _row_examples(path: Path, name: str, spec: FieldSpec, rows: list[Row], texts
     ]
 
 
-def as_printed(kind: str, value: Any, printed: str, extractor: Extractor) -> str:
+def _as_printed(kind: str, value: Any, printed: str, extractor: Extractor) -> str:
     """A model copies more easily than it converts, so a corrected value is spelt in the style of the misread one."""
     if isinstance(value, bool):
         return "Yes" if value else "No"

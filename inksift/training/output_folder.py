@@ -31,11 +31,11 @@ def cache_tower(model: Any, folder: str | os.PathLike[str]) -> Iterator[None]:
     weights = list(host.model.vision_model.parameters())
     if any(weight.requires_grad for weight in weights):
         raise ValueError("the vision encoder is being trained, so its output cannot be kept")
-    host._crop_store = CropStore(Path(folder, CACHE_FOLDER), weights)
+    host.crop_store = CropStore(Path(folder, CACHE_FOLDER), weights)
     try:
         yield
     finally:
-        host._crop_store = None
+        host.crop_store = None
         shutil.rmtree(Path(folder, CACHE_FOLDER), ignore_errors=True)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...documents.json_lines import list_at, read_json, read_json_lines, text_at
+from ...tables.json_lines import list_at, read_json, read_json_lines, text_at
 from ..data import MAX_FILE_BYTES, QuestionSet, checked_pages, choose_pages, read_questions
 from . import chartqa, docdownstream, docvqa
 

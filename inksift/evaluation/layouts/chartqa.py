@@ -4,8 +4,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from ...documents.json_lines import parse_entries, read_json, text_at
 from ...documents.questions import parse_question
+from ...tables.json_lines import parse_entries, read_json, text_at
 from ..data import MAX_FILE_BYTES, Question, QuestionSet
 
 

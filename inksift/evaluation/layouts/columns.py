@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ...documents.files import errors_named
-from ...documents.json_lines import parse_entries
 from ...documents.questions import check_question
 from ...documents.sources import PageOf
-from ...jobs.labels import is_table, read_labels
+from ...tables.json_lines import parse_entries
+from ...tables.labels import is_table, read_labels
 from ..data import MAX_FILE_BYTES, Question, QuestionSet, checked_pages, choose_pages, import_extra
 
 USUAL_COLUMNS = {"image": "image", "question": "question", "answers": "answers"}

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...documents.json_lines import list_at, read_json_lines, text_at
 from ...documents.questions import check_question
+from ...tables.json_lines import list_at, read_json_lines, text_at
 from ..data import MAX_FILE_BYTES, Question, QuestionSet
 
 SUFFIX = "_test.jsonl"

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...documents.json_lines import parse_entries, text_at
 from ...documents.questions import check_question, parse_question
+from ...tables.json_lines import parse_entries, text_at
 from ..data import Question, QuestionSet
 
 

@@ -8,7 +8,7 @@ import regex
 
 from ..amounts import find_amounts
 from ..choosing import Candidate
-from ..layout import Captions, Line, Stretch, block_under
+from ..layout import Captions, Line, TextSpan, block_under
 from ..row_text import Row, completed
 from ..schema import FieldSpec
 from ..values import Parsed, parse
@@ -26,10 +26,10 @@ _CARRIED_OVER = Captions(
 class _Header:
     """The `cells` of a table's heading, and for each of the schema's columns those that may head it."""
 
-    cells: list[Stretch]
-    columns: dict[str, list[Stretch]]
+    cells: list[TextSpan]
+    columns: dict[str, list[TextSpan]]
 
-    def is_over(self, heads: Sequence[Stretch], value: Stretch) -> bool:
+    def is_over(self, heads: Sequence[TextSpan], value: TextSpan) -> bool:
         """Whether `value` is in the column of one of `heads`, which may have a further line of heading."""
         nearest = max(self.cells, key=value.overlap, default=None)
         return nearest is not None and any(nearest.overlap(head) > 0 for head in heads)
@@ -79,7 +79,7 @@ def _headers(text: PrintedText, captions: Captions[tuple[str, bool]]) -> dict[Li
     return headers
 
 
-def _ends_table(caption: Stretch) -> bool:
+def _ends_table(caption: TextSpan) -> bool:
     """A description may hold a caption's word too, but then its cell has more words."""
     return not caption.before and len(regex.findall(r"\p{L}{3,}", caption.rest_of_cell.partition("(")[0])) <= 1
 
@@ -99,13 +99,13 @@ class _Table:
     headers: Mapping[Line, _Header]
     ends: set[Line]
 
-    def lists(self, from_right: int) -> Iterator[tuple[list[Row], Stretch]]:
+    def lists(self, from_right: int) -> Iterator[tuple[list[Row], TextSpan]]:
         """The rows up to each possible end, and the place of the first. Several columns may be headed as the last."""
         lines, rows, given = list[Line](), list[Row](), 0
         header = None if self.headers else _Header([], {})
         for line in [*self.text.lines, None]:
             if (line is None or line in self.ends) and len(rows) > given:
-                yield rows[: (given := len(rows))], Stretch(lines[0], 0, len(lines[0].text))
+                yield rows[: (given := len(rows))], TextSpan(lines[0], 0, len(lines[0].text))
             elif line and line in self.headers:
                 header = self.headers[line]
             elif line and header and line not in self.ends and not _is_carried_over(line):
@@ -114,9 +114,9 @@ class _Table:
                     lines.append(line)
                     rows.append(row)
 
-    def _row(self, line: Line, header: _Header, last_heads: list[Stretch]) -> Row | None:
+    def _row(self, line: Line, header: _Header, last_heads: list[TextSpan]) -> Row | None:
         amounts = find_amounts(line.text, self.text.locale, self.text.decimal_mark)
-        numbers = [(each, Stretch(line, *each.span)) for each in amounts if not each.is_percent]
+        numbers = [(each, TextSpan(line, *each.span)) for each in amounts if not each.is_percent]
         prices = [
             each for each, place in numbers if each.is_money and (not last_heads or header.is_over(last_heads, place))
         ]
@@ -139,10 +139,10 @@ class _Table:
                 row[name] = parsed and parsed.value
         return completed(row, [each.value for each, _ in others], self.spec)
 
-    def _text(self, line: Line, header: _Header, heads: Sequence[Stretch]) -> str:
+    def _text(self, line: Line, header: _Header, heads: Sequence[TextSpan]) -> str:
         """That of a column, which may start a line higher or lower and wrap. Without a heading it is the longest."""
 
-        def cells(own: Line) -> list[Stretch]:
+        def cells(own: Line) -> list[TextSpan]:
             worded = [cell for cell in own.cells() if regex.search(r"\p{L}{2}", cell.text)]
             if not heads:
                 return sorted(worded, key=lambda cell: len(cell.text))[-1:]

@@ -9,7 +9,7 @@ import regex
 
 from ...answering.printed import bare, find_printed
 from ..choosing import Candidate, Candidates, value_key
-from ..layout import Stretch
+from ..layout import TextSpan
 from ..schema import FieldSpec, Term
 from ..values import Parsed
 from .printed_text import PrintedText
@@ -41,7 +41,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LearnedRule:
     """
     Args:
         issuer: Its name.
@@ -61,7 +61,7 @@ class Lesson:
         return asdict(self)
 
     @classmethod
-    def from_dict(cls, given: Mapping[str, Any]) -> "Lesson":
+    def from_dict(cls, given: Mapping[str, Any]) -> "LearnedRule":
         places = {
             "letterhead": Place(**given["letterhead"]),
             "places": tuple(Place(**each) for each in given["places"]),
@@ -69,27 +69,29 @@ class Lesson:
         return cls(**{**given, **places})
 
 
-def lesson_of(text: PrintedText, issuer: str, name: str, spec: FieldSpec, value: Any) -> Lesson | None:
+def rule_from_correction(text: PrintedText, issuer: str, name: str, spec: FieldSpec, value: Any) -> LearnedRule | None:
     """What the right `value` of the field `name` teaches, if the `text` has both it and the name of its `issuer`."""
     if (letterhead := next(_places_of_name(text, issuer), None)) is None:
         return None
     if spec.term == Term.SELLER:
-        return Lesson(issuer, letterhead, name, ())
+        return LearnedRule(issuer, letterhead, name, ())
     found = [
         (parsed, _place(text, stretch))
         for parsed, stretch in _values(text, spec)
         if value_key(value) in (value_key(parsed.value), parsed.swapped)
     ]
     is_day_first = next((parsed.value == value for parsed, _ in found if parsed.swapped), None)
-    return Lesson(issuer, letterhead, name, tuple(place for _, place in found), is_day_first) if found else None
+    return LearnedRule(issuer, letterhead, name, tuple(place for _, place in found), is_day_first) if found else None
 
 
-def taught_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], lessons: Sequence[Lesson]) -> Candidates:
-    """Those of the `lessons` of this document's issuer. Of several for one field, the last counts."""
-    whole = bare(" ".join(line.text for line in text.lines)) if lessons else ""
+def taught_candidates(
+    text: PrintedText, specs: Mapping[str, FieldSpec], learned_rules: Sequence[LearnedRule]
+) -> Candidates:
+    """Those of the `learned_rules` of this document's issuer. Of several for one field, the last counts."""
+    whole = bare(" ".join(line.text for line in text.lines)) if learned_rules else ""
     own = {
         each.name: each
-        for each in lessons
+        for each in learned_rules
         if each.name in specs
         and bare(each.issuer) in whole
         and any(each.letterhead.distance(place) <= _SHIFT for place in _places_of_name(text, each.issuer))
@@ -97,7 +99,7 @@ def taught_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], lessons
     return {name: _candidates(text, specs[name], lesson) for name, lesson in own.items()}
 
 
-def _candidates(text: PrintedText, spec: FieldSpec, lesson: Lesson) -> list[Candidate]:
+def _candidates(text: PrintedText, spec: FieldSpec, lesson: LearnedRule) -> list[Candidate]:
     """Each place has a vote, so that a value which stood in two of them by chance is flagged when they part."""
     if spec.term == Term.SELLER:
         line = next(each for each in text.lines if find_printed(lesson.issuer, each.words))
@@ -127,7 +129,7 @@ def _candidates(text: PrintedText, spec: FieldSpec, lesson: Lesson) -> list[Cand
     return list(votes.values())
 
 
-def _values(text: PrintedText, spec: FieldSpec) -> Iterator[tuple[Parsed, Stretch]]:
+def _values(text: PrintedText, spec: FieldSpec) -> Iterator[tuple[Parsed, TextSpan]]:
     """All that could be a value of the field. A text is a cell, or what follows a colon in one."""
     for cell in (cell for line in text.lines for cell in line.cells()):
         if spec.type in _WITH_A_FORM:
@@ -142,7 +144,7 @@ def _places_of_name(text: PrintedText, name: str) -> Iterator[Place]:
             yield from (Place(*box[:2]) for box in printed.boxes)
 
 
-def _place(text: PrintedText, value: Stretch) -> Place:
+def _place(text: PrintedText, value: TextSpan) -> Place:
     before = regex.search(r"(?r)(?:(?<![\p{L}\d])\p{L}+[^\p{L}\d]*){1,3}$", value.line.text[: value.start])
     over = [line for line in text.lines_around(value.line, 1) if line.words[0].box[1] < value.line.words[0].box[1]]
     cells = [cell for line in over if line is not value.line for cell in line.cells() if value.overlap(cell) > 0]

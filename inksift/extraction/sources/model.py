@@ -11,7 +11,7 @@ from ...answering.answer import Query, answer_in
 from ...answering.evidence import strongest_box
 from ...answering.pages import Pages
 from ...answering.printed import bare, find_printed, is_printed
-from ...answering.weighing import Answer
+from ...answering.selection import Answer
 from ...readers.page_cache import PageCache
 from ...readers.reader import Reading
 from ...sifting.prepare import PreparedPage

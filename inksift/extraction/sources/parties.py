@@ -7,7 +7,7 @@ import regex
 
 from ...answering.printed import bare
 from ..choosing import Candidate, Candidates
-from ..layout import Stretch, block_under
+from ..layout import TextSpan, block_under
 from ..schema import FieldSpec, Term
 from ..values import Parsed
 from .printed_text import Caption, PrintedText
@@ -97,7 +97,7 @@ def _by_place(text: PrintedText) -> Iterator[Candidate]:
 def _addressees(text: PrintedText) -> Iterator[Candidate]:
     """The first line of each postal address in the first page's upper half."""
     lines = [line for line in text.lines if line.page == text.lines[0].page]
-    taken: set[Stretch] = set()
+    taken: set[TextSpan] = set()
     for cell in (cell for line in lines[: len(lines) // 2 + 1] for cell in line.cells()):
         block = list(itertools.islice(block_under(cell, lines), 4))
         if cell not in taken and _is_a_name(text, cell) and any(_POSTCODE.search(each.text) for each in block[1:]):
@@ -105,14 +105,14 @@ def _addressees(text: PrintedText) -> Iterator[Candidate]:
             yield _candidate(text, cell, _AT_THE_TOP * (1 if _COMPANY.match(cell.text) else WEAKER))
 
 
-def _is_a_name(text: PrintedText, cell: Stretch) -> bool:
+def _is_a_name(text: PrintedText, cell: TextSpan) -> bool:
     is_plain = not regex.search(
         r"(?i)[:@]|\d{3}|www\.|\badd?res|anschrift|dirección|indirizzo", cell.text
     ) and regex.search(r"\p{L}{2}", cell.text)
     return bool(is_plain) and len(cell.words) <= 8 and not text.is_caption(cell)
 
 
-def _candidate(text: PrintedText, place: Stretch, probability: float) -> Candidate:
+def _candidate(text: PrintedText, place: TextSpan, probability: float) -> Candidate:
     return text.candidate(Parsed(place.text.strip(" ,")), place, probability)
 
 

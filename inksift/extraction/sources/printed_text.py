@@ -10,7 +10,7 @@ import regex
 from ..amounts import find_amounts, usual_decimal_mark
 from ..choosing import Candidate
 from ..dates import find_dates
-from ..layout import Captions, Line, Stretch
+from ..layout import Captions, Line, TextSpan
 from ..schema import FieldSpec
 from ..values import Parsed, find_values
 
@@ -23,7 +23,7 @@ class Caption:
     """That of the field `name`, at a `place`."""
 
     name: str
-    place: Stretch
+    place: TextSpan
     is_loose: bool
 
     @property
@@ -59,10 +59,10 @@ class PrintedText:
         self.decimal_mark = usual_decimal_mark(line.text for line in lines)
 
     @functools.cached_property
-    def amounts(self) -> list[tuple[Parsed, Stretch]]:
+    def amounts(self) -> list[tuple[Parsed, TextSpan]]:
         """All that look like money."""
         return [
-            (Parsed(each.value, each.currency, doubt=each.doubt), Stretch(line, *each.span))
+            (Parsed(each.value, each.currency, doubt=each.doubt), TextSpan(line, *each.span))
             for line in self.lines
             for each in find_amounts(line.text, self.locale, self.decimal_mark)
             if each.is_money
@@ -81,12 +81,12 @@ class PrintedText:
         orders |= {True} if self.decimal_mark == "," else set()
         return orders.pop() if len(orders) == 1 else None
 
-    def values(self, kind: str, stretch: Stretch) -> Iterator[tuple[Parsed, Stretch]]:
+    def values(self, kind: str, stretch: TextSpan) -> Iterator[tuple[Parsed, TextSpan]]:
         """Those of one type in `stretch`, with their places."""
         for parsed, span in find_values(kind, stretch.text, self.locale, self.decimal_mark):
             yield parsed, stretch.part(span)
 
-    def may_be_money(self, parsed: Parsed, place: Stretch) -> bool:
+    def may_be_money(self, parsed: Parsed, place: TextSpan) -> bool:
         """In a document that prints cents, a number without them or a currency is something else, unless it is 0."""
         has_cents = regex.search(r"\d[.,](?:\d\d|-)", place.text)
         return "%" not in place.text and bool(has_cents or parsed.currency or not (parsed.value and self.decimal_mark))
@@ -95,12 +95,12 @@ class PrintedText:
         at = self.lines.index(line)
         return [each for each in self.lines[max(at - reach, 0) : at + reach + 1] if each.page == line.page]
 
-    def is_caption(self, stretch: Stretch) -> bool:
+    def is_caption(self, stretch: TextSpan) -> bool:
         """Whether it is one of any field's, or ends as a caption does."""
         whole = stretch.start, stretch.start + len(stretch.text.rstrip(" .:"))
         own = ((each.place.start, each.place.end) for each in self.captions if each.place.line is stretch.line)
         return stretch.text.endswith(":") or whole in own
 
-    def candidate(self, parsed: Parsed, place: Stretch, probability: float) -> Candidate:
+    def candidate(self, parsed: Parsed, place: TextSpan, probability: float) -> Candidate:
         probability *= 1 if all(word.is_drawn for word in place.words) else _TRUST_IN_OCR
         return Candidate(parsed, place.text.strip(), "text", probability, place.line.page, place.box)

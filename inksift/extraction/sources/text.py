@@ -9,7 +9,7 @@ from decimal import Decimal
 import regex
 
 from ..choosing import Candidate, Candidates, merged, value_key
-from ..layout import Line, Stretch, block_under
+from ..layout import Line, TextSpan, block_under
 from ..rules import Rule
 from ..schema import FieldSpec, Term
 from ..values import Parsed, currency_of, is_account_number, parse
@@ -26,7 +26,7 @@ _MOST_AMOUNTS, _NEAR_LINES, _NAME_WORDS = 1000, 2, 15
 _FILLER = regex.compile(r"\([^()]*\)|[\d.,]+ ?%|\b(?:(?i:n[or]?|in|en|am|on)|[A-Z]{3})\b|\W")
 
 # A value, its place, and the share of its caption's probability that it gets.
-Found = tuple[Parsed, Stretch, float]
+Found = tuple[Parsed, TextSpan, float]
 
 
 def text_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]) -> Candidates:
@@ -83,7 +83,7 @@ def _at_caption(text: PrintedText, caption: Caption, spec: FieldSpec) -> Iterato
             yield text.candidate(parsed, value, probability * share)
 
 
-def _names_at(text: PrintedText, caption: Caption, under: Sequence[Stretch], spec: FieldSpec) -> Iterator[Found]:
+def _names_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], spec: FieldSpec) -> Iterator[Found]:
     """Any words will do for a text, so only a colon or the lack of a rival says which cell a caption is for."""
     place = caption.place
     match = regex.match(r"[ .]*([:#=\t])[\s:]*([^\t]*\w[^\t]*)", place.after.text)
@@ -98,7 +98,7 @@ def _names_at(text: PrintedText, caption: Caption, under: Sequence[Stretch], spe
             yield parsed, cell, WEAKER if is_open or len(cells) > 1 else 1
 
 
-def _values_at(text: PrintedText, caption: Caption, under: Sequence[Stretch], spec: FieldSpec) -> Iterator[Found]:
+def _values_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], spec: FieldSpec) -> Iterator[Found]:
     if beside := _value_in(text, caption.place.after, spec):
         yield beside
         return
@@ -113,7 +113,7 @@ def _values_at(text: PrintedText, caption: Caption, under: Sequence[Stretch], sp
         yield parsed, value, 1 if is_sum else WEAKER**2
 
 
-def _value_in(text: PrintedText, stretch: Stretch, spec: FieldSpec) -> Found | None:
+def _value_in(text: PrintedText, stretch: TextSpan, spec: FieldSpec) -> Found | None:
     """The value at the start of `stretch`."""
     found = [each for each in text.values(spec.type, stretch) if not _is_in_brackets(each[1], stretch, spec)]
     if spec.type == "amount" and spec.has_captions:
@@ -135,7 +135,7 @@ def _value_in(text: PrintedText, stretch: Stretch, spec: FieldSpec) -> Found | N
     return *chosen, WEAKER if _has_words(own_cell) else 1
 
 
-def _is_in_brackets(value: Stretch, stretch: Stretch, spec: FieldSpec) -> bool:
+def _is_in_brackets(value: TextSpan, stretch: TextSpan, spec: FieldSpec) -> bool:
     """As in "Invoice (380) No. 17", or "VAT (19% of 200.00) 38.00"."""
     before = stretch.line.text[stretch.start : value.start]
     return spec.type != "currency" and before.count("(") > before.count(")")
@@ -145,7 +145,7 @@ def _has_words(text: str) -> bool:
     return bool(regex.search(r"\p{L}", _FILLER.sub("", text)))
 
 
-def _goes_on(text: PrintedText, value: Stretch) -> bool:
+def _goes_on(text: PrintedText, value: TextSpan) -> bool:
     """Whether the next line may continue it, as that of an address does."""
     under = next(block_under(value, text.lines), None)
     is_close = under is not None and abs(under.box[0] - value.box[0]) < value.box[3] - value.box[1]
@@ -176,7 +176,7 @@ def _currencies(text: PrintedText) -> Iterator[Candidate]:
         yield text.candidate(parsed, place, AT_CAPTION * counts[parsed.value] / len(named))
 
 
-def _is_a_heading(code: Stretch) -> bool:
+def _is_a_heading(code: TextSpan) -> bool:
     """Codes such as ALL and TOP are words too, so one has to end its cell, alone or after lower case or a bracket."""
     return bool(regex.search(r"(?:^|\(|\p{Ll}\W*)$", code.before)) and not regex.search(r"\w", code.rest_of_cell)
 

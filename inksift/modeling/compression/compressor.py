@@ -44,7 +44,7 @@ def compress_crops(
     they fill the leading cells in raster order.
     """
     keep = select(evidence, config, multiple=1 if config.unit == "cell" else grid.cell_size)
-    features = merge_nearest(features, deep.keys, deep.attention, config.merge_neighbors, config.normalize_merge)
+    features = _merge_nearest(features, deep.keys, deep.attention, config.merge_neighbors, config.normalize_merge)
     if config.unit == "cell":
         return features, keep, torch.arange(features.shape[1], device=keep.device).expand(len(keep), -1)
     cells = grid.cell_index(features.device)
@@ -53,7 +53,7 @@ def compress_crops(
     return features.take_along_dim(origins[..., None], dim=1), filled, origins
 
 
-def merge_nearest(features: Tensor, keys: Tensor, attention: Tensor, neighbors: int, normalize: bool) -> Tensor:
+def _merge_nearest(features: Tensor, keys: Tensor, attention: Tensor, neighbors: int, normalize: bool) -> Tensor:
     """
     Adds to each patch its nearest other patches by key similarity, weighted by the attention that they receive.
 
@@ -65,7 +65,7 @@ def merge_nearest(features: Tensor, keys: Tensor, attention: Tensor, neighbors: 
     if neighbors == 0:
         return features
     itself = torch.eye(patches, dtype=torch.bool, device=features.device)
-    similarity = key_similarity(keys).masked_fill(itself, -torch.inf)
+    similarity = _key_similarity(keys).masked_fill(itself, -torch.inf)
     nearest = similarity.topk(neighbors, dim=-1).indices
     is_neighbor = torch.zeros_like(similarity, dtype=torch.bool).scatter(-1, nearest, True)
     if normalize:
@@ -76,7 +76,7 @@ def merge_nearest(features: Tensor, keys: Tensor, attention: Tensor, neighbors: 
     return (weights @ features.float()).to(features.dtype)
 
 
-def key_similarity(keys: Tensor) -> Tensor:
+def _key_similarity(keys: Tensor) -> Tensor:
     """Cosine similarity of every pair of patches: (crops, patches, width) to (crops, patches, patches)."""
     keys = nn.functional.normalize(keys.float(), dim=-1)
     return keys @ keys.mT
@@ -84,4 +84,4 @@ def key_similarity(keys: Tensor) -> Tensor:
 
 def redundant_patches(keys: Tensor, threshold: float, limit: int) -> Tensor:
     """Patches with over `limit` lookalikes, themselves included: (crops, patches, width) to bool (crops, patches)."""
-    return (key_similarity(keys) > threshold).sum(-1) > limit
+    return (_key_similarity(keys) > threshold).sum(-1) > limit

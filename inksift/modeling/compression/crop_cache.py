@@ -26,7 +26,7 @@ class CropStore:
 
     def __init__(self, folder: Path, weights: Iterable[Tensor]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self._weights_digest = folder, digest_tensors(weights)
+        self.folder, self._weights_digest = folder, _digest_tensors(weights)
         self._reserve = shutil.disk_usage(folder).free // 2
 
     def encode_crops(
@@ -35,7 +35,7 @@ class CropStore:
         device = pixels.device.type
         autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
         settings = self._weights_digest, type(encoder).__name__, sorted(observed_layers), autocast
-        name = digest_tensors([pixels, stand_ins], repr(settings))
+        name = _digest_tensors([pixels, stand_ins], repr(settings))
         path = self.folder / f"{name}.safetensors"
         if path.exists():
             saved = load_file(path, device=str(pixels.device))
@@ -52,7 +52,7 @@ class CropStore:
         return features, layers
 
 
-def digest_tensors(tensors: Iterable[Tensor], context: str = "") -> str:
+def _digest_tensors(tensors: Iterable[Tensor], context: str = "") -> str:
     digest = hashlib.sha256(context.encode())
     for tensor in tensors:
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
@@ -75,7 +75,7 @@ class CropMemory:
     def encode_crops(
         self, encoder: VisionEncoder, pixels: Tensor, stand_ins: Tensor, observed_layers: Collection[int] = ()
     ) -> tuple[Tensor, dict[int, LayerStatistics]]:
-        key = digest_tensors([pixels, stand_ins], type(encoder).__name__)
+        key = _digest_tensors([pixels, stand_ins], type(encoder).__name__)
         if key in self._entries and self._entries[key][1].keys() >= set(observed_layers):
             self.seconds_saved += self._entries[key][2]
         else:

@@ -8,7 +8,7 @@ from torch import Tensor
 IGNORED_LABEL = -100
 
 
-class Shortening:
+class SequencePruner:
     """
     Removes the tokens that `keep` does not mark, and pads the rows on the left to one length.
 

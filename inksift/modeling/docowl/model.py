@@ -53,13 +53,13 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
         """The uncompressed features of (crops, channels, height, width): see [`DocOwlModel.get_image_features`]."""
         return self.model.get_image_features(pixel_values, **kwargs)
 
-    def _vision_encoder(self) -> DocOwlEncoder:
+    def vision_encoder(self) -> DocOwlEncoder:
         return DocOwlEncoder(self.model.vision_model, (1, self.config.cell_width))
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
         return inputs["pixel_values"]
 
-    def _page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+    def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
         if inputs.get("image_layouts") is None:
             raise ValueError('Compression needs the processor\'s image_layouts. Pass them, or set compression="none".')
         layouts = inputs["image_layouts"].tolist()
@@ -68,7 +68,7 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
     def _connect(self, features: Tensor) -> Tensor:
         return self.model.connector(features)
 
-    def _layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
+    def layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
         return {"modalities": Modalities.from_mask(is_image)}
 
     def _compress(

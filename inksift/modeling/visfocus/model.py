@@ -17,7 +17,7 @@ from ...transformers_internals import from_config
 from ..pretrained import AdapterFolderMixin, generation_setting
 from .backbones import BACKBONES
 from .swin import vilma_grid
-from .vilma import Prompt
+from .vilma import PromptEmbeddings
 
 _ENCODER_INPUTS = ("input_ids", "pixel_values", "attention_mask", "page_features", "output_vilma_attentions")
 _RECORDING_FLAGS = ("output_attentions", "output_hidden_states")
@@ -139,7 +139,9 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
             if prompt is None:
                 raise ValueError("The ViLMA layers need a prompt: pass input_ids")
             with torch.no_grad():
-                guide = Prompt(self.prompt_encoder(*prompt, return_dict=True).last_hidden_state, prompt[1].bool())
+                guide = PromptEmbeddings(
+                    self.prompt_encoder(*prompt, return_dict=True).last_hidden_state, prompt[1].bool()
+                )
 
         features, attentions = self.vision_model(page_features, guide)
         features = features if input_ids is None else features.expand(len(input_ids), -1, -1)

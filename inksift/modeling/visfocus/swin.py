@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from transformers import initialization
 
 from ...configuration.visfocus import VisFocusConfig
-from .vilma import Prompt, ViLMA
+from .vilma import PromptEmbeddings, ViLMA
 
 
 class PromptGuidedSwin(nn.Module):
@@ -64,7 +64,7 @@ class PromptGuidedSwin(nn.Module):
             hidden = self._end_stage(number, self._run_blocks(number, hidden), None)[0]
         return self._run_blocks(self.shared_stages, hidden)
 
-    def forward(self, page: Tensor, prompt: Prompt | None) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def forward(self, page: Tensor, prompt: PromptEmbeddings | None) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Goes on from `encode_page`. Returns (batch, tokens, width), and each ViLMA layer's attention."""
         hidden, attentions = self._end_stage(self.shared_stages, page, prompt)
         for number in range(self.shared_stages + 1, len(self.encoder.layers) + 1):
@@ -76,7 +76,9 @@ class PromptGuidedSwin(nn.Module):
         grid = tuple(hidden.shape[1:3])
         return self.encoder.layers[number - 1](hidden.flatten(1, 2), grid)[0].unflatten(1, grid)
 
-    def _end_stage(self, number: int, hidden: Tensor, prompt: Prompt | None) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def _end_stage(
+        self, number: int, hidden: Tensor, prompt: PromptEmbeddings | None
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
         merge = self.merges[number - 1] if number <= len(self.merges) else None
         if merge is not None:
             hidden = merge.maybe_pad(hidden, *hidden.shape[1:3])

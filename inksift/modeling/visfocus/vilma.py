@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Prompt(NamedTuple):
+class PromptEmbeddings(NamedTuple):
     """The prompt encoder's `states`, (batch, length, width), and the `mask` of real tokens, bool (batch, length)."""
 
     states: Tensor
@@ -32,7 +32,7 @@ class ViLMA(nn.Module):
         self.o_proj = nn.Linear(width, width)
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, hidden: Tensor, prompt: Prompt) -> tuple[Tensor, Tensor]:
+    def forward(self, hidden: Tensor, prompt: PromptEmbeddings) -> tuple[Tensor, Tensor]:
         """
         `hidden` is (batch, rows, columns, width), where a batch of 1 serves every prompt. Returns that shape, and the
         attention, (batch, heads, rows, columns, prompt length).

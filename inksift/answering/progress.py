@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar, cast
 
 Item = TypeVar("Item")
-Stage = Literal["indexing", "glancing", "reading"]
+Stage = Literal["indexing", "previewing", "reading"]
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,14 @@ class Step:
     page: int | None = None
 
     def __str__(self) -> str:
-        action = "Glancing at" if self.stage == "glancing" else self.stage.capitalize()
-        return f"{action} page {self.page or self.done + 1}" + f" ({self.done + 1} of {self.total})" * (self.total > 1)
+        return (
+            f"{self.stage.capitalize()} page {self.page or self.done + 1}"
+            + f" ({self.done + 1} of {self.total})" * (self.total > 1)
+        )
 
 
 @dataclass(frozen=True)
-class Tracker:
+class ProgressTracker:
     """Its `callback` cancels the work by returning `False`, and any thread does by calling `stop`."""
 
     callback: Callable[[Step], object] | None = None

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 import transformers
 
-from ..documents.document import load_page
-from ..documents.sources import PageSource
-from ..evaluation.variants import Variant
-from ..modeling.loading import is_stock_family
-from ..pipeline import pipeline
-from ..readers.cached import CachedReader
-from ..readers.page_cache import cache_bytes
+from ...documents.document import load_page
+from ...documents.sources import PageSource
+from ...modeling.loading import is_stock_family
+from ...pipeline import pipeline
+from ...readers.cached import CachedReader
+from ...readers.page_cache import cache_bytes
+from ..variants import Variant
 from .stock_model import StockModel
 
 PHASES = ("prepare", "vision", "compress", "prefill", "decode")

@@ -10,7 +10,7 @@ MAX_BYTES_PER_PAGE = 200_000_000
 Kept = TypeVar("Kept")
 
 
-class Recent(Generic[Kept]):
+class LruCache(Generic[Kept]):
     """
     The last `capacity` things, by the `repr` of their keys. Of those with a large `size` in bytes it keeps fewer, but
     at least one.

@@ -15,7 +15,7 @@ from typing import Any
 import babel
 import openpyxl
 
-from .result_table import Change, Layout, Line, ResultTable, open_table, plain
+from .result_table import Change, ResultTable, TableLayout, TableLine, open_table, plain
 from .xlsx import SheetEditor
 
 MAX_WORKBOOK_BYTES = 200_000_000
@@ -28,7 +28,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 class WorkbookTable(ResultTable):
     """A line's `text` is the number of its row. A file becomes a link, and flagged values are coloured."""
 
-    def _load(self, content: bytes) -> list[Line]:
+    def _load(self, content: bytes) -> list[TableLine]:
         self._content, self._title, self._header = content, self.layout.sheet or _MAIN_SHEET, 1
         # The rows in which a person has typed, or has put a formula into one of our columns.
         self._taken: set[int] = set()
@@ -44,7 +44,7 @@ class WorkbookTable(ResultTable):
             raise ValueError(self.layout.no_header)
         return []
 
-    def _line(self, number: int, row: Sequence[tuple[Any, bool]]) -> Line | None:
+    def _line(self, number: int, row: Sequence[tuple[Any, bool]]) -> TableLine | None:
         """A formula that was filled down one of the user's columns takes no row, and is no note."""
         names = [*self.columns, *(f"#{at}" for at in range(len(self.columns), len(row)))]
         cells = zip(names, row, strict=False)
@@ -56,12 +56,12 @@ class WorkbookTable(ResultTable):
         if not any(map(plain, values.values())):
             return None
         self._taken.add(number)
-        return Line(values, str(number))
+        return TableLine(values, str(number))
 
     def shows(self, value: Any, cell: Any) -> bool:
         return plain(_from_cell(_to_cell(value))) == plain(cell)
 
-    def _changed(self, changes: Sequence[Change]) -> tuple[list[Line], bytes | None]:
+    def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
         sheet, lines, is_changed = SheetEditor(self._content or _empty_book(), self._title), [], not self.is_saved
         for at, name in enumerate(() if self.is_saved else self.columns, start=1):
             sheet.set_value(1, at, name, "bold")
@@ -73,7 +73,7 @@ class WorkbookTable(ResultTable):
             if (line := change.line) is None:
                 while (last := last + 1) in self._taken:
                     pass
-                line = self._add(Line({}, str(last)))
+                line = self._add(TableLine({}, str(last)))
             is_changed |= self._fill(sheet, line, change)
             lines.append(line)
         if not is_changed:
@@ -82,7 +82,7 @@ class WorkbookTable(ResultTable):
         self._content = sheet.content()
         return lines, self._content
 
-    def _fill(self, sheet: SheetEditor, line: Line, change: Change) -> bool:
+    def _fill(self, sheet: SheetEditor, line: TableLine, change: Change) -> bool:
         """Says whether the sheet has changed."""
         own, row = {name: _to_cell(value) for name, value in self._own(change.cells).items()}, int(line.text)
         line.values |= {name: _from_cell(value) for name, value in own.items()}
@@ -97,7 +97,7 @@ class WorkbookTable(ResultTable):
         return is_changed
 
 
-def open_any_table(path: Path, layout: Layout, locale: babel.Locale | None = None) -> ResultTable:
+def open_any_table(path: Path, layout: TableLayout, locale: babel.Locale | None = None) -> ResultTable:
     if path.suffix.lower() not in (".xlsx", ".csv", ".jsonl"):
         raise ValueError(f"{path}: must end in .xlsx, .csv or .jsonl")
     return WorkbookTable(path, layout) if path.suffix.lower() == ".xlsx" else open_table(path, layout, locale)

@@ -16,9 +16,9 @@ from ..documents.document import DocumentOptions, Page, open_document
 from ..documents.files import errors_named
 from ..extraction.choosing import WORKED_OUT
 from ..extraction.record import Field, Record
-from .field_table import Document
+from ..tables.result_table import plain, replace_file
+from .field_table import ExtractedDocument
 from .remote import readable
-from .result_table import plain, replace_file
 
 _MARK = b'<meta name="generator" content="inksift review 1">'
 _WIDTH = 900
@@ -43,7 +43,7 @@ def check_review_file(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def write_review(path: Path, documents: Sequence[Document], options: DocumentOptions) -> None:
+def write_review(path: Path, documents: Sequence[ExtractedDocument], options: DocumentOptions) -> None:
     """Shows the values of `documents` that are flagged or have been corrected."""
     shown = [(each.label, list(_entries(each, fields, options))) for each in documents if (fields := _shown(each))]
     flagged = sum(any(entry["doubts"] for entry in entries) for _, entries in shown)
@@ -53,12 +53,12 @@ def write_review(path: Path, documents: Sequence[Document], options: DocumentOpt
         replace_file(path, page.encode(errors="replace"))
 
 
-def _shown(document: Document) -> Record:
+def _shown(document: ExtractedDocument) -> Record:
     record = document.found.record if document.found else {}
     return {name: each for name, each in record.items() if each.doubts or each.source == "correction"}
 
 
-def _entries(document: Document, fields: Record, options: DocumentOptions) -> Iterator[dict[str, Any]]:
+def _entries(document: ExtractedDocument, fields: Record, options: DocumentOptions) -> Iterator[dict[str, Any]]:
     pictures = {}
     # The file may have moved or changed since its row was written.
     with contextlib.suppress(OSError, ValueError), open_document(readable(document.file or Path()), options) as opened:

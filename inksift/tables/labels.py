@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from ..documents.files import errors_named
-from ..documents.json_lines import Parsed, check_file_size, read_json_lines
 from ..documents.sources import PageOf
-from ..documents.tables import from_text_cell, parse_table
-from .file_names import placed_files
-from .migration import earlier_places
+from .csv_files import from_text_cell, parse_table
+from .json_lines import Parsed, check_file_size, read_json_lines
 from .result_table import Row, plain
+from .store import file_locations
 
 _OTHER_NAMES = {"file": "image", "file_name": "image", "answer": "answers"}
 
@@ -33,7 +32,7 @@ def read_labels(
 
     Paths start from `images`, or else beside the file. `columns` has a table's own name for any of a row's keys.
     """
-    known = {} if images else labelled_files(path)
+    known = {} if images else file_locations(path)
     parsed: dict[object, Parsed] = {}
 
     def take(row: Row) -> None:
@@ -82,11 +81,6 @@ def _texts(cell: str) -> str | list[str]:
         if re.fullmatch(r"""\[['"].*['"]\]""", cell):
             return ast.literal_eval(cell)
     return cell
-
-
-def labelled_files(table: Path) -> dict[str, Path]:
-    """Where the files in the output `table` are, by their labels, as far as that is known."""
-    return earlier_places(table) | placed_files(table)
 
 
 def find_file(name: str, folder: Path, known: Mapping[str, Path]) -> Path:

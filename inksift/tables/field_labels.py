@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import babel
+
 from ..documents.document import DocumentOptions, open_document
 from ..documents.files import errors_named
-from ..documents.json_lines import check_file_size, read_json_lines, text_at
-from ..extraction.extract import Extractor
 from ..extraction.record import Field, date_order, settled
-from ..extraction.schema import FieldSpec
+from ..extraction.schema import FieldSpec, Schema
 from .field_cells import PAGES, PART, list_layout, list_path, printed_column, typed_cell
-from .labels import find_file, labelled_files
-from .result_table import Layout, Row, plain
+from .json_lines import check_file_size, read_json_lines, text_at
+from .labels import find_file
+from .result_table import Row, TableLayout, plain
+from .store import file_locations
 from .workbook import open_any_table
 
 MAX_FILE_BYTES = 200_000_000
@@ -37,9 +39,9 @@ class LabelledDocument:
     pages: str | None = None
 
 
-def read_field_labels(path: Path, extractor: Extractor) -> list[LabelledDocument]:
+def read_field_labels(path: Path, schema: Schema, locale: babel.Locale | None) -> list[LabelledDocument]:
     """A folder stands for its `fields.jsonl`. Of a document's rows the last one counts. An empty list is no label."""
-    path, specs = path / "fields.jsonl" if path.is_dir() else path, extractor.schema.fields
+    path, specs = path / "fields.jsonl" if path.is_dir() else path, schema.fields
     is_nested = path.suffix.lower() == ".jsonl"
     rows = read_json_lines(path, _flattened, MAX_FILE_BYTES) if is_nested else _table_rows(path, specs)
     # An error, or a part that its file no longer has, leaves a row without values.
@@ -47,13 +49,11 @@ def read_field_labels(path: Path, extractor: Extractor) -> list[LabelledDocument
         (plain(row.get("error")) or _part(row) > 1) and not any(plain(row.get(name)) for name in specs) for row in rows
     ]
     rows = [row for row, void in zip(rows, is_void, strict=True) if plain(row.get("file")) and not void]
-    known, records = labelled_files(path), []
+    known, records = file_locations(path), []
     for row in rows:
         with errors_named(f"{path}, the row of {plain(row['file'])}"):
             given = {name: spec for name, spec in specs.items() if name in row and (row[name] or not spec.fields)}
-            records.append(
-                {name: Field(typed_cell(name, spec, row[name], extractor.locale)) for name, spec in given.items()}
-            )
+            records.append({name: Field(typed_cell(name, spec, row[name], locale)) for name, spec in given.items()})
     # One person's table has one order of dates.
     documents, order = {}, date_order(records)
     for row, record in zip(rows, records, strict=True):
@@ -78,7 +78,7 @@ def _part(row: Row) -> int:
 def _table_rows(path: Path, specs: Mapping[str, FieldSpec]) -> list[Row]:
     """A field of rows has only their count here, and the rows themselves in a table of their own."""
     rows = _lines(
-        path, Layout("extract", ("file", *specs, *map(printed_column, specs), PART, PAGES, "settings"), ("file",))
+        path, TableLayout("extract", ("file", *specs, *map(printed_column, specs), PART, PAGES, "settings"), ("file",))
     )
     for name, spec in ((name, spec) for name, spec in specs.items() if spec.fields):
         lists: dict[tuple[str, int], list[Row]] = {}
@@ -90,7 +90,7 @@ def _table_rows(path: Path, specs: Mapping[str, FieldSpec]) -> list[Row]:
     return rows
 
 
-def _lines(path: Path, layout: Layout) -> list[Row]:
+def _lines(path: Path, layout: TableLayout) -> list[Row]:
     check_file_size(path, MAX_FILE_BYTES)
     (table := open_any_table(path, layout)).refresh()
     return [dict.fromkeys(table.columns) | line.values for line in table.lines]

@@ -20,16 +20,16 @@ from tabulate import tabulate
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from ..configuration.defaults import BATCH_SIZE, CPU_BATCH_SIZE
-from ..documents.document import load_page, open_document
-from ..documents.sources import PageOf
-from ..documents.workers import default_workers
-from ..evaluation.variants import Variant
-from ..jobs.batch import QuestionJob, local_runner, run_job
-from ..jobs.output import MAIN, Output
-from ..jobs.result_table import open_table
-from ..pipeline import pipeline
-from ..synthetic.samples import draw_invoice
+from ...configuration.defaults import BATCH_SIZE, CPU_BATCH_SIZE
+from ...documents.document import load_page, open_document
+from ...documents.sources import PageOf
+from ...documents.workers import default_workers
+from ...jobs.batch import QuestionJob, local_runner, run_job
+from ...jobs.output import MAIN, Output
+from ...pipeline import pipeline
+from ...synthetic.samples import draw_invoice
+from ...tables.result_table import open_table
+from ..variants import Variant
 from .processes import conditions, peak_memory
 from .stock_model import StockModel
 

@@ -11,7 +11,7 @@ import babel
 from ..extraction.record import Extraction, Record, as_dict, jsonable
 from ..extraction.schema import FieldSpec, Schema
 from ..extraction.values import Parsed, parse
-from .result_table import Layout, Row, plain
+from .result_table import Row, TableLayout, plain
 
 # Which of its file's documents a row is of, counted from 1, and that document's pages.
 PART, PAGES = "file (part)", "file (pages)"
@@ -26,28 +26,30 @@ def currency_column(name: str) -> str:
     return f"{name} (currency)"
 
 
-def flat_layout(schema: Schema) -> Layout:
+def flat_layout(schema: Schema) -> TableLayout:
     """That of XLSX and CSV. The values come first, for people. A list of rows has their count."""
     names, types = tuple(schema.fields), {name: spec.type for name, spec in schema.fields.items()}
     printed = [printed_column(name) for name in names if types[name] in ("amount", "date", "integer")]
     currencies = [currency_column(name) for name in names if types[name] == "amount"]
     columns = ("file", *names, *currencies, "review", "doubts", *printed, PART, PAGES, "error", "settings")
     results = (*names, "review", "error", "doubts", *currencies)
-    return Layout(_COMMAND, columns, ("file", *names), PART, names, results, first_key="1")
+    return TableLayout(_COMMAND, columns, ("file", *names), PART, names, results, first_key="1")
 
 
-def nested_layout(schema: Schema) -> Layout:
+def nested_layout(schema: Schema) -> TableLayout:
     """That of JSON Lines."""
     columns, names = ("file", "fields", "review", "part", "pages", "error", "settings"), tuple(schema.fields)
     results, later = (*names, "review", "error"), ("part", "pages")
-    return Layout("extract", columns, ("file", "fields"), "part", names, results, None, "1", later, is_nested=True)
+    return TableLayout(
+        "extract", columns, ("file", "fields"), "part", names, results, None, "1", later, is_nested=True
+    )
 
 
-def list_layout(name: str, spec: FieldSpec) -> Layout:
+def list_layout(name: str, spec: FieldSpec) -> TableLayout:
     """That of the table of the field of rows `name`."""
     names = tuple(spec.fields)
     columns = ("file", "row", *names, "review", PART, "settings")
-    return Layout(_COMMAND, columns, ("file", "row"), "row", names, (*names, "review"), name)
+    return TableLayout(_COMMAND, columns, ("file", "row"), "row", names, (*names, "review"), name)
 
 
 def list_path(output: Path, name: str) -> Path:

@@ -16,7 +16,7 @@ _NEGATIVE_AMOUNT = r"-[$€£¥]? ?\.?\d[\d.,' \xa0]*[%€]?\Z"
 
 
 @dataclass(frozen=True)
-class Record:
+class CsvRecord:
     """The `cells` of a row that starts on `line`, and its `text` as it stands in the file."""
 
     line: int
@@ -25,17 +25,17 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Table:
+class ParsedCsv:
     """`head` is the text down to the end of the header. `columns` are in lower case."""
 
     encoding: str
     delimiter: str
     head: str
     columns: list[str]
-    records: list[Record]
+    records: list[CsvRecord]
 
 
-def parse_table(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
+def parse_table(content: bytes, is_header: Callable[[list[str]], bool]) -> ParsedCsv | None:
     """`None` if no line is the header under any delimiter."""
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     lines = io.StringIO(decoded.unicode_markup if content else "", newline="").readlines()
@@ -44,17 +44,19 @@ def parse_table(content: bytes, is_header: Callable[[list[str]], bool]) -> Table
             names = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
             if is_header(columns := [name.strip().lower() for name in names]):
                 encoding = "ascii" if content.isascii() else str(decoded.original_encoding)
-                return Table(encoding, delimiter, "".join(lines[:number]), columns, _records(lines, number, delimiter))
+                return ParsedCsv(
+                    encoding, delimiter, "".join(lines[:number]), columns, _records(lines, number, delimiter)
+                )
     return None
 
 
-def _records(lines: list[str], skipped: int, delimiter: str) -> list[Record]:
+def _records(lines: list[str], skipped: int, delimiter: str) -> list[CsvRecord]:
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     records, start = [], skipped
     try:
         for cells in reader:
             end = skipped + reader.line_num
-            records.append(Record(start + 1, "".join(lines[start:end]), cells))
+            records.append(CsvRecord(start + 1, "".join(lines[start:end]), cells))
             start = end
     except csv.Error as error:
         raise ValueError(f"line {start + 1}: a quotation mark is misplaced or not closed") from error

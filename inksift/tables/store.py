@@ -157,6 +157,34 @@ def open_store(table: Path) -> Iterator[Store]:
         raise OSError(f"{path}: {error}; without this file, {table.name} is resumed from its rows alone") from error
 
 
+def progress_path(table: Path, sheet: str | None = None) -> Path:
+    return table.with_name(f".{table.name}.{sheet}.progress" if sheet else f".{table.name}.progress")
+
+
+@contextlib.contextmanager
+def open_progress(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as progress:
+            # A run may have been killed before it made its tables.
+            progress.execute("CREATE TABLE IF NOT EXISTS files (label, path)")
+            progress.execute("CREATE TABLE IF NOT EXISTS rows (label, question, content, settings, written)")
+            yield progress
+    except sqlite3.Error as error:
+        raise OSError(f"{path}: {error}; without this file, its table is resumed from its rows alone") from error
+
+
+def file_locations(table: Path) -> dict[str, Path]:
+    """Where the files in the output `table` are, by their labels, as far as its store or its progress file knows."""
+    found = []
+    if (path := progress_path(table)).exists():
+        with open_progress(path) as progress:
+            found += progress.execute("SELECT label, path FROM files").fetchall()
+    if store_path(table).exists():
+        with open_store(table) as store:
+            found += store.execute("SELECT label, place FROM files WHERE place IS NOT NULL").fetchall()
+    return {label: table.parent.resolve() / os.fsdecode(place) for label, place in found}
+
+
 def dumps(value: Any) -> str:
     """JSON in which dates and amounts keep their types. Any other object, such as a time, becomes text."""
     return json.dumps(value, default=lambda each: {tag: str(each)} if (tag := _tag(each)) in _TYPES else str(each))

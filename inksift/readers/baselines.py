@@ -14,7 +14,7 @@ from .generative import PROCESSOR_LOCK, GenerativeReader, by_request
 from .reader import Reading, Request
 
 
-class PeerReader(GenerativeReader):
+class BaselineReader(GenerativeReader):
     """Each question is a prompt for the stock `generate`. There is no compression, and nothing is counted."""
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
@@ -35,7 +35,7 @@ class PeerReader(GenerativeReader):
         """The model's inputs for each question."""
 
 
-class DonutReader(PeerReader):
+class DonutReader(BaselineReader):
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:
         pixels = self.processor.image_processor(page, return_tensors="pt")["pixel_values"].to(self.model.dtype)
         around = "<s_docvqa><s_question>", "</s_question><s_answer>"
@@ -46,6 +46,6 @@ class DonutReader(PeerReader):
         return [text.partition("</s_answer>")[0].strip() for text in super()._decode(tokens)]
 
 
-class Pix2StructReader(PeerReader):
+class Pix2StructReader(BaselineReader):
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:
         return [self.processor(images=page, text=text, return_tensors="pt").to(self.model.dtype) for text in questions]

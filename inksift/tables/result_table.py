@@ -19,7 +19,7 @@ import babel
 import babel.numbers
 
 from ..documents.files import errors_named
-from ..documents.tables import as_text_cell, from_text_cell, parse_table
+from .csv_files import as_text_cell, from_text_cell, parse_table
 
 _OPEN_CELL = r'"(?:[^"]|"")*'
 _CELL = rf'(?:{_OPEN_CELL}"|[-+.\de]+)'
@@ -28,7 +28,7 @@ Row = dict[str, Any]
 
 
 @dataclass(eq=False)
-class Line:
+class TableLine:
     """A row's `values` by column, and its `text` in the file, which is written back as it is."""
 
     values: Row
@@ -42,7 +42,7 @@ class Change(NamedTuple):
     """`cells` for a `line`, or for a new one, with the `path` of its file and the names of its `flagged` values."""
 
     cells: Row
-    line: Line | None = None
+    line: TableLine | None = None
     path: object = None
     flagged: Sequence[str] = ()
 
@@ -52,7 +52,7 @@ class TableChanged(Exception):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """
     Args:
         command: The one that writes such a table.
@@ -121,7 +121,7 @@ class Layout:
         return f"line 1: {self.refusal}, or it has lost one of the columns {', '.join(self.required)}"
 
 
-BATCH = Layout(
+BATCH = TableLayout(
     "batch",
     ("file", "question", "answer", "score", "page", "error", "settings", "truncated"),
     required=("file", "question", "answer", "error"),
@@ -146,10 +146,10 @@ def loosely(text: str) -> str:
 class ResultTable(ABC):
     """It is replaced in one step, and only the given cells ever change. The caller holds a lock."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: TableLayout) -> None:
         self.path, self.layout, self.is_saved = path, layout, False
         self._seen: object = ()
-        self._index: dict[tuple[str, str], list[Line]] | None = None
+        self._index: dict[tuple[str, str], list[TableLine]] | None = None
         self._read(b"")
 
     def refresh(self) -> bool:
@@ -169,7 +169,7 @@ class ResultTable(ABC):
         """Makes the next `refresh` read the file."""
         self._seen = ()
 
-    def write(self, changes: Sequence[Change]) -> list[Line]:
+    def write(self, changes: Sequence[Change]) -> list[TableLine]:
         """Gives each change its line. It raises `TableChanged` in place of losing what someone has just saved."""
         if not changes and self.is_saved:
             return []
@@ -183,7 +183,7 @@ class ResultTable(ABC):
         self._seen, self.is_saved, self._index = self._stamp(), True, None
         return lines
 
-    def lines_of(self, label: str, key: str) -> list[Line]:
+    def lines_of(self, label: str, key: str) -> list[TableLine]:
         """The rows of this file and key, or else those in which a legacy encoding may have changed their letters."""
         if self._index is None:
             self._index = defaultdict(list)
@@ -200,10 +200,10 @@ class ResultTable(ABC):
 
     def _read(self, content: bytes) -> None:
         self.columns: list[str] = list(self.layout.columns)
-        self.lines: list[Line] = self._load(content)
+        self.lines: list[TableLine] = self._load(content)
         self._index = None
 
-    def _add(self, line: Line) -> Line:
+    def _add(self, line: TableLine) -> TableLine:
         self.lines.append(line)
         return line
 
@@ -215,11 +215,11 @@ class ResultTable(ABC):
         return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
     @abstractmethod
-    def _changed(self, changes: Sequence[Change]) -> tuple[list[Line], bytes | None]:
+    def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
         """The line of each change, and the file's new content if it has any."""
 
     @abstractmethod
-    def _load(self, content: bytes) -> list[Line]: ...
+    def _load(self, content: bytes) -> list[TableLine]: ...
 
 
 class TextTable(ResultTable):
@@ -227,18 +227,18 @@ class TextTable(ResultTable):
     _mark: str
     _line_end: str
 
-    def _load(self, content: bytes) -> list[Line]:
+    def _load(self, content: bytes) -> list[TableLine]:
         whole = self._without_cut_row(content)
         self._content, self._head, self._encoding, self.is_saved = whole, "", "utf-8", bool(whole) and whole == content
         return self._parse(whole)
 
-    def _changed(self, changes: Sequence[Change]) -> tuple[list[Line], bytes | None]:
+    def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
         last = self.lines[-1].text if self.lines else self._head
         ending = "" if not last or last.endswith("\n") else "\n" if last.endswith("\r") else self._line_end
         lines, added, is_edited = [], [], False
         for cells, line, *_ in changes:
             if line is None:
-                added.append(line := Line(own := self._own(cells), self._format(own)))
+                added.append(line := TableLine(own := self._own(cells), self._format(own)))
             elif own := self._own(cells):
                 line.values |= own
                 line.text, is_edited = self._format(line.values), True
@@ -262,7 +262,7 @@ class TextTable(ResultTable):
         """`content` without the start of a row at which it was cut short."""
 
     @abstractmethod
-    def _parse(self, content: bytes) -> list[Line]: ...
+    def _parse(self, content: bytes) -> list[TableLine]: ...
 
     @abstractmethod
     def _format(self, values: Row) -> str: ...
@@ -272,7 +272,7 @@ class CsvTable(TextTable):
     # Without the byte-order mark, Excel takes a file for its own legacy encoding.
     _mark, _line_end = "\ufeff", "\r\n"
 
-    def __init__(self, path: Path, layout: Layout, locale: babel.Locale | None = None) -> None:
+    def __init__(self, path: Path, layout: TableLayout, locale: babel.Locale | None = None) -> None:
         """A new file is spelt as Excel expects it in `locale`."""
         self._has_decimal_comma = locale is not None and babel.numbers.get_decimal_symbol(locale) == ","
         self._new_delimiter = ";" if self._has_decimal_comma or (locale and locale.territory in ("CH", "LI")) else ","
@@ -302,14 +302,14 @@ class CsvTable(TextTable):
         cut += rf"(?:(?:{_CELL},)*{_OPEN_CELL}|(?:{_CELL},){{0,{before - 1}}}{_CELL},?)"
         return whole + b"\n" if is_ours and re.fullmatch(cut.encode(), last) else content
 
-    def _parse(self, content: bytes) -> list[Line]:
+    def _parse(self, content: bytes) -> list[TableLine]:
         content = content or self._header(self.layout.columns, self._new_delimiter) + b"\r\n"
         table = parse_table(content, self.layout.is_header)
         if table is None:
             raise ValueError(self.layout.no_header)
         self._head, self._encoding, self._delimiter = table.head, table.encoding, table.delimiter
         self.columns = self.layout.own_names(table.columns)
-        return [Line(dict(map(self._named, enumerate(each.cells))), each.text) for each in table.records]
+        return [TableLine(dict(map(self._named, enumerate(each.cells))), each.text) for each in table.records]
 
     def _named(self, placed: tuple[int, str]) -> tuple[str, str]:
         at, cell = placed
@@ -341,7 +341,7 @@ class JsonLinesTable(TextTable):
         is_cut = b'{"file":'.startswith(last[:8]) and not is_whole
         return content.removesuffix(last) if is_cut else content
 
-    def _parse(self, content: bytes) -> list[Line]:
+    def _parse(self, content: bytes) -> list[TableLine]:
         lines = []
         for number, line in enumerate(content.splitlines(keepends=True), start=1):
             try:
@@ -352,7 +352,7 @@ class JsonLinesTable(TextTable):
                 isinstance(values, dict) and {*self.layout.required} - {"error"} <= values.keys()
             ):
                 raise ValueError(f"line {number}: {self.layout.refusal}")
-            lines.append(Line(values, text))
+            lines.append(TableLine(values, text))
         absent = [name for name in self.layout.later if lines and not any(name in line.values for line in lines)]
         self.columns = [name for name in self.columns if name not in absent]
         return lines
@@ -380,7 +380,7 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def open_table(path: Path, layout: Layout = BATCH, locale: babel.Locale | None = None) -> ResultTable:
+def open_table(path: Path, layout: TableLayout = BATCH, locale: babel.Locale | None = None) -> ResultTable:
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise ValueError(f"{path}: the output must end in .jsonl or .csv")
     return CsvTable(path, layout, locale) if path.suffix.lower() == ".csv" else JsonLinesTable(path, layout)

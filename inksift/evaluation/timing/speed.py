@@ -12,16 +12,16 @@ import transformers
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..configuration.compression import CompressionConfig
-from ..evaluation.data import Question, by_page
-from ..evaluation.metrics import tally
-from ..evaluation.uncertainty import estimate
-from ..evaluation.variants import Variant
-from ..modeling.hardware import choose_device, choose_dtype
-from ..modeling.loading import is_stock_family, load_config
-from ..modeling.pretrained import adapter_base
-from ..processing.families import Family, instruction_of
-from ..synthetic.samples import SAMPLE_ANSWERS, draw_invoice
+from ...configuration.compression import CompressionConfig
+from ...modeling.hardware import choose_device, choose_dtype
+from ...modeling.loading import is_stock_family, load_config
+from ...modeling.pretrained import adapter_base
+from ...processing.families import Family, instruction_of
+from ...synthetic.samples import SAMPLE_ANSWERS, draw_invoice
+from ..data import Question, by_page
+from ..metrics import tally
+from ..uncertainty import estimate
+from ..variants import Variant
 from .processes import conditions, model_process, runtime_process
 from .timed_model import PHASES, Timing
 

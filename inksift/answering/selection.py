@@ -8,11 +8,11 @@ import numpy as np
 from ..configuration.defaults import MAX_PAGES_READ
 from ..readers.reader import Cost, Reading
 from ..sifting.prepare import PreparedPage
-from .confidence import Signals, confidence_of, log_odds
+from .confidence import ConfidenceFeatures, confidence_of, log_odds
 from .evidence import strongest_box
 from .matching import says_nothing
 from .printed import find_printed, is_printed
-from .ranking import Candidate
+from .ranking import RankedPage
 
 # No further page is read after an answer of this confidence.
 SURE = 0.6
@@ -34,7 +34,7 @@ class Answer:
     truncated: bool = False
     confidence: float | None = None
     pages_read: tuple[int, ...] = ()
-    signals: Signals | None = field(default=None, compare=False, repr=False)
+    signals: ConfidenceFeatures | None = field(default=None, compare=False, repr=False)
     rotation: int = 0
     # Whether the page's text layer has it. A page without one does not tell.
     is_printed: bool | None = None
@@ -53,9 +53,10 @@ class Search:
     """
 
     question: str
-    candidates: list[Candidate]
+    candidates: list[RankedPage]
     page_count: int
     may_stop: bool
+    is_calibrated: bool
     # By page: the question's log-probability there, and the answers. A blank page has `None`.
     _found: dict[int, tuple[float, list[Answer]] | None] = field(default_factory=dict)
 
@@ -67,7 +68,7 @@ class Search:
         self._found[number] = None
 
     def add(self, page: PreparedPage, readings: list[Reading]) -> None:
-        fit = readings[0].question_fit if readings else -math.inf
+        fit = readings[0].question_logprob if readings else -math.inf
         self._found[page.number] = fit, [self._on_page(each, page) for each in readings]
 
     def answers(self) -> list[Answer]:
@@ -84,7 +85,7 @@ class Search:
                 return count
         return None
 
-    def _weighed(self, candidates: list[Candidate]) -> list[Answer]:
+    def _weighed(self, candidates: list[RankedPage]) -> list[Answer]:
         """
         A model answers confidently even from the wrong page, but there it finds the question itself unlikely. So each
         score is scaled by the question's probability on its page, relative to the page where that is highest.
@@ -124,13 +125,12 @@ class Search:
             is_printed=is_in_text,
         )
 
-    def _signals(self, reading: Reading, number: int, is_printed: bool | None) -> Signals | None:
-        if reading.question_gain is None or reading.probability is None:
+    def _signals(self, reading: Reading, number: int, is_printed: bool | None) -> ConfidenceFeatures | None:
+        if not self.is_calibrated or reading.probability is None:
             return None
         rank, candidate = next(pair for pair in enumerate(self.candidates, start=1) if pair[1].number == number)
-        return Signals(
+        return ConfidenceFeatures(
             log_odds(reading.probability),
-            question_gain=min(max(reading.question_gain, -1), 3),
             printed=float(is_printed is True),
             not_printed=float(is_printed is False),
             relevance=0 if candidate.is_named else math.tanh((candidate.relevance or 0) / _RELEVANCE_SCALE),

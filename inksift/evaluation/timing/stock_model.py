@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from transformers import BatchFeature, Idefics3Config, Idefics3ForConditionalGeneration, Idefics3Processor
 
-from ..configuration.compression import CompressionConfig
-from ..modeling.loading import load_config, load_model, load_processor
-from ..modeling.pretrained import adapter_base
-from ..processing.families import instruction_of
-from ..processing.stock import chat_about, encode_chats
+from ...configuration.compression import CompressionConfig
+from ...modeling.loading import load_config, load_model, load_processor
+from ...modeling.pretrained import adapter_base
+from ...processing.families import instruction_of
+from ...processing.stock import chat_about, encode_chats
 
 
 class StockModel:

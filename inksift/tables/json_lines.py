@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .files import errors_named
+from ..documents.files import errors_named
 
 Parsed = TypeVar("Parsed")
 

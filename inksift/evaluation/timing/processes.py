@@ -16,9 +16,9 @@ from typing import Any
 import psutil
 import torch
 
-from ..evaluation.data import Question
-from ..evaluation.variants import Variant
-from ..modeling.hardware import hardware, versions
+from ...modeling.hardware import hardware, versions
+from ..data import Question
+from ..variants import Variant
 from . import timed_model
 from .timed_model import Timing
 
