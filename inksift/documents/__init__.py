@@ -1,1 +1,1 @@
-"""Paths and URLs to upright pages, and the files that label them. Nothing here needs torch."""
+"""Opening documents as upright page images, and validating the questions about them. Nothing here needs torch."""

@@ -1,4 +1,4 @@
-"""From a document in any form to its pages, as a viewer would show them."""
+"""Opening a document in any supported form, and rendering its pages as a viewer would show them."""
 
 import contextlib
 import hashlib
@@ -28,9 +28,16 @@ _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:([-\N{EN DASH}])\s*(\d{1,9})?\s*)?")
 @dataclass(frozen=True)
 class DocumentOptions:
     """
-    Which `pages` to read, a PDF's `password`, the degrees to `rotate` by clockwise or "auto", and a URL's `timeout`.
-    With `allow_fewer_pages`, a document needs only one of the chosen pages. Pages are scaled down to `longest_edge`.
-    With `allow_xml`, an electronic invoice in XML counts as one blank page.
+    Options for opening a document and rendering its pages.
+
+    Args:
+        pages: The pages to read, counted from 1, such as `2`, `[1, 3]` or `"1-3,7,10-"`. By default all are read.
+        password: The password of an encrypted PDF.
+        rotate: The degrees to turn each page clockwise, a multiple of 90, or `"auto"` to detect its orientation.
+        timeout: The timeout for downloading a URL, in seconds.
+        allow_fewer_pages: Whether to accept a document that has only some of the chosen pages. It needs at least one.
+        longest_edge: The length in pixels that a page's longer side is scaled down to, if it is longer.
+        allow_xml: Whether to accept an electronic invoice in XML, which then counts as one blank page.
     """
 
     pages: PageNumbers | None = None
@@ -43,7 +50,7 @@ class DocumentOptions:
 
     def __post_init__(self) -> None:
         if self.pages is not None:
-            # One spelling, so that equal choices compare equal.
+            # Store one canonical form, so that `2`, `[2]` and `"2"` compare equal.
             spelt = ",".join(f"{first}-{last or ''}" for first, last in parse_ranges(self.pages))
             object.__setattr__(self, "pages", spelt)
         if not isinstance(self.password, str | None):
@@ -55,8 +62,14 @@ class DocumentOptions:
 @dataclass(frozen=True)
 class Page:
     """
-    Its `number`, counted from 1, and an upright RGB `image`. That of a huge page is smaller than its `size`. `words`
-    are those of a text layer, and `rotation` is the degrees by which "auto" has turned it clockwise.
+    A rendered page of a document.
+
+    Args:
+        number: The page number, counted from 1.
+        image: The upright page in RGB. It is smaller than `size` if the page is huge or was scaled to `longest_edge`.
+        size: The page's full (width, height) in pixels, which boxes refer to.
+        words: The words of the page's text layer, if it has one.
+        rotation: The degrees by which `rotate="auto"` turned the page clockwise. A fixed rotation is not included.
     """
 
     number: int
@@ -68,7 +81,7 @@ class Page:
 
 @dataclass(frozen=True)
 class _Part:
-    """One file or picture of a document, whose pages have these `numbers` in it."""
+    """One of the files or images that make up a document. `numbers` are its pages' numbers in the whole document."""
 
     name: str
     decoder: ImagePages | PdfPages | XmlInvoice
@@ -80,7 +93,7 @@ class _Part:
 
 
 class Outline(NamedTuple):
-    """What a `Document` knows without drawing a page."""
+    """A document's `name`, the `numbers` of its chosen pages and its total `page_count`, known without rendering."""
 
     name: str
     numbers: list[int]
@@ -89,7 +102,15 @@ class Outline(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
-    """An open document, and the `numbers` of its chosen pages. A page is decoded only when it is asked for."""
+    """
+    An open document, as `open_document` yields it. A page is decoded only when it is asked for.
+
+    Args:
+        name: The name that error messages use for the document.
+        numbers: The numbers of the chosen pages, ascending and counted from 1.
+        rotate: The degrees to turn each page clockwise, or `"auto"`.
+        longest_edge: The length in pixels that a page's longer side is scaled down to, if it is longer.
+    """
 
     name: str
     numbers: list[int]
@@ -99,15 +120,16 @@ class Document:
 
     @property
     def count(self) -> int:
-        """That of all its pages, chosen or not."""
+        """Return the total number of pages, whether they were chosen or not."""
         return self._parts[-1].numbers[-1]
 
     @property
     def is_xml(self) -> bool:
+        """Return whether the document consists only of XML invoices, and so has no real pages."""
         return all(isinstance(part.decoder, XmlInvoice) for part in self._parts)
 
     def digest(self) -> str:
-        """Equal for documents whose chosen pages are equal."""
+        """Return a SHA-256 hex digest of the content, the chosen page numbers, the rotation and the scaling."""
         digest = hashlib.sha256(repr((self.numbers, self.rotate, self.longest_edge)).encode())
         for part in self._parts:
             with DECODING, errors_named(part.name):
@@ -120,12 +142,12 @@ class Document:
         return digest.hexdigest()
 
     def outline(self) -> Outline:
-        """It is given only after `check`."""
+        """Run `check`, and then return the document's name, chosen page numbers and page count."""
         self.check()
         return Outline(self.name, self.numbers, self.count)
 
     def texts(self, numbers: list[int]) -> list[str]:
-        """The text layer of each of the pages with these ascending `numbers`. No page is drawn."""
+        """Return the text layer of each page in `numbers`, which must be ascending. No page image is made."""
         texts = []
         for part in self._parts:
             if indices := [part.numbers.index(number) for number in numbers if number in part.numbers]:
@@ -134,7 +156,7 @@ class Document:
         return texts
 
     def invoice_xmls(self) -> list[bytes]:
-        """The electronic invoices that it is, or has attached."""
+        """Return the XML of each electronic invoice that the document is, or has as a PDF attachment."""
         found = []
         for part in (part for part in self._parts if not set(part.numbers).isdisjoint(self.numbers)):
             with errors_named(part.name):
@@ -142,7 +164,7 @@ class Document:
         return found
 
     def check(self) -> None:
-        """Raises for a page past the size limit, without decoding any."""
+        """Raise a `ValueError` if a chosen page exceeds the pixel limit. No page is decoded."""
         chosen = set(self.numbers)
         for part in self._parts:
             indices = [index for index, number in enumerate(part.numbers) if number in chosen]
@@ -152,6 +174,7 @@ class Document:
                         next(steps, None)
 
     def page(self, number: int) -> Page:
+        """Decode the page with this `number`, counted from 1, and return it rotated and scaled as the options say."""
         part = next(part for part in self._parts if number in part.numbers)
         with DECODING, part.errors_named(index := part.numbers.index(number)):
             image, size, words = part.decoder.render(index)
@@ -167,7 +190,28 @@ class Document:
 def open_document(
     source: PageSource, options: DocumentOptions | None = None, frames: int = MAX_PAGES + 1, name: str | None = None
 ) -> Iterator[Document]:
-    """Of an image with several pages, only the first `frames` are looked at. Errors call the document by `name`."""
+    """
+    Open a document for the length of a `with` block.
+
+    ```python
+    with open_document("report.pdf", DocumentOptions(pages="1-3", rotate="auto")) as document:
+        images = [document.page(number).image for number in document.numbers]
+    ```
+
+    Args:
+        source: A path, a URL, base64 text, bytes, a binary file, a PIL image, an array or a `PageOf`. The items of a
+            list, a tuple or a 4-D array are joined into one document.
+        options: The pages to choose and how to render them. The page and rotation of a `PageOf` take precedence.
+        frames: The most pages to look at in a multi-page image, such as a TIFF.
+        name: The name that error messages use for the document. By default it is `source_name(source)`.
+
+    Yields:
+        The document, with no page decoded yet.
+
+    Raises:
+        OSError: If the file cannot be read or downloaded.
+        ValueError: If it is not a readable document, lacks a chosen page, or has more than `MAX_PAGES` pages.
+    """
     options, name = options or DocumentOptions(), name or source_name(source)
     is_list = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
     members: Any = source if is_list else [source.path if isinstance(source, PageOf) else source]
@@ -213,13 +257,19 @@ def _decoder(
 
 
 def only_page(source: PageSource, rotate: int | str = 0) -> Page:
-    """The page of a document that has only one, or the frame that a PIL image stands at."""
+    """
+    Return the page of a single-page `source`, turned clockwise by `rotate` degrees, or upright with `"auto"`.
+
+    A PIL image gives its current frame, and a `PageOf` the page that it names. Any other source with several pages
+    raises a `ValueError`.
+    """
     frames = 1 if isinstance(source, Image.Image) else MAX_PAGES + 1
     with open_document(source, DocumentOptions(rotate=rotate), frames) as document:
         return document.page(_checked_number(document))
 
 
 def load_page(source: PageSource, rotate: int | str = 0) -> Image.Image:
+    """Return the RGB image of a single-page `source`. See `only_page` for the arguments."""
     return only_page(source, rotate).image
 
 
@@ -231,7 +281,11 @@ def _checked_number(document: Document) -> int:
 
 
 def parse_ranges(pages: Any) -> list[tuple[int, int | None]]:
-    """The first and last number of each range. A last of `None` stands for the end of the document."""
+    """
+    Parse a page selection, such as `2`, `[1, 3]`, `"1-3,7,10-"` or `"all"`, into inclusive (first, last) ranges.
+
+    A last of `None` stands for the end of the document. An invalid selection raises a `ValueError`.
+    """
     try:
         if isinstance(pages, str):
             listed = "1-" if pages.strip().lower() == "all" else pages.strip().removeprefix("[").removesuffix("]")
@@ -254,7 +308,17 @@ def _parse_range(text: str) -> tuple[int, int | None]:
 
 
 def choose_pages(pages: PageNumbers | None, count: int, allow_fewer: bool = False) -> list[int]:
-    """The numbers that `pages` picks from `count` pages, in order and once each."""
+    """
+    Return the page numbers that a selection picks from a document, ascending and without repeats.
+
+    Args:
+        pages: A selection that `parse_ranges` accepts, or `None` for all pages.
+        count: The number of pages in the document.
+        allow_fewer: Whether selected pages past the end are ignored, as long as one selected page exists.
+
+    Raises:
+        ValueError: If the document lacks a page that is needed.
+    """
     ranges = [(1, None)] if pages is None else parse_ranges(pages)
     needed = min(first for first, _ in ranges) if allow_fewer else max(last or first for first, last in ranges)
     if needed > count:

@@ -20,11 +20,17 @@ DECODING = threading.RLock()
 
 
 def is_url(location: str) -> bool:
+    """Return whether `location` is an HTTP or HTTPS URL."""
     return location[:8].lower().startswith(("http://", "https://"))
 
 
 def open_file(location: str, timeout: float) -> BinaryIO:
-    """A file that can seek. A URL's or a pipe's content is read into memory."""
+    """
+    Open the path or URL `location` as a seekable binary file.
+
+    A URL or a pipe is read into memory, up to `MAX_DOWNLOAD_BYTES`. A download may take `timeout` seconds, and one
+    more for every `STEADY_RATE` bytes received.
+    """
     if is_url(location):
         return _download(location, timeout)
     if os.path.isfile(location):
@@ -34,6 +40,7 @@ def open_file(location: str, timeout: float) -> BinaryIO:
 
 
 def read_stream(stream: BinaryIO) -> io.BytesIO:
+    """Read the rest of `stream` into memory. More than `MAX_DOWNLOAD_BYTES` raises a `ValueError`."""
     content = io.BytesIO()
     while chunk := stream.read(1 << 20):
         check_download_size(content.tell() + len(chunk))
@@ -42,6 +49,7 @@ def read_stream(stream: BinaryIO) -> io.BytesIO:
 
 
 def check_download_size(size: int) -> None:
+    """Raise a `ValueError` if `size`, in bytes, exceeds `MAX_DOWNLOAD_BYTES`."""
     if size > MAX_DOWNLOAD_BYTES:
         raise ValueError(f"is larger than the download limit of {MAX_DOWNLOAD_BYTES:,} bytes")
 
@@ -49,7 +57,7 @@ def check_download_size(size: int) -> None:
 def _download(url: str, timeout: float) -> io.BytesIO:
     too_slow, content = f"the download is too slow for the timeout of {timeout:g} seconds", io.BytesIO()
     with httpx2.Client(follow_redirects=True, timeout=timeout, verify=ssl.create_default_context()) as client:
-        # The client's timeout is for one read, which a server that drips its headers never exceeds.
+        # The client's timeout applies to each read, so a server that trickles its headers would never exceed it.
         watchdog, start = threading.Timer(timeout, client.close), time.monotonic()
         watchdog.start()
         try:
@@ -72,6 +80,7 @@ def _download(url: str, timeout: float) -> io.BytesIO:
 
 @contextlib.contextmanager
 def errors_named(name: object) -> Iterator[None]:
+    """Re-raise any `OSError` or `ValueError` from the `with` block with `name` in front of its message."""
     try:
         yield
     except FileNotFoundError as error:

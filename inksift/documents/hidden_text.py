@@ -1,4 +1,4 @@
-"""Which characters of a PDF's text layer a reader of the page cannot see."""
+"""Finding the characters of a PDF's text layer that a person who looks at the page cannot see."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ import numpy as np
 import pypdfium2
 from pypdfium2 import raw
 
-# Pixels along the longer side, at which small print still has a few for each character.
+# The longer side of the test rendering in pixels, at which small print still has a few pixels for each character.
 _EDGE = 1200
 # The least difference, out of 255, that a visible character makes.
 _CONTRAST = 12
@@ -17,16 +17,17 @@ Bounds = tuple[float, float, float, float]
 
 
 def is_drawn(run: pypdfium2.PdfTextObj | None) -> bool:
-    """A scanner lays its own reading over the picture as text that is not drawn."""
+    """Return whether the text object `run` is painted, unlike the invisible OCR text that scanners add."""
     return run is not None and raw.FPDFTextObj_GetTextRenderMode(run) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
 
 
 def hidden_characters(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> set[int]:
     """
-    The indices in `text` of the letters and digits that are covered, or are white on white.
+    Return the indices in `text`, the text layer of `page`, of letters and digits that are covered or white on white.
 
-    What lies over a text may be transparent or clipped, so the page is drawn with and without the suspect runs, and
-    a character is hidden if that changes nothing. A page without suspects is not drawn.
+    Whatever lies over a text may be transparent or clipped, so overlap alone does not decide. The page is rendered
+    with and without the suspect runs, and a character is hidden if its pixels do not change. A page without suspects
+    is not rendered.
     """
     if not (suspects := list(_suspects(page))):
         return set()
@@ -49,7 +50,7 @@ def hidden_characters(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> s
 
 
 def _suspects(page: pypdfium2.PdfPage) -> Iterator[pypdfium2.PdfObject]:
-    """The drawn runs of text that are white or transparent, or that a later picture or filled shape overlaps."""
+    """Yield the painted text runs that are white or transparent, or under an annotation, image or filled shape."""
     objects = list(page.get_objects())
     covers = np.array([*_annotations(page), *[(np.nan,) * 4] * len(objects)]).reshape(-1, 4)
     count = len(covers) - len(objects)
@@ -58,7 +59,7 @@ def _suspects(page: pypdfium2.PdfPage) -> Iterator[pypdfium2.PdfObject]:
             (left, bottom, right, top), later = _bounds(each), covers[:count].T
             widths = np.minimum(later[2], right) - np.maximum(later[0], left)
             heights = np.minimum(later[3], top) - np.maximum(later[1], bottom)
-            # A rule or an underline crosses a text without covering it.
+            # A ruled line or an underline crosses a text without covering it, so a thin overlap does not count.
             if _is_faint(each) or (np.minimum(widths, heights) > (min(top - bottom, right - left)) / 3).any():
                 yield each
         elif each.type in (raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_SHADING) or _is_filled(each):
@@ -75,7 +76,7 @@ def _annotations(page: pypdfium2.PdfPage) -> Iterator[Bounds]:
 
 
 def _bounds(each: pypdfium2.PdfObject) -> Bounds:
-    """On the page. PDFium gives those of an object within a form in the form's own space."""
+    """Return an object's bounds in page space. For an object within a form, PDFium gives them in the form's space."""
     bounds, form = each.get_bounds(), each.container
     while form is not None:
         bounds, form = form.get_matrix().on_rect(*bounds), form.container
@@ -94,7 +95,7 @@ def _is_faint(run: pypdfium2.PdfObject) -> bool:
 
 
 def _drawn(page: pypdfium2.PdfPage) -> tuple[np.ndarray, pypdfium2.PdfBitmap]:
-    """The pixels, (height, width, channels), and their bitmap."""
+    """Render the page, and return its pixels, of shape (height, width, channels), and their bitmap."""
     bitmap = page.render(scale=_EDGE / max(page.get_size()), extra_flags=raw.FPDF_RENDER_LIMITEDIMAGECACHE)
     return bitmap.to_numpy().astype(np.int16), bitmap
 

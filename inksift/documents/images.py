@@ -1,4 +1,4 @@
-"""Image files, as upright RGB pages."""
+"""Decoding image files to upright RGB pages."""
 
 import contextlib
 import importlib.util
@@ -14,22 +14,23 @@ from .files import DECODING
 from .pixels import in_8_bits, on_paper, reduction
 
 MAX_PIXELS = 80_000_000
-# A JPEG is reduced as it is decoded, and PDFium spends three bytes on a pixel where Pillow spends four.
+# JPEGs and the images in PDFs get a higher limit: a JPEG is downscaled as it is decoded, and PDFium spends three bytes
+# on a pixel where Pillow spends four.
 MAX_PHOTO_PIXELS = 120_000_000
-# Pillow's names. It knows more, but would hand EPS to Ghostscript.
+# The accepted formats, by Pillow's names. Pillow knows more, but would hand EPS to Ghostscript.
 FORMATS = (
     *("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "JPEG2000", "BMP", "GIF", "PPM"),
     *("DIB", "PCX", "DCX", "PSD", "ICO", "QOI", "SGI", "SUN", "XBM", "XPM", "TGA"),
 )
-# In the others, further frames are an animation or a depth map.
+# The formats whose frames are pages. In the others, further frames are an animation or a depth map.
 _WITH_PAGES = ("TIFF", "HEIF", "DCX")
-# Other files start as these do too often.
+# These formats have signatures so weak that other kinds of file often match them.
 _WEAKLY_MARKED = ("DIB", "PCX", "ICO", "SGI", "XBM")
 _HEIC = (b"ftyphei", b"ftypmif1")
 _JPEG = ("JPEG", "MPO")
 _THUMBNAIL_OR_MASK = 0b101
 _Turn = Image.Transpose
-# By EXIF orientation. From 5 on, the width and the height change places.
+# The transposition that undoes each EXIF orientation. From 5 on, the width and the height change places.
 _UPRIGHT = {2: _Turn.FLIP_LEFT_RIGHT, 3: _Turn.ROTATE_180, 4: _Turn.FLIP_TOP_BOTTOM, 5: _Turn.TRANSPOSE}
 _UPRIGHT |= {6: _Turn.ROTATE_270, 7: _Turn.TRANSVERSE, 8: _Turn.ROTATE_90}
 _SIDEWAYS = (5, 6, 7, 8)
@@ -41,14 +42,21 @@ if importlib.util.find_spec("pillow_heif"):
 
 
 def is_image(content: bytes) -> bool:
-    """Whether `content` starts as a picture does, in a format that is known by its first bytes."""
+    """Return whether `content` starts with the signature of a supported image format that has a reliable one."""
     Image.init()
     checks = (Image.OPEN[name][1] for name in FORMATS if name in Image.OPEN and name not in _WEAKLY_MARKED)
     return any(check and check(content[:16]) for check in checks) or content[4:].startswith(_HEIC)
 
 
 class ImagePages:
-    """The first `limit` pages of a file or a PIL image. One that its owner has moved to a later frame is that page."""
+    """
+    Decodes the pages of an image file or a PIL image.
+
+    Args:
+        source: A seekable file or a PIL image. If the caller has moved a PIL image to a later frame, that frame is its
+            only page.
+        limit: The most pages to take from a multi-page image.
+    """
 
     def __init__(self, source: BinaryIO | Image.Image, limit: int) -> None:
         self._source = source
@@ -72,7 +80,7 @@ class ImagePages:
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[Any]:
-        """A file's header is read anew each time, so that no decoded page is kept."""
+        """Yield the image. A file is opened anew each time, so that no decoded page stays in memory."""
         with _pillow_errors():
             if not isinstance(self._source, Image.Image):
                 yield _identify(self._source)
@@ -85,7 +93,7 @@ class ImagePages:
                     self._source.seek(frame)
 
     def check(self, indices: list[int]) -> Generator[None, None, None]:
-        """Checks one page at each step."""
+        """Check the pixel count of the pages at `indices`, yielding after each so that errors can name the page."""
         with self._open() as image:
             for index in indices:
                 self._seek(image, index)
@@ -97,10 +105,16 @@ class ImagePages:
         check_size(*image.size, is_photo=image.format in _JPEG)
 
     def texts(self, indices: list[int]) -> list[str]:
+        """Return an empty text for each of `indices`, since images have no text layer."""
         return [""] * len(indices)
 
     def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[()]]:
-        """The page, which may be reduced, its full size, and no words."""
+        """
+        Decode the page at `index`, counted from 0.
+
+        Returns:
+            The upright RGB image, which is downscaled if it is huge, the page's full (width, height), and no words.
+        """
         with self._open() as image:
             self._seek(image, index)
             size, tags = image.size, dict(getattr(image, "tag_v2", {}))
@@ -108,7 +122,7 @@ class ImagePages:
                 # The decoder divides by powers of two only.
                 image.draft(None, tuple(max(side >> (factor - 1).bit_length(), 1) for side in size))
             page = in_8_bits(image, is_negative=tags.get(ExifTags.Base.PhotometricInterpretation) == 0)
-            # Asked after decoding, by which time Pillow has turned a TIFF itself and dropped the tag.
+            # Read the tag after decoding, by which time Pillow has rotated a TIFF itself and dropped the tag.
             orientation = image.getexif().get(ExifTags.Base.Orientation)
             dpi = image.info.get("dpi", (1, 1)) if tags else (1, 1)
         del image
@@ -120,7 +134,12 @@ class ImagePages:
 
 
 def loaded_copy(image: Image.Image) -> Image.Image | None:
-    """One that gives the same page, or `None` if that depends on the frames, tags or limits of its file's format."""
+    """
+    Return an in-memory copy of `image` that renders to the same page.
+
+    The result is `None` if the page depends on the frames, tags or pixel limit of the file's format, which a copy
+    loses.
+    """
     if image.format in (*_WITH_PAGES, "EPS") or not 0 < image.width * image.height <= MAX_PIXELS:
         return None
     with DECODING, _pillow_errors():
@@ -128,6 +147,7 @@ def loaded_copy(image: Image.Image) -> Image.Image | None:
 
 
 def check_size(width: int, height: int, is_photo: bool = False) -> None:
+    """Raise a `ValueError` if an image has no pixels, or more than `MAX_PIXELS` (`MAX_PHOTO_PIXELS` if `is_photo`)."""
     limit = MAX_PHOTO_PIXELS if is_photo else MAX_PIXELS
     if not 0 < width * height <= limit:
         raise ValueError(f"is {width} x {height}; a page must have 1 to {limit:,} pixels")
@@ -168,7 +188,7 @@ def _pillow_errors() -> Iterator[None]:
 
 
 def _square_pixels(page: Image.Image, size: tuple[int, int], dpi: Any) -> tuple[Image.Image, tuple[int, int]]:
-    """A standard fax has half as many lines to the inch as columns."""
+    """Stretch a page whose pixels are not square. A standard fax has half as many lines to the inch as columns."""
     coarse, fine = sorted(map(float, dpi))
     if not 0 < 1.5 * coarse < fine <= 4.5 * coarse:
         return page, size

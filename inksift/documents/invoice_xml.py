@@ -8,14 +8,14 @@ from lxml import etree
 from PIL import Image
 
 MAX_XML_BYTES = 10_000_000
-# ZUGFeRD 2, ZUGFeRD 1, and UBL's two.
+# The root elements of ZUGFeRD 2, ZUGFeRD 1, a UBL invoice and a UBL credit note.
 _ROOTS = ("CrossIndustryInvoice", "CrossIndustryDocument", "Invoice", "CreditNote")
 _NAMESPACES = ("urn:un:unece:", "urn:ferd:", "urn:oasis:names:specification:ubl:")
 _HEAD_BYTES = 65_536
 
 
 def is_invoice_xml(file: BinaryIO) -> bool:
-    """Whether `file` starts as one. It may still be damaged further on."""
+    """Return whether `file` starts with the root element of an electronic invoice. The rest may still be damaged."""
     file.seek(0)
     parser = etree.XMLPullParser(["start"], resolve_entities=False)
     with contextlib.suppress(etree.XMLSyntaxError):
@@ -27,7 +27,12 @@ def is_invoice_xml(file: BinaryIO) -> bool:
 
 
 def parse_invoice_xml(content: bytes) -> etree._Element:
-    """The root element. No entity is resolved, and nothing is fetched."""
+    """
+    Parse an invoice's XML `content` and return its root element. No entity is resolved, and nothing is fetched.
+
+    Raises:
+        ValueError: If the XML exceeds `MAX_XML_BYTES`, is malformed, or has a DOCTYPE.
+    """
     if len(content) > MAX_XML_BYTES:
         raise ValueError(f"its XML is larger than the limit of {MAX_XML_BYTES:,} bytes")
     try:
@@ -40,7 +45,7 @@ def parse_invoice_xml(content: bytes) -> etree._Element:
 
 
 class XmlInvoice:
-    """A bare XML file, as a document of one blank page."""
+    """Presents an XML invoice `file` as a document of one blank page, with the same interface as `PdfPages`."""
 
     def __init__(self, file: BinaryIO) -> None:
         file.seek(0)
@@ -51,13 +56,17 @@ class XmlInvoice:
         return 1
 
     def invoice_xmls(self) -> list[bytes]:
+        """Return a list that holds the file's own content."""
         return [self._content]
 
     def check(self, indices: list[int]) -> Generator[None, None, None]:
+        """Yield once, since the blank page has no size to check."""
         yield
 
     def texts(self, indices: list[int]) -> list[str]:
+        """Return one empty text, since the blank page has no text layer."""
         return [""]
 
     def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[()]]:
+        """Return a white image of one pixel, its size, and no words."""
         return (page := Image.new("RGB", (1, 1), "white")), page.size, ()

@@ -1,4 +1,4 @@
-"""Which way up a page is. A tiny network looks at a few hundred letters, and they vote. Nothing is read."""
+"""Detecting which way up a page is, without OCR. A tiny network classifies a few hundred letters, which then vote."""
 
 import functools
 import importlib.resources
@@ -10,18 +10,19 @@ from PIL import Image
 from safetensors.numpy import load
 
 SURVEY_PIXELS = 1_500_000
-# A patch has this many pixels on a side, and shows this many letter sizes.
+# A patch's side is `PATCH` pixels after resizing, and covers `REACH` times the size of its letter.
 PATCH, REACH = 16, 1.7
 MOST_PATCHES, FEWEST_PATCHES = 400, 20
-# A page is turned only if its letters prefer that by this many nats each, and by this many standard errors.
+# A page is turned only if the mean log-probability of its letters gains this many nats, and this many standard errors.
 LEAST_MARGIN, LEAST_CERTAINTY = 0.5, 4.0
-# A chart's labels may mostly run upwards. It stays if this share of its letters is surely upright as it is.
+# A chart's labels may mostly run upwards. So a page gets no quarter turn if over `MOST_UPRIGHT` of its letters are
+# already upright with a probability above `SURELY`.
 MOST_UPRIGHT, SURELY = 0.06, 0.9
 WEIGHTS = importlib.resources.files(__package__) / "orientation.safetensors"
 
 
 def upright_turn(page: Image.Image) -> int:
-    """The degrees, clockwise, that bring `page` upright. In doubt it is 0."""
+    """Return the clockwise turn that brings `page` upright: 0, 90, 180 or 270 degrees. In doubt it is 0."""
     if len(patches := letter_patches(page)) < FEWEST_PATCHES:
         return 0
     votes = _votes(patches)
@@ -33,7 +34,13 @@ def upright_turn(page: Image.Image) -> int:
 
 
 def letter_patches(page: Image.Image) -> np.ndarray:
-    """The surroundings of marks that have the size of letters, as dark on light: (marks, PATCH, PATCH)."""
+    """
+    Cut a small square patch around each of up to `MOST_PATCHES` letter-sized marks on `page`.
+
+    Returns:
+        An array of shape (marks, PATCH, PATCH), with each patch standardised. It holds the contrast with the paper, so
+        light print on dark gives the same as dark on light.
+    """
     grey = np.asarray(page.convert("L"))
     if (scale := math.sqrt(SURVEY_PIXELS / grey.size)) < 1 and min(grey.shape) * scale >= 1:
         grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
@@ -55,18 +62,18 @@ def letter_patches(page: Image.Image) -> np.ndarray:
 
 
 def _votes(patches: np.ndarray) -> np.ndarray:
-    """The log-probability that each patch is upright after 0 to 3 quarter turns clockwise: (marks, 4)."""
+    """Return the log-probability that each patch is upright after 0 to 3 clockwise quarter turns, as (marks, 4)."""
     hidden = np.stack([np.rot90(patches, -turns, (1, 2)) for turns in range(4)], axis=1).reshape(-1, PATCH**2)
     *inner, last = _layers()
     for weight, bias in inner:
         hidden = np.maximum(hidden @ weight.T + bias, 0)
     scores = (hidden @ last[0].T).reshape(-1, 4)
-    # No single mark, such as one of a logo, may outvote many others.
+    # The floor keeps a single mark, such as part of a logo, from outvoting many others.
     return np.maximum(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True), -4)
 
 
 @functools.cache
 def _layers() -> list[tuple[np.ndarray, np.ndarray]]:
-    """`benchmarks/train_orientation.py` makes them from fonts alone."""
+    """Load each layer's weight and bias. `benchmarks/train_orientation.py` trains them from fonts alone."""
     weights = {name: values.astype(np.float32) for name, values in load(WEIGHTS.read_bytes()).items()}
     return [(weights[f"{layer}.weight"], weights[f"{layer}.bias"]) for layer in (0, 2, 4)]

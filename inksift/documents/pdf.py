@@ -1,4 +1,4 @@
-"""PDFs, as pages."""
+"""Validating PDFs, and reading their pages, text and attachments."""
 
 import contextlib
 import io
@@ -19,18 +19,29 @@ from .images import check_size
 from .invoice_xml import MAX_XML_BYTES, is_invoice_xml
 from .text_layer import Word, placed_words, plain_text
 
-# What SmolVLM reads, and 175 dpi on A4.
+# The longer side of a rendered page in pixels. It is the size that SmolVLM reads, and 175 dpi on A4.
 LONGEST_EDGE = 2048
 
 
 def is_pdf(file: BinaryIO) -> bool:
+    """Return whether the seekable `file` has a PDF header."""
     # Viewers accept the header anywhere in the first kilobyte.
     file.seek(0)
     return b"%PDF-" in file.read(1024)
 
 
 class PdfPages:
-    """Pages are drawn upright, with their form fields and annotations. `name` is for warnings."""
+    """
+    Renders the pages of a PDF upright, with their form fields and annotations.
+
+    Args:
+        file: The seekable PDF, which must stay open while pages are read.
+        password: The password to try. A file that needs none opens regardless.
+        name: The name that warnings use for the file.
+
+    Raises:
+        ValueError: If the PDF is damaged, truncated, locked or a dynamic XFA form.
+    """
 
     def __init__(self, file: BinaryIO, password: str | None, name: str) -> None:
         self._file, self._name = file, name
@@ -55,13 +66,21 @@ class PdfPages:
 
     @contextlib.contextmanager
     def page(self, index: int) -> Iterator[pypdfium2.PdfPage]:
-        """A checked page. PDFium keeps every stream that a document has read, so each page gets its own."""
+        """
+        Yield the PDFium page at `index`, counted from 0, after checking the sizes of its images.
+
+        The PDF is opened anew for each page, because PDFium keeps every stream that an open document has read.
+        """
         with self._open() as document:
             document.init_forms()
             yield _checked(document[index])
 
     def check(self, indices: list[int]) -> Generator[None, None, None]:
-        """Checks one page at each step. PDFium does not tell the size of a soft mask, so qpdf is asked."""
+        """
+        Check the sizes of the images on the pages at `indices`, yielding after each so that errors can name the page.
+
+        This uses qpdf, because PDFium does not report the size of a soft mask.
+        """
         seen: set[tuple[int, int]] = set()
         with _what_qpdf_can(), self._open_in_qpdf() as document:
             pages = list(document.pages)
@@ -74,7 +93,7 @@ class PdfPages:
         return pikepdf.open(self._file, password=self._password or "")
 
     def invoice_xmls(self) -> list[bytes]:
-        """The electronic invoices among its attachments."""
+        """Return the XML of each electronic invoice among the PDF's attachments."""
         found = []
         with DECODING, _what_qpdf_can(), self._open_in_qpdf() as document:
             for attachment in document.attachments.values():
@@ -84,15 +103,22 @@ class PdfPages:
         return found
 
     def texts(self, indices: list[int]) -> list[str]:
+        """Return the visible text of each page at `indices`, counted from 0. See `plain_text`."""
         with self._open() as document:
             return [plain_text(_checked(document[index])) for index in indices]
 
     def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[Word, ...]]:
+        """
+        Render the page at `index`, counted from 0, and warn if a font that it needs is missing.
+
+        Returns:
+            The RGB image, whose longer side is `LONGEST_EDGE`, its (width, height), and the words of its text layer.
+        """
         with self.page(index) as page:
             if fonts := _missing_fonts(page):
                 text = f"the font {min(fonts)} is neither in the file nor on this machine, so its words are missing"
                 warnings.warn(f"{self._name}, page {index + 1}: {text}", stacklevel=1)
-            # The size is rounded up, which the last digit of a quotient must not add a pixel to.
+            # The rendered size is rounded up, so the epsilon keeps a floating-point error from adding a pixel.
             scale = (LONGEST_EDGE - 1e-6) / max(page.get_size())
             bitmap = page.render(scale=scale, extra_flags=raw.FPDF_RENDER_LIMITEDIMAGECACHE)
             with contextlib.closing(bitmap):
@@ -102,13 +128,17 @@ class PdfPages:
 
 @contextlib.contextmanager
 def _what_qpdf_can() -> Iterator[None]:
-    """What qpdf cannot parse, PDFium may still draw."""
+    """Ignore qpdf's errors and warnings, since PDFium may still render a file that qpdf cannot parse."""
     with contextlib.suppress(pikepdf.PdfError, pikepdf.PasswordError), warnings.catch_warnings(action="ignore"):
         yield
 
 
 def _start_of(stream: pikepdf.Stream, size: int) -> bytes:
-    """qpdf would unpack the whole stream, however large. Attachments are packed with Flate, or not at all."""
+    """
+    Return up to `size` decompressed bytes of an attachment, which is compressed with Flate or not at all.
+
+    qpdf itself would decompress the whole stream, however large.
+    """
     if "/Filter" not in stream:
         return stream.read_raw_bytes()[:size]
     with contextlib.suppress(zlib.error):
@@ -134,7 +164,7 @@ def _working_password(file: BinaryIO, password: str | None) -> str | None:
 
 
 def _has_no_pages(file: BinaryIO) -> bool:
-    """PDFium has no error code for this, and reports that of whichever file failed last."""
+    """Ask qpdf whether the PDF is empty. PDFium has no error code for this, and repeats that of its last failure."""
     with (
         contextlib.suppress(pikepdf.PdfError, pikepdf.PasswordError),
         pikepdf.open(file, attempt_recovery=False) as pdf,
@@ -144,7 +174,7 @@ def _has_no_pages(file: BinaryIO) -> bool:
 
 
 def _is_cut_short(file: BinaryIO) -> bool:
-    """A PDF grows by appended revisions. One that ends inside a revision would open as the one before."""
+    """Return whether the file ends inside an appended revision, in which case it would open as the revision before."""
     size = file.seek(0, 2)
     for length in (4096, MAX_DOWNLOAD_BYTES):
         file.seek(max(size - length, 0))
@@ -170,7 +200,7 @@ def _check_picture(width: Any, height: Any) -> None:
 
 
 def _check_pictures_under(page: pikepdf.Object, seen: set[tuple[int, int]]) -> None:
-    """Those in the page's forms, patterns and annotations too, with their masks."""
+    """Check the size of every image and mask that `page` uses, including in its forms, patterns and annotations."""
     waiting: list[Any] = [page.get("/Resources"), page.get("/Annots")]
     while waiting:
         if not isinstance(found := waiting.pop(), pikepdf.Object) or found.objgen in seen:
@@ -186,7 +216,11 @@ def _check_pictures_under(page: pikepdf.Object, seen: set[tuple[int, int]]) -> N
 
 
 def _missing_fonts(page: pypdfium2.PdfPage) -> set[str]:
-    """PDFium has Latin fonts of its own, and silently leaves out the letters for which it finds none."""
+    """
+    Return the fonts for which no glyph is found for some letter, which PDFium then silently leaves out.
+
+    ASCII letters are not checked, since PDFium has Latin fonts of its own.
+    """
     text, missing = page.get_textpage(), set()
     for index in range(text.count_chars()):
         letter = chr(raw.FPDFText_GetUnicode(text, index))

@@ -1,4 +1,4 @@
-"""A decoded picture of any mode and size, as an RGB page that is small enough to work on."""
+"""Converting a decoded image of any mode and size to an RGB page that is small enough to work on."""
 
 import math
 
@@ -9,27 +9,36 @@ from PIL import Image
 # A4 at 500 dpi. No model reads finer print, and each later copy of a larger page would take hundreds of megabytes.
 WORKING_PIXELS = 25_000_000
 _STRIP_PIXELS = 2_000_000
-# White paper is preferred. Grey shows both white print and black.
+# The grey levels to try as a background. White is preferred, and mid-grey shows both white and black print.
 _PAPERS = (255, 0, 128)
 _LEAST_CONTRAST = 32
-# So many marks may vanish into the paper as specks.
+# This many marks may be invisible on white and still be dismissed as specks.
 _SPECKS = 2
 
 
 def reduction(size: tuple[int, int]) -> int:
-    """The whole number by which each side of a picture is divided."""
+    """Return the smallest whole divisor of both sides that brings an image of `size` down to `WORKING_PIXELS`."""
     return math.ceil(math.sqrt(math.prod(size) / WORKING_PIXELS))
 
 
 def in_8_bits(image: Image.Image, is_negative: bool = False) -> Image.Image:
     """
-    A reduced copy in RGB, or in RGBA if it has transparency. It goes strip by strip, so that no second picture of
-    the full size is made. In a deep grey picture that `is_negative`, zero is white.
+    Return an 8-bit copy of an image, downscaled by its `reduction`.
+
+    The image is converted strip by strip, so that no second image of the full size is allocated.
+
+    Args:
+        image: An image in any of Pillow's modes.
+        is_negative: Whether zero is white. This applies only to greyscale of more than 8 bits.
+
+    Returns:
+        The copy in RGB, or in RGBA if the image has transparency.
     """
     factor, mode = reduction(image.size), "RGBA" if image.has_transparency_data else "RGB"
     rows = factor * max(_STRIP_PIXELS // (factor * image.width), 1)
     boxes = [(0, top, image.width, min(top + rows, image.height)) for top in range(0, image.height, rows)]
-    # Pillow would clip deep greys to white. Scanners store 10 or 12 bits in 16, so the values give the scale.
+    # Pillow would clip greys of over 8 bits to white. Scanners store 10 or 12 bits in 16, so the scale is taken from
+    # the largest value.
     is_deep = image.mode.startswith(("I", "F"))
     most = max(np.asarray(image.crop(box)).max() for box in boxes) if is_deep else 0
     full_scale = 2 ** max(int(most).bit_length(), 1) - 1
@@ -45,7 +54,7 @@ def in_8_bits(image: Image.Image, is_negative: bool = False) -> Image.Image:
 
 
 def on_paper(image: Image.Image) -> Image.Image:
-    """An RGB `image` as it is, or an RGBA one on the paper that shows its print."""
+    """Flatten an RGBA `image` onto a background on which its print is visible. An RGB one is returned as it is."""
     if image.mode == "RGB":
         return image
     page = Image.new("RGB", image.size, (_paper_for(image),) * 3)
@@ -54,7 +63,11 @@ def on_paper(image: Image.Image) -> Image.Image:
 
 
 def _paper_for(image: Image.Image) -> int:
-    """Each opaque island is a mark. A white letter vanishes on white, but a white card with print on it does not."""
+    """
+    Choose the background's grey level by how many marks, or connected opaque regions, stay visible on it.
+
+    A white letter vanishes on white, but a white card with print on it does not.
+    """
     step = math.ceil(math.sqrt(math.prod(image.size) / _STRIP_PIXELS))
     sample = image.resize((-(-image.width // step), -(-image.height // step)), Image.Resampling.NEAREST)
     grey, alpha = (np.asarray(band) for band in sample.convert("LA").split())

@@ -1,4 +1,4 @@
-"""Checking questions: one alone, one with its labels, and a file of them."""
+"""Validating questions: a single one, a row with its answers, and a text file of them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +9,7 @@ MAX_QUESTION_LIST_BYTES = 1_000_000
 
 
 def check_question(question: object) -> None:
+    """Raise a `ValueError` unless `question` is non-blank, valid Unicode of at most `MAX_QUESTION_CHARACTERS`."""
     if not isinstance(question, str):
         raise ValueError(f"the question must be text, got {type(question).__name__}")
     if not question.strip():
@@ -22,12 +23,12 @@ def check_question(question: object) -> None:
 
 
 def as_instruction(text: str) -> str:
-    """What is put after a question for a user's instruction."""
+    """Return a user's instruction `text` as a suffix for a question: on a new line, or empty if it is blank."""
     return f"\n{text.strip()}" if text.strip() else ""
 
 
 def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
-    """A row's question and its right answers."""
+    """Validate a labelled `row`, and return its `"question"` and its `"answers"`, which may be a text or a list."""
     if missing := [key for key in ("question", "answers") if key not in row]:
         raise ValueError(f'"{missing[0]}" is missing')
     check_question(row["question"])
@@ -38,7 +39,12 @@ def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
 
 
 def read_question_list(path: Path) -> list[str]:
-    """A UTF-8 text file with a question on each line."""
+    """
+    Read the questions from the UTF-8 text file at `path`, one on each line. Blank lines are skipped.
+
+    Raises:
+        ValueError: If the file exceeds `MAX_QUESTION_LIST_BYTES`, has no questions, or has an invalid one.
+    """
     if path.stat().st_size > MAX_QUESTION_LIST_BYTES:
         raise ValueError(f"{path}: is larger than the limit of {MAX_QUESTION_LIST_BYTES:,} bytes")
     questions = []

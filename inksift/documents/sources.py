@@ -1,4 +1,4 @@
-"""The forms in which a caller may give a document, and the way from each to a file or a picture."""
+"""The forms in which a caller may give a document, and their conversion to a file or a PIL image."""
 
 import base64
 import contextlib
@@ -27,7 +27,7 @@ from .files import (
 )
 from .images import check_size, loaded_copy
 
-# A longer text is quoted only in part, and only if it is a path or a URL.
+# Error messages cut a longer URL to this length, and do not quote other longer text unless it is an existing path.
 _LONGEST_NAME = 255
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
 _CHANNELS = (1, 3, 4)
@@ -35,7 +35,14 @@ _CHANNELS = (1, 3, 4)
 
 @dataclass(frozen=True)
 class PageOf:
-    """The page of a file that a label is for, turned clockwise by `rotate`. A file of one page needs no `number`."""
+    """
+    A reference to the page of a file that a label belongs to.
+
+    Args:
+        path: The file.
+        number: The page number, counted from 1. It is ignored for a single-page file, and may then be `None`.
+        rotate: The degrees to turn the page clockwise, or `None` to leave that to the `DocumentOptions`.
+    """
 
     path: Path
     number: int | None
@@ -50,13 +57,13 @@ PageSource = str | os.PathLike[str] | PageOf | bytes | BinaryIO | Image.Image | 
 
 
 def is_single_source(value: object) -> bool:
-    """Whether `value` is one document, and so no collection of requests, even if it can be iterated."""
+    """Return whether `value` is one document rather than a collection of requests, even if it is iterable."""
     kinds = str | os.PathLike | PageOf | bytes | bytearray | memoryview | Image.Image
     return isinstance(value, kinds) or hasattr(value, "read") or getattr(value, "ndim", 0) > 1
 
 
 def source_name(source: Any) -> str:
-    """What an error calls `source`. It never holds the document itself."""
+    """Return the name that error messages use for `source`. It never contains the document's content."""
     if isinstance(source, os.PathLike | PageOf):
         return str(source) if isinstance(source, PageOf) else os.fsdecode(source)
     if not isinstance(source, str):
@@ -73,7 +80,17 @@ def source_name(source: Any) -> str:
 
 @contextlib.contextmanager
 def open_source(source: Any, timeout: float) -> Iterator[BinaryIO | Image.Image]:
-    """A picture, or a file that can seek. A caller's own file is left open, and where it was."""
+    """
+    Open a single source for the length of a `with` block.
+
+    Args:
+        source: A path, a URL, base64 text, bytes, a binary file, a PIL image, an array or a tensor. A caller's file is
+            left open, and keeps its position if it is seekable.
+        timeout: The timeout for downloading a URL, in seconds.
+
+    Yields:
+        A PIL image for an image, an array or a tensor, and otherwise a seekable binary file.
+    """
     if isinstance(source, Image.Image):
         yield source
     elif isinstance(source, bytes | bytearray | memoryview):
@@ -90,7 +107,11 @@ def open_source(source: Any, timeout: float) -> Iterator[BinaryIO | Image.Image]
 
 
 def reopenable(source: Any, timeout: float = DOWNLOAD_TIMEOUT) -> PageSource:
-    """`source`, for a caller that opens it twice. A URL or a pipe is read now, and keeps its name."""
+    """
+    Return `source` in a form that can be opened more than once.
+
+    A URL or a pipe is read at once into an in-memory file that keeps its name. `timeout` is a download's, in seconds.
+    """
     if not (isinstance(source, str | os.PathLike) or hasattr(source, "read")):
         return source
     with errors_named(name := source_name(source)), open_source(source, timeout) as file:
@@ -102,7 +123,11 @@ def reopenable(source: Any, timeout: float = DOWNLOAD_TIMEOUT) -> PageSource:
 
 
 def portable(source: Any, timeout: float) -> PageOf | Path | bytes | None:
-    """A file in a form that another process can open, any number of times. For pictures and lists it is `None`."""
+    """
+    Return `source` as an absolute path, a `PageOf` or bytes, which another process can open any number of times.
+
+    Images, arrays and lists give `None`. A URL is downloaded at once, with a `timeout` in seconds.
+    """
     if isinstance(source, PageOf):
         return replace(source, path=source.path.resolve())
     if isinstance(source, Image.Image) or _is_array(source) or not is_single_source(source):
@@ -110,13 +135,13 @@ def portable(source: Any, timeout: float) -> PageOf | Path | bytes | None:
     with errors_named(source_name(source)), open_source(source, timeout) as file:
         if isinstance(file, io.BytesIO):
             return file.getvalue()
-        # A worker has another folder, and other files behind names such as /dev/stdin.
+        # A worker may have another working directory, and names such as /dev/stdin mean other files to it.
         path = Path(os.fsdecode(source)).resolve()
         return path if path.is_file() else file.read()  # type: ignore[union-attr]
 
 
 def snapshot(source: Any) -> PageSource | None:
-    """A copy that stays as it is when the caller reuses `source`, or `None` if there is no cheap one."""
+    """Return a copy of `source` that the caller's later changes cannot affect, or `None` if there is no cheap one."""
     if isinstance(source, list | tuple):
         pages = [snapshot(each) for each in source]
         return None if any(each is None for each in pages) else pages
@@ -128,7 +153,7 @@ def snapshot(source: Any) -> PageSource | None:
         if isinstance(source, Image.Image):
             return loaded_copy(source)
         if isinstance(source, str | os.PathLike):
-            # A URL or base64 stays what it is.
+            # A URL or base64 text cannot change, so it needs no copy.
             if not os.path.isfile(source):
                 return source
             if os.path.getsize(source) > MAX_DOWNLOAD_BYTES:
@@ -149,7 +174,7 @@ def _is_data_url(text: str) -> bool:
 
 
 def _is_base64(text: str) -> bool:
-    # A short one could as well be a mistyped path. Only a PNG, known by its start, is ever that short.
+    # Short text could just as well be a mistyped path. Only a PNG, recognised by its prefix, is ever that short.
     return (len(text) > _LONGEST_NAME or text.startswith("iVBOR")) and bool(_BASE64.fullmatch(text))
 
 
@@ -166,7 +191,7 @@ def _decode_text(text: str) -> io.BytesIO:
 
 
 def _own_view(file: Any) -> io.BytesIO:
-    """All of a caller's file, wherever it stands, or what is left of a stream."""
+    """Copy a caller's file into memory: all of a seekable one, whatever its position, or the rest of a stream."""
     if isinstance(file, io.BytesIO):
         return io.BytesIO(file.getvalue())
     if isinstance(file.read(0), str):
@@ -180,7 +205,12 @@ def _own_view(file: Any) -> io.BytesIO:
 
 
 def _array_to_picture(array: Any) -> Image.Image:
-    """An array or a tensor, (height, width) or with its channels first or last. Floats run to 1 or to 255."""
+    """
+    Convert an array or a tensor to a PIL image.
+
+    Its shape is (height, width), (height, width, channels) or (channels, height, width). Floats range from 0 to 1 or
+    from 0 to 255.
+    """
     shape = tuple(array.shape)
     is_first = len(shape) == 3 and shape[0] in _CHANNELS and shape[2] not in _CHANNELS
     if len(shape) != 2 and not is_first and not (len(shape) == 3 and shape[2] in _CHANNELS):

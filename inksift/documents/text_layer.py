@@ -1,4 +1,4 @@
-"""The words that a PDF holds as text, and their places."""
+"""Reading the words that a PDF holds as text, with their boxes."""
 
 import itertools
 import re
@@ -12,9 +12,9 @@ from .hidden_text import hidden_characters, is_drawn
 
 # What PDFium reports for a hyphen at the end of a line.
 LINE_END_HYPHENS = "\x02\ufffe"
-# A text is gibberish if under this share of its words can be pronounced, or of its characters are real ones.
+# A text is gibberish if under this share of its characters is printable, or of its words can be pronounced.
 _LEGIBLE_SHARE, _FEWEST_WORDS = 0.6, 12
-# A scan may have a stamp or a heading as text.
+# A text layer needs this many letters to stand for its page, since a scan may have a stamp or a heading as text.
 FEWEST_LETTERS = 100
 
 Box = tuple[int, int, int, int]
@@ -22,14 +22,21 @@ Box = tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class Word:
-    """Its `box` is x0, y0, x1 and y1, in pixels of the page. One that is not `is_drawn` is a scanner's reading."""
+    """
+    A word of a PDF's text layer.
+
+    Args:
+        text: The word.
+        box: Its (left, top, right, bottom) in pixels of the page.
+        is_drawn: False for the invisible OCR text that a scanner lays over its image.
+    """
 
     text: str
     box: Box
     is_drawn: bool = True
 
     def turned(self, degrees: int, size: tuple[int, int]) -> "Word":
-        """The word after its page of `size` is turned clockwise."""
+        """Return the word as it lies after its page of `size` (width, height) is turned clockwise by `degrees`."""
         (x0, y0, x1, y1), (width, height) = self.box, size
         for _ in range(degrees // 90 % 4):
             x0, y0, x1, y1, width, height = height - y1, x0, height - y0, x1, height, width
@@ -37,17 +44,18 @@ class Word:
 
 
 def box_around(words: Sequence[Word]) -> Box:
+    """Return the smallest box that contains all of `words`, of which there must be at least one."""
     lefts, tops, rights, bottoms = zip(*(word.box for word in words), strict=True)
     return min(lefts), min(tops), max(rights), max(bottoms)
 
 
 def has_text(text: str) -> bool:
-    """Whether a page's text layer can stand for the page."""
+    """Return whether a text layer's `text` has enough letters, in words of two or more, to stand for its page."""
     return sum(map(len, re.findall(r"[^\W\d_]{2,}", text))) >= FEWEST_LETTERS
 
 
 def plain_text(page: pypdfium2.PdfPage) -> str:
-    """The page's text without what is hidden, or nothing if it is gibberish."""
+    """Return the text of `page` without its hidden words, or an empty string if the text is gibberish."""
     text = page.get_textpage()
     if hidden := hidden_characters(page, text):
         whole = " ".join(spelt for spelt, indices in _split(text) if hidden.isdisjoint(indices))
@@ -57,7 +65,11 @@ def plain_text(page: pypdfium2.PdfPage) -> str:
 
 
 def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterator[Word]:
-    """The words of `plain_text` that lie on `bitmap`, the drawn `page`. A crop box can leave out others."""
+    """
+    Yield the words of `plain_text`, with their boxes in pixels of `bitmap`, which is the rendered `page`.
+
+    Words outside the bitmap, such as those that a crop box cuts off, are left out.
+    """
     text, to_pixels = page.get_textpage(), bitmap.get_posconv(page).to_bitmap
     if _is_gibberish(text.get_text_range()):
         return
@@ -70,7 +82,7 @@ def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterat
 
 
 def _is_gibberish(text: str) -> bool:
-    """A font whose character map is wrong or missing gives control codes, or letters in an order of no language."""
+    """Detect the control codes or unpronounceable words that a font with a wrong or missing character map gives."""
     characters = "".join(text.split())
     if sum(each.isprintable() and each != "\ufffd" for each in characters) < _LEGIBLE_SHARE * len(characters):
         return True
@@ -81,12 +93,12 @@ def _is_gibberish(text: str) -> bool:
 
 
 def _one_sound(word: str) -> str:
-    """`word` with one letter for each sound that German, English or Polish spell with several."""
+    """Return `word` in lower case, with one letter for each sound that German, English or Polish spell with more."""
     return re.sub("sch|[cpst]h|ck|ng|[crst]z", "s", word.lower())
 
 
 def _split(text: pypdfium2.PdfTextPage) -> Iterator[tuple[str, list[int]]]:
-    """Each word, and the indices of its characters."""
+    """Yield each word of `text` with the indices of its characters."""
     codes = (pypdfium2.raw.FPDFText_GetUnicode(text, index) for index in range(text.count_chars()))
     characters = [chr(min(code, 0x10FFFF)) for code in codes]
     word: list[int] = []
@@ -96,6 +108,6 @@ def _split(text: pypdfium2.PdfTextPage) -> Iterator[tuple[str, list[int]]]:
             word.append(index)
         if word and (is_hyphen or character.isspace()):
             spelt = "".join("-" if characters[at] in LINE_END_HYPHENS else characters[at] for at in word)
-            # PDFium gives a character beyond U+FFFF as two halves.
+            # PDFium gives a character beyond U+FFFF as a surrogate pair.
             yield spelt.encode("utf-16", "surrogatepass").decode("utf-16", "ignore"), word
             word = []

@@ -18,27 +18,41 @@ from ..concurrency import submit
 from .document import Document, DocumentOptions, open_document
 from .sources import PageSource, portable, source_name
 
-# For one step, such as drawing and sifting a page.
+# The time limit for one step, such as rendering and sifting a page.
 STEP_SECONDS = 120
 IDLE_SECONDS = 60
-# With two, a file that hangs does not hold up the others.
+# With at least two workers, a file that hangs does not hold up the others.
 _FEWEST_WORKERS, _MOST_WORKERS, _CORES_A_WORKER = 2, 16, 8
-# Pages are worked on side by side, so no library needs threads of its own.
+# The workers already run in parallel, so no library needs threads of its own.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 Result = TypeVar("Result")
 
 
 class Apply(Protocol):
-    """Gives what a function makes of an open document. Both have to be picklable."""
+    """
+    A callable that runs a function on an open document and returns the result.
+
+    The function may run in a worker process, so both it and its result must be picklable.
+    """
 
     def __call__(self, function: Callable[[Document], Result], /) -> Result: ...
 
 
 class Workers:
     """
-    Up to `count` processes, or with 0 the caller's own thread. They start when they are first needed, serve any later
-    pipeline too, and end after `IDLE_SECONDS` without work. They never import the user's `__main__`.
+    A pool of processes that open documents and prepare their pages.
+
+    The processes start when they are first needed, are reused by later pipelines, and exit after `IDLE_SECONDS`
+    without work. They never import the user's `__main__`.
+
+    ```python
+    with Workers(2).open("report.pdf", DocumentOptions()) as apply:
+        page_count = apply(lambda document: document.count)
+    ```
+
+    Args:
+        count: The most processes to use at once. With 0, or in a daemon process, the work runs in the caller's thread.
     """
 
     def __init__(self, count: int = 0) -> None:
@@ -50,7 +64,13 @@ class Workers:
 
     @contextlib.contextmanager
     def open(self, source: PageSource, options: DocumentOptions) -> Iterator[Apply]:
-        """A file is opened anew for each step, by any worker. A picture that is in memory already stays here."""
+        """
+        Yield an `Apply` that runs functions on the document `source`, opened with `options`.
+
+        For each call, any free worker opens the file anew. Images, arrays and lists stay in this process. A call
+        raises a `ChildProcessError` if its worker crashes twice, and a `TimeoutError` if that takes over
+        `STEP_SECONDS`.
+        """
         if self.count and (file := portable(source, options.timeout)) is not None:
             yield functools.partial(self._apply, file, options, source_name(source))
         else:
@@ -65,7 +85,7 @@ class Workers:
             try:
                 result, warned = _run(step, name)
             except ChildProcessError:
-                # The worker may have been killed for another's sake, or while it was idle.
+                # Retry once: the worker may have been killed because of another process, or while it was idle.
                 result, warned = _run(step, name)
         for text, category in warned:
             warnings.warn(text, category, stacklevel=1)
@@ -73,7 +93,11 @@ class Workers:
 
 
 def default_workers(shares_cpu: bool) -> int:
-    """A model that `shares_cpu` with them reads pages far more slowly than they are prepared."""
+    """
+    Return the default number of worker processes for this machine.
+
+    A model that runs on the CPU (`shares_cpu`) reads pages far more slowly than they are prepared, so it gets fewer.
+    """
     cores = loky.cpu_count()
     return max(cores // _CORES_A_WORKER if shares_cpu else min(cores - 1, _MOST_WORKERS), _FEWEST_WORKERS)
 
@@ -81,12 +105,13 @@ def default_workers(shares_cpu: bool) -> int:
 @functools.cache
 def _idle_workers(process: int) -> list[loky.ProcessPoolExecutor]:
     """
-    Those of a `process`, since a fork cannot use its parent's. Each executor has one worker: when a worker dies, its
-    executor fails all the work that it has.
+    Return the idle executors of the process with the id `process`, since a fork cannot use its parent's.
+
+    Each executor has a single worker, because an executor fails all its pending work when any of its workers dies.
     """
     idle: list[loky.ProcessPoolExecutor] = []
-    # A process of `multiprocessing` waits for its children before it closes its pools. This comes before that, and
-    # before their queues are closed.
+    # A `multiprocessing` process waits for its children before it closes its pools, and would hang. This priority
+    # shuts the executors down before that wait, and before their queues are closed.
     multiprocessing.util.Finalize(None, lambda: [each.shutdown() for each in idle], exitpriority=100)
     return idle
 
@@ -130,7 +155,7 @@ def _start_worker(parent: int) -> None:
 def _in_worker(
     file: PageSource, options: DocumentOptions, name: str, function: Callable[[Document], Result]
 ) -> tuple[Result, list[tuple[str, type[Warning]]]]:
-    """The result, and the warnings that the caller would have got."""
+    """Open the document and run `function` on it. Return the result, and the warnings for the caller to repeat."""
     with warnings.catch_warnings(record=True) as warned, open_document(file, options, name=name) as document:
         warnings.simplefilter("always", UserWarning)
         return function(document), [(str(each.message), each.category) for each in warned]

@@ -1,1 +1,1 @@
-"""A schema to typed fields, and which of them a person should look at."""
+"""Extracting the typed fields of a schema from documents, and flagging those that a person should check."""

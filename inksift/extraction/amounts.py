@@ -14,16 +14,26 @@ import regex
 from .locales import currency_signs, own_currency, scale_words
 
 _GROUPED = r"[1-9]\d{0,2}(?:(?:,\d\d)+,\d{3}|(?P<group>[,.'\x20])\d{3}(?:(?P=group)\d{3})*)(?!\d)"
-# A number that goes on, as in a date or a time, is no amount.
+# A number that is followed by a separator and more digits, as in a date or a time, is not an amount.
 _NUMBER = rf"(?P<number>(?:{_GROUPED}|\d+)(?:[.,]\d+)?|(?<![.,])[.,]\d\d?)(?![.,/:-]?\d)"
 _NO_CENTS = r"(?:[.,]-{1,2})?"
-# Where these are not the locale's own, they are written with a decimal point.
+# These currencies are assumed to be written with a decimal point, unless they are the locale's own.
 _WITH_A_POINT = ("$", "£", "US$", "USD", "GBP")
 
 
 @dataclass(frozen=True)
 class PrintedAmount:
-    """An amount, the `span` of the text that it takes, and a `doubt` if the print allows another value."""
+    """
+    An amount that was found in a text.
+
+    Args:
+        value: The number, with its sign and any multiplier such as "million" applied.
+        span: Its (start, end) in the text.
+        currency: The currency's sign or code as it is printed, if there is one.
+        decimal_mark: The mark before the fraction, if there is one.
+        is_percent: Whether a percent sign follows it.
+        doubt: Why the text may mean another value.
+    """
 
     value: Decimal
     span: tuple[int, int]
@@ -34,16 +44,18 @@ class PrintedAmount:
 
     @property
     def is_money(self) -> bool:
-        """Whether it looks like a price, rather than a count or a rate."""
+        """Return whether it looks like a price rather than a count or a rate: it has a currency or decimals."""
         return not self.is_percent and bool(self.currency or self.decimal_mark)
 
 
 def find_amounts(text: str, locale: babel.Locale | None, decimal_mark: str | None = None) -> Iterator[PrintedAmount]:
     """
+    Yield each number in a text as an amount, from left to right. Counts and percentages are included.
+
     Args:
-        text: What `values.normalized` gives.
-        locale: The document's, if it is known.
-        decimal_mark: That of the document's other amounts, which outweighs the locale.
+        text: A text that has been through `values.normalized`.
+        locale: The document's locale, if it is known.
+        decimal_mark: The decimal mark of the document's other amounts, which takes precedence over the locale's.
     """
     for match in _pattern().finditer(text):
         currency = (match["before"] or match["after"] or "").rstrip(".") or None
@@ -57,7 +69,7 @@ def find_amounts(text: str, locale: babel.Locale | None, decimal_mark: str | Non
             if not may_be_code or (currency and word in "KMB"):
                 value, doubt = value * scale, f"{word} may not be a multiplier" if may_be_code else doubt
         if match["dash"] or (match["credit"] and ("cr" in scales or currency in ("₹", "Rs", "INR"))):
-            # A dash may only part a caption from its value, and in India "cr" is also ten million.
+            # A dash may merely separate a caption from its value, and in India "cr" means crore as well as credit.
             doubt = "the sign is unclear"
         is_negative = match["minus"] or match["credit"] or (match["open"] and match["close"])
         is_percent = bool(match["percent"])
@@ -65,7 +77,7 @@ def find_amounts(text: str, locale: babel.Locale | None, decimal_mark: str | Non
 
 
 def usual_decimal_mark(texts: Iterable[str]) -> str | None:
-    """That of most of the amounts with two decimals, which leave no doubt."""
+    """Return the most common decimal mark of the unambiguous amounts in `texts`, those with two decimals, if any."""
     amounts = (each for text in texts for each in find_amounts(text, None))
     marks = Counter(each.decimal_mark for each in amounts if each.value.as_tuple().exponent == -2)
     return max(marks, key=marks.__getitem__, default=None)
@@ -96,7 +108,7 @@ def _pattern() -> regex.Pattern[str]:
 def _decimal_mark(
     number: str, currency: str | None, locale: babel.Locale | None, usual: str | None
 ) -> tuple[str | None, str | None]:
-    """The mark before the fraction of `number`, if it has one, and a doubt."""
+    """Return the decimal mark of `number`, or `None` if it has no fraction, and a doubt if that is ambiguous."""
     if not (marks := re.findall("[.,]", number)):
         return None, None
     if marks.count(last := marks[-1]) > 1:
@@ -104,7 +116,7 @@ def _decimal_mark(
         return (None, None) if is_grouped else (last, "one mark parts both its thousands and its cents")
     if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
         return last, None
-    # Only one mark before three digits can be of either kind.
+    # What remains is a single mark before three digits, as in 1.234, which may mark decimals or thousands.
     code = currency and (own_currency(currency, locale) or currency_signs().get(currency))
     digits = babel.numbers.get_currency_precision(code) if code else 2
     if digits == 0 or (digits == 3 and last == "."):

@@ -1,4 +1,4 @@
-"""Which of a field's candidates wins, given how likely each is and what the rules say. It knows no source."""
+"""Choosing each field's value from its candidates, by their probabilities and the rules, whatever their source."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from ..answering.printed import bare
 from .rules import Rule
 from .values import Parsed
 
-# A value is doubtful under this margin over the next one.
+# A value is doubtful if it leads the next best by less than this margin.
 DOUBTFUL_BELOW = 0.5
 WORKED_OUT = "worked out from other figures"
 _MOST_COMBINATIONS = 100
@@ -22,16 +22,17 @@ Source = Literal["xml", "text", "model", "correction"]
 @dataclass(frozen=True)
 class Candidate:
     """
-    A value that a source puts forward for a field.
+    A value that a source proposes for a field.
 
     Args:
-        parsed: The value. It is `None` for a reading that holds no value of the field's type.
-        text: As it is printed, or was read.
-        source: Where it is from.
-        probability: How far this evidence alone bears it out. That of candidates with one value adds up.
-        page: Its page, counted from 1.
-        box: Its place, in pixels of the page.
-        doubts: Why a person should check it if it wins.
+        parsed: The typed value. Its `value` is `None` for a reading that holds no value of the field's type.
+        text: The text as it was printed or read.
+        source: Where the value came from.
+        probability: How strongly this evidence alone supports the value. Candidates with the same value add up, and a
+            correction's weight may exceed 1.
+        page: The value's page, counted from 1.
+        box: The value's (left, top, right, bottom) in pixels of the page.
+        doubts: The reasons why a person should check the value if it wins.
         is_scored: False if the model gives no probabilities, so that there is no confidence to report.
     """
 
@@ -46,6 +47,7 @@ class Candidate:
 
     @property
     def value(self) -> Any:
+        """Return the typed value, or `None` if the text holds none."""
         return self.parsed.value
 
 
@@ -54,7 +56,14 @@ Candidates = dict[str, list[Candidate]]
 
 @dataclass(frozen=True)
 class Choice:
-    """The winning value's likeliest `candidate`, its `support` from the sources, and its `margin` with the rules."""
+    """
+    The value that was chosen for a field, and the strength of the evidence for it.
+
+    Args:
+        candidate: The likeliest candidate with the winning value.
+        support: The sum of the probabilities of all candidates with that value, clipped to the range from 0 to 1.
+        margin: The value's lead over the next best, or over zero if there is none, including what the rules add.
+    """
 
     candidate: Candidate
     support: float
@@ -62,31 +71,53 @@ class Choice:
 
     @property
     def value(self) -> Any:
+        """Return the winning value."""
         return self.candidate.value
 
     @property
     def is_sure(self) -> bool:
+        """Return whether the margin is at least `DOUBTFUL_BELOW`."""
         return self.margin >= DOUBTFUL_BELOW
 
 
 def choose(candidates: Mapping[str, Sequence[Candidate]], rules: Sequence[Rule]) -> dict[str, Choice]:
-    """Each field's best value. A field without any is left out."""
+    """
+    Choose the best value for each field.
+
+    A value scores the sum of its candidates' probabilities, and gains from each arithmetic rule that it satisfies. If
+    the likeliest values break such a rule, an amount computed from the rule competes too.
+
+    ```python
+    def read(text, probability):
+        return Candidate(Parsed(Decimal(text)), text, "model", probability)
+
+    candidates = {"net": [read("100", 0.9)], "tax": [read("19", 0.9)], "total": [read("179", 0.5), read("119", 0.4)]}
+    choose(candidates, [Rule.parse("total == net + tax")])["total"].value  # Decimal("119")
+    ```
+
+    Args:
+        candidates: The candidates for each field, from any sources.
+        rules: The schema's rules. Only equations with a calculation affect the choice.
+
+    Returns:
+        The choice for each field. A field is left out if none of its candidates has a value.
+    """
     tallies = {name: tally for name, own in candidates.items() if (tally := _tally(own))}
     return {name: _with_sums(name, tallies, rules) for name in tallies}
 
 
 def merged(*found: Mapping[str, Sequence[Candidate]]) -> Candidates:
-    """The candidates of several sources, by field."""
+    """Join the candidates that several sources `found` into one list for each field."""
     return {name: [each for own in found for each in own.get(name, ())] for own in found for name in own}
 
 
 def value_key(value: Any) -> Any:
-    """Equal for two spellings of one value."""
+    """Return a hashable key that is equal for two spellings of one `value`, ignoring a text's case and punctuation."""
     return bare(value) if isinstance(value, str) else repr(value) if isinstance(value, list) else value
 
 
 def _tally(candidates: Sequence[Candidate]) -> dict[Any, Choice]:
-    """Each value, with the sum of its candidates' probabilities as the `margin`."""
+    """Group candidates by `value_key`. Each group's `margin` holds the unclipped sum of its probabilities."""
     tally: dict[Any, Choice] = {}
     for each in sorted((each for each in candidates if each.value is not None), key=lambda each: -each.probability):
         known = tally.get(key := value_key(each.value), Choice(each, 0, 0))
@@ -96,7 +127,7 @@ def _tally(candidates: Sequence[Candidate]) -> dict[Any, Choice]:
 
 
 def _with_sums(name: str, tallies: Mapping[str, dict[Any, Choice]], rules: Sequence[Rule]) -> Choice:
-    """A value gains from each sum that gives it, as far as the sum's other figures can be trusted."""
+    """Choose the value of the field `name`. It gains from each sum that it satisfies, by the other terms' support."""
     choices, evidence = dict(tallies[name]), {key: each.margin for key, each in tallies[name].items()}
     own = max(choices.values(), key=lambda each: each.margin)
     likeliest = {other: max(tally.values(), key=lambda each: each.margin).value for other, tally in tallies.items()}
@@ -122,12 +153,12 @@ def _with_sums(name: str, tallies: Mapping[str, dict[Any, Choice]], rules: Seque
 def _other_figures(
     name: str, rule: Rule, tallies: Mapping[str, dict[Any, Choice]]
 ) -> Iterator[tuple[dict[str, Any], float]]:
-    """Values for the rule's other fields, from the likeliest on, and the product of their support."""
+    """Yield combinations of values for the rule's other fields, the likeliest first, with their joint support."""
     others = [other for other in rule.names if other != name]
     ranked = (sorted(tallies.get(other, {}).values(), key=lambda each: -each.margin) for other in others)
     for figures in itertools.islice(itertools.product(*ranked), _MOST_COMBINATIONS):
         keys = {value_key(each.value) for each in figures}
-        # A model that finds no such figure says zero, or repeats another. Any sum of those comes out right.
+        # A model that finds no such figure says zero or repeats another, which would satisfy a sum trivially.
         if 0 not in keys and len(keys) == len(figures):
             values = {other: each.value for other, each in zip(others, figures, strict=True)}
             yield values, math.prod(each.support for each in figures)

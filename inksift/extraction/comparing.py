@@ -1,4 +1,4 @@
-"""What records say of each other: the order of an issuer's dates, and which documents came twice."""
+"""Comparing the records of several documents, to resolve an issuer's ambiguous dates and to flag duplicates."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from .schema import Schema, Term
 
 
 class Filed(NamedTuple):
-    """A `record`, the `name` of its file, and a digest of that file's `content`, if it is known."""
+    """A `record` with the `name` of its file and a digest of that file's `content`, which is empty if unknown."""
 
     record: Record
     name: str = ""
@@ -18,8 +18,10 @@ class Filed(NamedTuple):
 
 def compared(documents: Sequence[Filed], schema: Schema) -> list[Record]:
     """
-    The records after `settled_by_issuer`. One that has the content of an earlier file, or the issuer and number of an
-    earlier record, is flagged as its duplicate.
+    Return the records of `documents` in order, with dates resolved by `settled_by_issuer` and duplicates flagged.
+
+    A duplicate has the same content as an earlier file, or the same issuer and number as an earlier record. `schema`
+    says which fields hold those.
     """
     issuer, number = schema.name_of(Term.SELLER), schema.name_of(Term.NUMBER)
     records = settled_by_issuer([each.record for each in documents], schema)
@@ -37,7 +39,12 @@ def compared(documents: Sequence[Filed], schema: Schema) -> list[Record]:
 
 
 def settled_by_issuer(records: Sequence[Record], schema: Schema) -> list[Record]:
-    """Each record with its open dates settled by its own others, or by its issuer's other records, or else flagged."""
+    """
+    Return `records` with their ambiguous dates resolved, or flagged if nothing shows the order of day and month.
+
+    A record's own other dates decide first, and then those of all records with the same issuer, which is the seller's
+    field of `schema`.
+    """
     name = schema.name_of(Term.SELLER)
     # A doubtful name may be the buyer's, which all suppliers share.
     issuers = ["" if name not in record or record[name].doubts else _key(record, name) for record in records]

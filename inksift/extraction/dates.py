@@ -28,7 +28,7 @@ _DATE = regex.compile(rf"(?<!\d[:.,/]?)(?:{'|'.join(_FORMS)})(?![:.,/]?\d)")
 
 @dataclass(frozen=True)
 class PrintedDate:
-    """A date and the `span` of the text that it takes. The other attributes are those of `values.Parsed`."""
+    """A date in a text, at the (start, end) `span`. The other attributes are explained in `values.Parsed`."""
 
     value: datetime.date
     span: tuple[int, int]
@@ -38,7 +38,14 @@ class PrintedDate:
 
 
 def find_dates(text: str, locale: babel.Locale | None, spelt: bool = True) -> Iterator[PrintedDate]:
-    """The dates in `text`, which is what `values.normalized` gives. Without `spelt`, only those in figures."""
+    """
+    Yield each date in a text, from left to right.
+
+    Args:
+        text: A text that has been through `values.normalized`.
+        locale: The document's locale, if it is known. It gives the order of day and month, and more month names.
+        spelt: Whether to find dates that name their month too, and not only numeric ones.
+    """
     start = 0
     while match := _DATE.search(text, start):
         found = (_spelt(match, locale) if spelt else None) if match["month"] else _in_figures(match, locale)

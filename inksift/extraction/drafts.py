@@ -1,4 +1,4 @@
-"""What a file says of its fields without a model: its embedded XML, and then its text layer."""
+"""Gathering the candidates that need no model, from a file's embedded XML and its text layer."""
 
 import contextlib
 import functools
@@ -31,15 +31,15 @@ _PAGES_A_STEP = 16
 @dataclass(frozen=True)
 class Draft:
     """
-    One document of a file, before any model has read it.
+    One document of a file, with the candidates found for it so far. The model's are added last, if it is needed.
 
     Args:
-        part: Its pages, of which bare XML has none.
-        candidates: By field, what the file itself says.
-        scans: The pages whose text layer cannot stand for them: it is missing, a scanner's reading, or only a stamp.
-        has_bare_page: Whether one of them has no drawn text at all.
-        is_day_first: The order of its dates, if its text shows that.
-        doubts: Those that concern all its fields.
+        part: The document's pages. A standalone XML invoice has none.
+        candidates: The candidates for each field.
+        scans: The pages without a usable text layer: it is missing, is invisible OCR text, or is only a stamp.
+        has_bare_page: Whether one of those pages has no painted text at all.
+        is_day_first: Whether the document writes the day before the month, if its text shows that.
+        doubts: The doubts that apply to all its fields.
     """
 
     part: Part
@@ -50,14 +50,19 @@ class Draft:
     doubts: tuple[str, ...] = ()
 
     def open_fields(self, schema: Schema) -> dict[str, FieldSpec]:
-        """Those to ask a model for. Helpers and optional fields with captions are no reason to, except on a scan."""
+        """
+        Return the fields and helpers of `schema` that the model should be asked for, by name.
+
+        These have no value yet, or an unsure one. An optional field with captions is asked for only on a scan, and a
+        helper only if it shares a rule with an open field. A helper with captions needs a scan as well.
+        """
         rules = schema.parsed_rules()
         choices = choose(self.candidates, rules)
 
         def is_open(name: str, spec: FieldSpec) -> bool:
             if (choice := choices.get(name)) is None:
                 return bool(self.part.numbers)
-            # A model reads rows worse than any table gives them.
+            # Rows from a text layer's table are kept even if unsure, since the model reads rows worse.
             return not (choice.is_sure or spec.fields or choice.candidate.source == "xml")
 
         unsettled = {name: spec for name, spec in schema.asked.items() if is_open(name, spec)}
@@ -70,7 +75,11 @@ class Draft:
         return {name: spec for name, spec in unsettled.items() if name in needed}
 
     def only(self, part: Part) -> "Draft":
-        """That of a `part` which has turned out to be a document of its own."""
+        """
+        Return the draft for a `part` of this one that has turned out to be a document of its own.
+
+        It keeps the candidates on the part's pages, or none if the part is only a region of a page.
+        """
         own = {name: [each for each in found if each.page in part.numbers] for name, found in self.candidates.items()}
         scans = tuple(each for each in self.scans if each in part.numbers)
         return Draft(part, {} if part.region else own, scans, bool(scans))
@@ -83,7 +92,19 @@ def draft_documents(
     locale: babel.Locale | None,
     learned_rules: Sequence[LearnedRule] = (),
 ) -> list[Draft]:
-    """A draft for each document in the file that `apply` runs functions on."""
+    """
+    Split a file into its documents, and gather the candidates for each from the XML and the text layer.
+
+    Args:
+        apply: Runs functions on the open file. See `Workers.open`.
+        tracker: The call's progress tracker, which can cancel the work.
+        schema: The fields to find.
+        locale: The file's locale, if it is known.
+        learned_rules: The rules learned from earlier corrections.
+
+    Returns:
+        A draft for each document.
+    """
     numbers, xmls, has_pages = apply(_outline)
     layers = text_layers(apply, tracker, schema, numbers)
     return _Drafting(schema, locale, layers if has_pages else {}, learned_rules).drafts(list(_parsed(xmls)))
@@ -92,7 +113,19 @@ def draft_documents(
 def text_layers(
     apply: Apply, tracker: ProgressTracker, schema: Schema, numbers: Sequence[int]
 ) -> dict[int, list[Line] | None]:
-    """The lines of each of these pages, or `None` for one without text."""
+    """
+    Read the text layers of a file's pages as lines.
+
+    Args:
+        apply: Runs functions on the open file. See `Workers.open`.
+        tracker: The call's progress tracker, which can cancel the work between chunks of pages.
+        schema: The schema, whose captions decide which pages are worth laying out.
+        numbers: The pages to read, ascending.
+
+    Returns:
+        The lines by page number, or `None` for a page without text. Unless the schema has rows, a page after the first
+        gets an empty list if it has none of the captions.
+    """
     layers: dict[int, list[Line] | None] = {}
     for start in range(0, len(numbers), _PAGES_A_STEP):
         tracker.check()
@@ -106,7 +139,7 @@ def _outline(document: Document) -> tuple[list[int], list[bytes], bool]:
 
 
 def _lines_by_page(schema: Schema, numbers: list[int], document: Document) -> list[list[Line] | None]:
-    """`None` for a page without text. Placing words takes a drawing, which a further page needs a caption to earn."""
+    """Return each page's lines for `text_layers`. Word boxes need a rendering, so irrelevant pages are skipped."""
     captions, has_rows = field_captions(schema.asked), any(each.fields for each in schema.fields.values())
 
     def lines(number: int, text: str) -> list[Line]:
@@ -119,12 +152,14 @@ def _lines_by_page(schema: Schema, numbers: list[int], document: Document) -> li
 
 def _parsed(xmls: Sequence[bytes]) -> Iterator[etree._Element]:
     for content in xmls:
-        # The pages are still there when their attachment is damaged.
+        # A damaged attachment is skipped, since the pages can still be read.
         with contextlib.suppress(ValueError):
             yield parse_invoice_xml(content)
 
 
 class _Drafting:
+    """Builds the drafts of one file from its text layers and XML invoices."""
+
     def __init__(
         self,
         schema: Schema,
@@ -161,7 +196,7 @@ class _Drafting:
         if embedded:
             placed = {name: [self._placed(name, each, printed, text)] for name, (each,) in embedded.items()}
             return Draft(part, printed | placed, is_day_first=text.is_day_first, doubts=doubts)
-        # Pages whose words were not placed have text, and no caption.
+        # An empty list is a page that was skipped because its text has no caption, so it is not a scan.
         drawn = {number: _drawn_text(lines) for number in part.numbers if (lines := self._layers[number]) != []}
         scans = tuple(number for number, own in drawn.items() if not has_text(own))
         naming = self._keys.get(Term.NUMBER) or self._keys.get(Term.DATE)
@@ -186,12 +221,14 @@ class _Drafting:
         return "".join(bare(each.text) for each in found.get(self._keys.get(Term.NUMBER, ""), ()))
 
     def _invoice_on(self, part: Part, invoices: Sequence[Candidates]) -> Candidates:
-        """The one whose number the part's pages print as their own."""
+        """Return the candidates of the XML invoice whose number is printed as the invoice number of `part`, if any."""
         choice = choose(self._in_text(self._text(part)), self._rules).get(self._keys.get(Term.NUMBER, ""))
         return next((each for each in invoices if choice and self._number(each) == bare(choice.value)), {})
 
     def _placed(self, name: str, own: Candidate, printed: Candidates, text: PrintedText) -> Candidate:
-        """A value of the XML with its place on the page. What is paid has to be what the page shows."""
+        """
+        Add the page and box to the XML's candidate `own`. A total is flagged unless the pages' text shows it too.
+        """
         places = [each for each in printed.get(name, ()) if each.value == own.value]
         if self._schema.asked[name].term == Term.TOTAL and self._schema.asked[name].type == "amount":
             # A credit note's XML has positive amounts where its page often has negative ones.
@@ -207,6 +244,6 @@ def _drawn_text(lines: Sequence[Line] | None) -> str:
 
 
 def _is_tied(candidates: Sequence[Candidate]) -> bool:
-    """Whether two values stand at equally good captions."""
+    """Return whether the two best candidates are equally likely, as two values at equally good captions are."""
     first, second, *_ = [*sorted((each.probability for each in candidates), reverse=True), -1, -2]
     return first == second

@@ -1,4 +1,4 @@
-"""The way from a file and a schema to records: the sources from the cheapest up, until every field is settled."""
+"""Extracting records from a file, by trying the sources from the cheapest up until every field is settled."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,14 +27,41 @@ from .splitting import MAY_BE_SEVERAL, Part, key_fields, split
 
 @dataclass(frozen=True)
 class Extractor:
-    """Its `schema`, its `locale` and the `learned_rules` of earlier corrections hold for any number of documents."""
+    """
+    Extracts a schema's fields from any number of files.
+
+    Embedded XML and the text layer are read first, and the model is asked only for what they leave open.
+
+    ```python
+    extractor = Extractor(load_schema("invoice"), parse_locale("de_DE"))
+    found = extractor.extract_without_model(Workers(), "invoice.pdf", DocumentOptions())
+    if found is not None:
+        print(found[0].record["total"].value)
+    ```
+
+    Args:
+        schema: The fields to extract, and their rules.
+        locale: The documents' locale, if it is known. It resolves ambiguous dates, amounts and currency signs.
+        learned_rules: Where particular issuers print their fields, as learned from earlier corrections.
+    """
 
     schema: Schema
     locale: babel.Locale | None = None
     learned_rules: tuple[LearnedRule, ...] = ()
 
     def extract(self, engine: Engine, query: Query, cache: PageCache) -> list[Extraction]:
-        """A record for each document in the query's file. Dates that it does not settle are left for `settled`."""
+        """
+        Extract a record from each document in a file, asking the model where necessary.
+
+        Args:
+            engine: The engine that runs the model.
+            query: The file, and the settings for opening and reading it. Its questions are ignored.
+            cache: The cache of pages, which calls share.
+
+        Returns:
+            One extraction for each document. A date that its document leaves ambiguous is not flagged yet, so that
+            other documents can resolve it. Pass the record to `settled` for that.
+        """
         own_pages = LruCache[Any](KEPT_PAGES, lambda page: page.size)
         query = replace(query, reading=replace(query.reading, top_k=1, locate=False, own_pages=own_pages))
         with query.workers.open(query.source, replace(query.document, allow_xml=True)) as apply:
@@ -48,7 +75,17 @@ class Extractor:
     def extract_without_model(
         self, workers: Workers, source: PageSource, options: DocumentOptions
     ) -> list[Extraction] | None:
-        """What `extract` gives, if the file's XML and text settle every field."""
+        """
+        Extract a file's records from its XML and text layer alone, so that no model has to be loaded.
+
+        Args:
+            workers: The processes that open the file.
+            source: The file.
+            options: The options for opening it. An XML invoice is always allowed.
+
+        Returns:
+            What `extract` would return, or `None` if any field needs the model.
+        """
         with workers.open(source, replace(options, allow_xml=True)) as apply:
             drafts = draft_documents(apply, ProgressTracker(), self.schema, self.locale, self.learned_rules)
         return None if any(map(self._needs_model, drafts)) else self._records(drafts)
@@ -60,6 +97,7 @@ class Extractor:
         return [Extraction(record_of(each, self.schema), each.part.numbers) for each in drafts]
 
     def _with_model(self, model: ModelSource, draft: Draft, may_split: bool = True) -> list[Draft]:
+        """Add the model's candidates to `draft`. A scan that holds several documents gives a draft for each."""
         specs = draft.open_fields(self.schema)
         model = model.in_its_language(specs)
         read = model.read(specs)
@@ -78,7 +116,11 @@ class Extractor:
         return [replace(draft, candidates=merged(draft.candidates, read, rows))]
 
     def _documents_in(self, model: ModelSource, draft: Draft) -> list[Part] | None:
-        """Only if the pages that were read for the fields disagree are the others read too."""
+        """
+        Split a scan into its documents, or return `None` if there seem to be several with unclear boundaries.
+
+        The remaining pages are read only if those already read for the fields disagree on the key fields.
+        """
         keys, numbers = key_fields(self.schema), draft.part.numbers
 
         def split_among(pieces: list[Part]) -> list[Part] | None:

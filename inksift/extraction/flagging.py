@@ -1,4 +1,4 @@
-"""From candidates to a record: each field's winner, and why a person should check it."""
+"""Turning candidates into a record: each field's winning value, and the reasons why a person should check it."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +10,18 @@ from .record import Field, Record, date_order, settled
 from .rules import Rule
 from .schema import FieldSpec, Schema, Term
 
-# The margin at which half the values are right, and how fast that share grows.
+# Confidence is a logistic function of the margin: the margin at which half the values are right, and the slope.
 _EVEN_MARGIN, _SLOPE = 0.2, 5.0
 _MOST_OTHERS = 3
 
 
 def record_of(draft: Draft, schema: Schema) -> Record:
-    """The schema's fields. A date that could be read either way is settled if its own document shows the order."""
+    """
+    Build the record of `schema`'s fields from the candidates in `draft`, with their confidences and doubts.
+
+    An ambiguous date is resolved if its own document shows the order of day and month, and is otherwise left unflagged
+    for `settled`.
+    """
     rules = schema.parsed_rules()
     choices = choose(draft.candidates, rules)
     record = {
@@ -48,7 +53,7 @@ def _field(spec: FieldSpec, choice: Choice | None, candidates: Sequence[Candidat
 
 
 def _others(choice: Choice, candidates: Sequence[Candidate]) -> tuple[Field, ...]:
-    """The likeliest of the other values, for a person to choose from."""
+    """Return the likeliest values other than the winner, for a person to choose from."""
     others: dict[object, Field] = {}
     for each in sorted(candidates, key=lambda each: -each.probability):
         if each.value is not None and (key := value_key(each.value)) != value_key(choice.value):
@@ -69,7 +74,8 @@ def _broken_rules(name: str, schema: Schema, record: Record, values: Mapping[str
     # A date that could be swapped breaks a rule only if it does so both ways.
     readings = [field.value, *filter(None, [field.parsed and field.parsed.swapped])]
     for rule in own:
-        # A helper, or a doubtful optional field, is often absent and so invented. It sways the choice and no more.
+        # A helper or a doubtful optional field is often absent from the page, and then invented by the model. A rule
+        # that uses one influences the choice, but flags nothing.
         others = [other for other in rule.names if other != name]
         is_firm = all(
             other in record

@@ -1,4 +1,4 @@
-"""A JSON Schema, such as Pydantic writes, in the words of our own schemas."""
+"""Converting a JSON Schema, such as Pydantic writes, to inksift's own schema format."""
 
 import re
 from collections.abc import Mapping
@@ -9,11 +9,20 @@ _DEEPEST = 8
 
 
 def is_json_schema(given: Mapping[str, Any]) -> bool:
+    """Return whether `given` looks like a JSON Schema rather than a schema in inksift's own format."""
     return "properties" in given or "$schema" in given or given.get("type") == "object"
 
 
 def from_json_schema(root: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys `rules` and `helpers` are kept, as are a property's `question`, `label`, `captions` and `term`."""
+    """
+    Convert the JSON Schema `root` to a dict that `Schema` can validate.
+
+    The extra keys `rules` and `helpers` are kept, as are a property's `question`, `label`, `captions` and `term`. A
+    property without a `question` gets one from its `description`.
+
+    Raises:
+        ValueError: If it does not describe an object, or has an unsupported type or reference.
+    """
     try:
         own = {key: root[key] for key in ("rules", "helpers") if key in root}
         return {"fields": _fields(_resolved(root, root), root, is_row=False), **own}
@@ -52,7 +61,7 @@ def _fields(parent: Mapping[str, Any], root: Mapping[str, Any], is_row: bool) ->
 
 
 def _resolved(spec: Mapping[str, Any], root: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
-    """Without references and unions. Of a union the first type counts, as `number` does in that of a `Decimal`."""
+    """Resolve the references and unions in `spec`. A union gives its first type, such as a `Decimal`'s `number`."""
     if depth > _DEEPEST:
         raise ValueError("has a reference that leads back to itself")
     spec = dict(spec)

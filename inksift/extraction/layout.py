@@ -1,4 +1,4 @@
-"""A text layer as lines and cells, and the captions in them."""
+"""Arranging a text layer's words into lines and cells, and finding captions in them."""
 
 import bisect
 import itertools
@@ -13,7 +13,7 @@ from ..documents.text_layer import Box, Word, box_around
 from .locales import without_accents
 from .values import Span, normalized
 
-# In heights of a line: the gap that parts two cells, and how far under a cell the next one of its block may start.
+# In line heights: the gap that separates two cells, and the largest vertical gap within a block of cells.
 _CELL_GAP, _BLOCK_GAP = 0.8, 2.0
 _TOKEN = regex.compile(r"\p{L}+|\d+|#")
 _LONGEST_CAPTION = 8
@@ -23,7 +23,15 @@ Meaning = TypeVar("Meaning")
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """Words at one height of a `page`. In `text` a tab parts the cells, and each word begins at one of `starts`."""
+    """
+    The words at one height of a page. Wide gaps divide them into cells.
+
+    Args:
+        page: The page number, counted from 1.
+        text: The words, joined by a space within a cell and by a tab between cells.
+        words: The words from left to right.
+        starts: The offset of each word in `text`.
+    """
 
     page: int
     text: str
@@ -31,16 +39,17 @@ class Line:
     starts: tuple[int, ...]
 
     def touches(self, other: "Line") -> bool:
-        """Whether the two are as close as the lines of one paragraph."""
+        """Return whether this line and `other` are as close as the lines of one paragraph."""
         return abs(_middle(self.words[0]) - _middle(other.words[0])) < 1.5 * _height(self.words[0])
 
     def cells(self) -> list["TextSpan"]:
+        """Return the line's cells from left to right."""
         return [TextSpan(self, *match.span()) for match in regex.finditer(r"[^\t]+", self.text)]
 
 
 @dataclass(frozen=True)
 class TextSpan:
-    """The characters of a `line` from `start` up to `end`."""
+    """A range of characters in the text of a `line`, from `start` up to but not including `end`."""
 
     line: Line
     start: int
@@ -48,47 +57,55 @@ class TextSpan:
 
     @property
     def text(self) -> str:
+        """Return the characters of the span."""
         return self.line.text[self.start : self.end]
 
     @property
     def words(self) -> tuple[Word, ...]:
+        """Return the words that the span covers, wholly or in part."""
         starts = self.line.starts
         return self.line.words[bisect.bisect_right(starts, self.start) - 1 : bisect.bisect_left(starts, self.end)]
 
     @property
     def box(self) -> Box:
+        """Return the box around the span's `words`, in pixels of the page."""
         return box_around(self.words)
 
     @property
     def cell(self) -> "TextSpan":
-        """The one in which it starts."""
+        """Return the cell in which the span starts."""
         return next(cell for cell in self.line.cells() if self.start < cell.end)
 
     @property
     def before(self) -> str:
-        """What precedes it in its cell."""
+        """Return the text that precedes the span in its cell."""
         return self.line.text[self.cell.start : self.start]
 
     @property
     def rest_of_cell(self) -> str:
+        """Return the text that follows the span in its cell."""
         return self.line.text[self.end :].partition("\t")[0]
 
     @property
     def after(self) -> "TextSpan":
-        """What follows it in its line."""
+        """Return the span from this one's end to the end of the line."""
         return TextSpan(self.line, self.end, len(self.line.text))
 
     def part(self, span: Span) -> "TextSpan":
-        """That at `span` of its own text."""
+        """Return the part of this span at `span`, a (start, end) within its own text."""
         return TextSpan(self.line, self.start + span[0], self.start + span[1])
 
     def overlap(self, other: "TextSpan") -> int:
-        """The width that the two share, or minus the gap between them."""
+        """Return the horizontal overlap with `other` in pixels, which is negative if there is a gap between them."""
         return min(self.box[2], other.box[2]) - max(self.box[0], other.box[0])
 
 
 def lines_of(page: int, words: Iterable[Word]) -> list[Line]:
-    """The lines of an upright page from its top down. Words that run up its margin are left out."""
+    """
+    Group the `words` of the upright page with the number `page` into lines, from the top down.
+
+    Each word's text is `normalized`. Vertical words, such as those that run up a margin, are left out.
+    """
     rows: list[list[Word]] = []
     level = (word for word in words if len(word.text) < 4 or word.box[2] - word.box[0] > _height(word) / 2)
     for word in sorted((replace(word, text=normalized(word.text)) for word in level), key=_middle):
@@ -110,7 +127,9 @@ def _line(page: int, words: Sequence[Word]) -> Line:
 
 
 def block_under(top: TextSpan, lines: Sequence[Line]) -> Iterator[TextSpan]:
-    """The cells under `top`, one of each line, until a gap ends the block."""
+    """
+    Yield the cells under `top`, at most one from each of `lines`, until a gap or the page's end closes the block.
+    """
     bottom, height = top.box[3], top.box[3] - top.box[1]
     for line in itertools.islice(lines, lines.index(top.line) + 1, None):
         if line.page != top.line.page or line.words[0].box[1] - bottom > _BLOCK_GAP * height:
@@ -121,7 +140,13 @@ def block_under(top: TextSpan, lines: Sequence[Line]) -> Iterator[TextSpan]:
 
 
 class Captions(Generic[Meaning]):
-    """Finds captions whatever their case, accents, spaces and punctuation, so `rechnungs nr` is `Rechnungs-Nr.`."""
+    """
+    Finds captions whatever their case, accents, spaces and punctuation, so `rechnungs nr` matches `Rechnungs-Nr.`.
+
+    Args:
+        captions: The captions for each meaning, which is any key that a match should report. `a/b c` stands for "a c"
+            and "b c".
+    """
 
     def __init__(self, captions: Mapping[Meaning, Iterable[str]]) -> None:
         self._meanings: dict[str, list[Meaning]] = {}
@@ -131,11 +156,16 @@ class Captions(Generic[Meaning]):
                 self._meanings.setdefault(key, []).append(meaning)
 
     def in_line(self, line: Line) -> Iterator[tuple[TextSpan, list[Meaning]]]:
-        """Each caption with its meanings. The longest wins, so that `due date` is not also `date`."""
+        """Yield the span and the meanings of each caption in `line`. A caption cannot cross from cell to cell."""
         for cell in line.cells():
             yield from ((cell.part(span), meanings) for span, meanings in self.in_text(cell.text))
 
     def in_text(self, text: str) -> Iterator[tuple[Span, list[Meaning]]]:
+        """
+        Yield the (start, end) and the meanings of each caption in `text`.
+
+        The longest match wins, so that `due date` is not also found as `date`.
+        """
         tokens, at = list(_TOKEN.finditer(text)), 0
         keys = [without_accents(token[0]) for token in tokens]
         while at < len(tokens):

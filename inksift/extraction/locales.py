@@ -1,4 +1,4 @@
-"""What Babel knows of how numbers and dates are written, as tables for reading them."""
+"""Lookup tables, built from Babel's data, for reading currencies, multipliers and month names."""
 
 import functools
 import re
@@ -21,7 +21,7 @@ SHARED_SIGNS = ("$", "¥", "Rs", "kr", "Fr")
 
 
 def parse_locale(name: str | None) -> babel.Locale | None:
-    """The locale of a `name` such as `en_GB` or `de-DE`."""
+    """Return the locale for a `name` such as `en_GB` or `de-DE`, or `None` for `None`. Others raise a `ValueError`."""
     try:
         return None if name is None else babel.Locale.parse(name.replace("-", "_"))
     except (babel.UnknownLocaleError, ValueError, AttributeError) as error:
@@ -30,14 +30,14 @@ def parse_locale(name: str | None) -> babel.Locale | None:
 
 @functools.cache
 def currency_signs() -> dict[str, str]:
-    """The ISO code for each code and sign of a currency."""
+    """Return a mapping from every known currency sign and code to its ISO code."""
     codes = {code: code for code in babel.numbers.list_currencies()}
     english = {sign: code for code, sign in ENGLISH.currency_symbols.items()}
     return english | codes | LOCAL_SIGNS
 
 
 def own_currency(sign: str, locale: babel.Locale | None) -> str | None:
-    """The code of the locale's own currency, if it writes that with `sign`."""
+    """Return the ISO code of the `locale`'s own currency if the locale writes it with `sign`, or else `None`."""
     codes = babel.numbers.get_territory_currencies(locale.territory) if locale and locale.territory else []
     signs = {code: unicodedata.normalize("NFKC", babel.numbers.get_currency_symbol(code, locale)) for code in codes}
     return next((code for code, own in signs.items() if own.rstrip(".").endswith(sign)), None)
@@ -50,7 +50,7 @@ def _with_common_languages(locale: babel.Locale | None) -> Iterator[babel.Locale
 
 @functools.cache
 def scale_words(locale: babel.Locale | None) -> dict[str, Decimal]:
-    """Words such as `million` and `mio`, in lower case, and what they multiply by."""
+    """Map lower-case words such as `million` and `mio`, in `locale` and in `LANGUAGES`, to their multipliers."""
     words = {"mn": Decimal(10**6), "bn": Decimal(10**9), "lakh": Decimal(10**5), "crore": Decimal(10**7)}
     for each in _with_common_languages(locale):
         for by_size in (by_size for forms in each.compact_decimal_formats.values() for by_size in forms.values()):
@@ -61,7 +61,14 @@ def scale_words(locale: babel.Locale | None) -> dict[str, Decimal]:
 
 
 def months_named(word: str, locale: babel.Locale | None, in_any_language: bool) -> list[int]:
-    """The months that `word` names or abbreviates. Other languages may disagree, as they do on `listopada`."""
+    """
+    Return the numbers, from 1, of the months that a word names or abbreviates.
+
+    Args:
+        word: The word, in any case and with or without accents.
+        locale: The locale to try first, before `LANGUAGES`.
+        in_any_language: Whether to fall back to all other languages. They may disagree, as they do on `listopada`.
+    """
     word = without_accents(word)
     for each in _with_common_languages(locale):
         if months := _months_in(each, word):
@@ -87,7 +94,7 @@ def _month_names(locale: babel.Locale) -> set[tuple[str, int]]:
 
 @functools.cache
 def _all_month_names() -> dict[str, list[int]]:
-    """Loading every language takes about a second, so this is the last place to look."""
+    """Map every language's month names to months. Loading them takes about a second, so this is the last resort."""
     months: dict[str, set[int]] = {}
     for language in (name for name in babel.localedata.locale_identifiers() if len(name) == 2):
         for name, month in _month_names(babel.Locale(language)):
@@ -96,5 +103,5 @@ def _all_month_names() -> dict[str, list[int]]:
 
 
 def without_accents(text: str) -> str:
-    """`text` in lower case, so that `Février` and `FEVRIER` are equal."""
+    """Return `text` in lower case and without accents, so that `Février` and `FEVRIER` are equal."""
     return "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not "\u0300" <= each <= "\u036f")

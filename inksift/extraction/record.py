@@ -1,4 +1,4 @@
-"""What was extracted from a document, and its form as plain values."""
+"""The records that extraction produces, and their conversion to plain dicts and JSON."""
 
 import datetime
 import json
@@ -12,15 +12,24 @@ from .choosing import Source
 from .values import Parsed
 
 AMBIGUOUS = "day and month could be swapped"
-# A misread date may point the other way, so other dates settle an order by this many to one.
+# A misread date may suggest the wrong order of day and month, so an order needs a majority of this many to one.
 _MAJORITY = 4
 
 
 @dataclass(frozen=True)
 class Field:
     """
-    A value from a `source`, the `doubts` for which a person should look at it, and the `others` that it has won
-    against. Rows are a list of dicts.
+    The result for one field of a document.
+
+    Args:
+        parsed: The typed value, or `None` if none was found. The value of a `rows` field is a list of dicts.
+        text: The text as it was printed or read.
+        confidence: An uncalibrated score from 0 to 1, or `None` if there is none.
+        page: The value's page, counted from 1.
+        box: The value's (left, top, right, bottom) in pixels of the page.
+        doubts: The reasons why a person should check the value.
+        source: Where the value came from.
+        others: The likeliest alternative values, for a person to choose from.
     """
 
     parsed: Parsed | None = None
@@ -34,9 +43,11 @@ class Field:
 
     @property
     def value(self) -> Any:
+        """Return the typed value, or `None` if none was found."""
         return self.parsed and self.parsed.value
 
     def doubting(self, *doubts: str) -> "Field":
+        """Return a copy with `doubts` added to the field's own, without repeats."""
         return replace(self, doubts=tuple(dict.fromkeys([*self.doubts, *doubts])))
 
 
@@ -45,20 +56,24 @@ Record = dict[str, Field]
 
 @dataclass(frozen=True)
 class Extraction:
-    """The `record` of one document in a file, and its `pages`."""
+    """The `record` of one document in a file, and the numbers of the `pages` that the document takes up."""
 
     record: Record
     pages: tuple[int, ...] = ()
 
 
 def date_order(records: Iterable[Record]) -> bool | None:
-    """Whether days come first, if the dates that can be read only one way agree on that."""
+    """
+    Return whether `records` write the day before the month, judging by their unambiguous dates.
+
+    The result is `None` if there are no such dates, or if neither order has a majority of four to one.
+    """
     votes = Counter(each.parsed.is_day_first for record in records for each in record.values() if each.parsed)
     return next((order for order in (True, False) if votes[order] >= max(_MAJORITY * votes[not order], 1)), None)
 
 
 def settled(record: Record, is_day_first: bool | None) -> Record:
-    """Each date that could be read either way is read in that order, or flagged if there is none."""
+    """Return `record` with each ambiguous date read in the order `is_day_first`, or flagged if that is `None`."""
 
     def settle(field: Field) -> Field:
         if field.parsed is None or (swapped := field.parsed.swapped) is None:
@@ -71,7 +86,7 @@ def settled(record: Record, is_day_first: bool | None) -> Record:
 
 
 def as_dict(record: Record) -> dict[str, Any]:
-    """The `fields` of a record, and under `review` the names of those with doubts."""
+    """Convert `record` to a dict, with its fields under `"fields"` and the names of flagged ones under `"review"`."""
     fields = {
         name: {"value": each.value, "text": each.text, "confidence": each.confidence, "page": each.page}
         | {"box": each.box and list(each.box), "source": each.source}
@@ -83,32 +98,41 @@ def as_dict(record: Record) -> dict[str, Any]:
 
 
 def first_of(records: Sequence[Record]) -> Record:
-    """Where a file can have only one record. Its values are flagged if that leaves other documents out."""
+    """
+    Return the first of a file's `records`, for outputs that have room for only one.
+
+    If there are more, its values are flagged to say that other documents were left out.
+    """
     doubts = [f"the file holds {len(records)} documents, and this is the first"] * (len(records) > 1)
     return {name: each if each.value is None else each.doubting(*doubts) for name, each in records[0].items()}
 
 
 def file_result(found: Sequence[Extraction]) -> dict[str, Any]:
-    """What `extract` returns: the first document's record, and if there are several, all of them under `documents`."""
+    """
+    Build the dict that the pipeline's `extract` returns from the documents `found` in one file.
+
+    It is `as_dict` of the first record, with ambiguous dates resolved or flagged. If there are several documents,
+    `"documents"` lists them all, each with its `"pages"`.
+    """
     records = [settled(each.record, date_order([each.record])) for each in found]
     documents = [as_dict(record) | {"pages": list(each.pages)} for record, each in zip(records, found, strict=True)]
     return as_dict(first_of(records)) | ({"documents": documents} if len(found) > 1 else {})
 
 
 def jsonable(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A date becomes `YYYY-MM-DD`, and an amount a number."""
+    """Return a copy of `values` that JSON can hold: a date becomes `YYYY-MM-DD`, and an amount a float."""
     return json.loads(
         json.dumps(values, default=lambda each: each.isoformat() if isinstance(each, datetime.date) else float(each))
     )
 
 
 def to_text(found: Sequence[Extraction]) -> str:
-    """All of a file's records, with their types, for a store."""
+    """Serialise the documents `found` in a file as JSON for a store, tagging dates and amounts to keep their types."""
     return json.dumps(list(map(asdict, found)), default=lambda each: {f"${type(each).__name__}": str(each)})
 
 
 def from_text(text: str) -> list[Extraction]:
-    """The reverse of `to_text`. The first release kept one bare record."""
+    """Restore the documents from `text` that `to_text` wrote. The first release's single bare record is read too."""
 
     def typed(entry: dict[str, Any]) -> Any:
         kinds: dict[str, Any] = {"$date": datetime.date.fromisoformat, "$Decimal": Decimal}

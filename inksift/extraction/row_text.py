@@ -1,4 +1,4 @@
-"""Rows as a model writes them: a line for each, with its cells in the order of the columns."""
+"""The text format in which a model writes rows: one line for each, with `|` between the cells in column order."""
 
 import itertools
 import re
@@ -19,7 +19,7 @@ Row = dict[str, Any]
 
 
 def rows_question(name: str, spec: FieldSpec) -> str:
-    """What a model is asked for the field of rows `name`."""
+    """Return the question that asks a model to list the rows of the field `name`, which `spec` defines."""
     if spec.question:
         return spec.question[0]
     columns = " | ".join(each.caption(column) for column, each in spec.fields.items())
@@ -27,13 +27,25 @@ def rows_question(name: str, spec: FieldSpec) -> str:
 
 
 def rows_as_text(rows: Sequence[Mapping[str, Any]], spec: FieldSpec) -> str:
-    """The answer that `parse_rows` reads back as `rows`."""
+    """Format `rows`, in the column order of `spec`, as the answer that `parse_rows` reads back."""
     cells = ([str(cell) if (cell := row.get(name)) is not None else "" for name in spec.fields] for row in rows)
     return "\n".join(" | ".join(" ".join(cell.replace("|", "/").split()) for cell in row) for row in cells)
 
 
 def parse_rows(text: str, is_cut: bool, spec: FieldSpec, locale: babel.Locale | None) -> list[Row]:
-    """The rows in an answer. One that `is_cut` short by the limit on its length has mostly run into a loop."""
+    """
+    Parse a model's answer into rows, skipping the lines that hold none.
+
+    Args:
+        text: The answer.
+        is_cut: Whether it reached the token limit. The model has then usually run into a loop, so repeated lines and
+            the unfinished last one are dropped.
+        spec: The `rows` field, which defines the columns.
+        locale: The document's locale, if it is known.
+
+    Returns:
+        A dict for each row, by column name. A cell that could not be read is `None`.
+    """
     lines = re.split("\n" if "\n" in text or "|" in text else ";", text)
     lines = list(dict.fromkeys(lines[:-1])) if is_cut else lines
     mark = usual_decimal_mark(map(normalized, lines)) or "."
@@ -42,7 +54,17 @@ def parse_rows(text: str, is_cut: bool, spec: FieldSpec, locale: babel.Locale | 
 
 
 def completed(row: Row, numbers: Sequence[Decimal], spec: FieldSpec) -> Row:
-    """`row` with up to two missing numbers filled in, if some of `numbers` then meet the rules of its `spec`."""
+    """
+    Fill in up to two missing amounts of a row, choosing numbers that satisfy the row's rules.
+
+    Args:
+        row: The row, with `None` in its missing cells.
+        numbers: The numbers to try, such as the others that are printed on the row's line.
+        spec: The `rows` field, which defines the columns and the rules.
+
+    Returns:
+        A completed copy, or `row` itself if there are no rules or no numbers satisfy them.
+    """
     missing = [name for name, column in spec.fields.items() if column.type == "amount" and row[name] is None]
     if not spec.rules or len(missing) > 2:
         return row
@@ -62,7 +84,8 @@ def _row(line: str, spec: FieldSpec, locale: babel.Locale | None, mark: str) -> 
         is_priced = spec.fields[last].type != "amount" or _prices(cells[-1], locale, mark)
         if is_priced and not any(Rule.parse(rule).holds(row) is False for rule in spec.rules):
             return row if row[first] is not None else None
-    # A small model copies the table's own columns, of which the name is the first and the amount the last price.
+    # A small model often copies the printed table's columns instead of those asked for. So take the first cell as the
+    # name, and the last price as the amount.
     line = normalized(line)
     if spec.fields[last].type != "amount" or not (prices := _prices(line, locale, mark)):
         return row if row[first] is not None and row[last] is not None else None

@@ -19,7 +19,20 @@ _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.UnaryOp, ast.USub, ast.N
 
 @dataclass(frozen=True)
 class Rule:
-    """`names` are the fields in it. A column of rows, as in `sum(items.amount)`, counts as its list's name."""
+    """
+    A comparison that the values of fields should satisfy. `Rule.parse` makes one.
+
+    ```python
+    rule = Rule.parse("total == net + tax")
+    rule.holds({"total": 119, "net": 100, "tax": 19})  # True
+    rule.holds({"total": 119, "net": 100})  # None
+    rule.solve("tax", {"total": 119, "net": 100})  # 19
+    ```
+
+    Args:
+        text: The rule as it was written.
+        names: The fields that it uses. A column of rows, as in `sum(items.amount)`, counts as the field `items`.
+    """
 
     text: str
     names: tuple[str, ...]
@@ -27,6 +40,12 @@ class Rule:
 
     @classmethod
     def parse(cls, text: str) -> "Rule":
+        """
+        Parse `text`, which may use fields, numbers, comparisons, `+ - * /`, `and`, `or`, `sum`, `abs` and `today`.
+
+        Raises:
+            ValueError: If it uses anything else, is not a comparison, or is longer than `MAX_RULE_CHARACTERS`.
+        """
         if len(text) > MAX_RULE_CHARACTERS:
             raise ValueError(f"a rule is longer than the limit of {MAX_RULE_CHARACTERS} characters")
         try:
@@ -43,12 +62,12 @@ class Rule:
         return cls(text, tuple(name for name in dict.fromkeys(found) if name not in (*_FUNCTIONS, "today")), tree)
 
     def alternatives(self) -> list["Rule"]:
-        """The sides of its `or`, or itself."""
+        """Return a rule for each operand of a top-level `or`, or only this rule if it has none."""
         is_either = isinstance(self._tree, ast.BoolOp) and isinstance(self._tree.op, ast.Or)
         return [self._of(self.text, each) for each in getattr(self._tree, "values", ())] if is_either else [self]
 
     def holds(self, values: Mapping[str, Any]) -> bool | None:
-        """`None` if that depends on a value that is missing."""
+        """Return whether `values`, by field name, satisfy the rule, or `None` if a value is missing or unusable."""
         if len(sides := self.alternatives()) > 1:
             results = [each.holds(values) for each in sides]
             return True if any(results) else None if None in results else False
@@ -59,11 +78,11 @@ class Rule:
 
     @property
     def is_sum(self) -> bool:
-        """Whether it equates something with a calculation. Wrong values would hardly meet such a rule by chance."""
+        """Return whether the rule equates something with a calculation, which wrong values rarely meet by chance."""
         return any(isinstance(side, ast.BinOp | ast.Call) for side in self._sides())
 
     def addition(self) -> tuple[str, ...] | None:
-        """The fields `a`, `b` and `c`, if it or one of its alternatives is `a == b + c`."""
+        """Return the field names `(a, b, c)` if the rule or an alternative of it is `a == b + c`, or else `None`."""
         for sides in (each._sides() for each in self.alternatives()):
             match sorted(sides, key=lambda side: not isinstance(side, ast.Name)):
                 case [ast.Name(total), ast.BinOp(ast.Name(first), ast.Add(), ast.Name(second))]:
@@ -71,7 +90,13 @@ class Rule:
         return None
 
     def solve(self, name: str, values: Mapping[str, Any]) -> Any:
-        """What the other `values` make of the field `name`, if it is a part of an addition or alone on one side."""
+        """
+        Compute the value of the field `name` from the other fields' `values`.
+
+        Returns:
+            The value if the field is `b` or `c` in `a == b + c`, or is equated with an arithmetic expression.
+            Otherwise, or if a value that is needed is `None`, the result is `None`.
+        """
         with contextlib.suppress(TypeError, ArithmeticError):
             if (names := self.addition()) and name in names[1:]:
                 return values[names[0]] - values[names[2] if name == names[1] else names[1]]
@@ -87,7 +112,7 @@ class Rule:
         return ()
 
     def check_types(self, samples: Mapping[str, Any]) -> None:
-        """Raises unless each comparison works on `samples`, a value of each field's type."""
+        """Raise a `ValueError` unless every comparison can be evaluated on `samples`, an example of each field."""
         if unknown := [name for name in self.names if name not in samples]:
             raise ValueError(f"the rule {self.text!r} names {unknown[0]!r}, which is no field")
         try:

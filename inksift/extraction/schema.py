@@ -1,4 +1,4 @@
-"""What to extract: a built-in name, a YAML file, a JSON Schema or a Pydantic model, checked before any model loads."""
+"""Schemas, which say what to extract. They are loaded and validated before any model loads."""
 
 import enum
 import functools
@@ -28,7 +28,7 @@ BUILT_IN = Path(__file__).with_name("schemas")
 MAX_SCHEMA_BYTES = 100_000
 MAX_FIELDS = 50
 MAX_CAPTIONS = 2000
-# The output has columns of these names.
+# A field cannot have these names, since the output's own columns and the rules' `today` use them.
 RESERVED = ("file", "review", "doubts", "error", "settings", "row", "today")
 _OTHER_NAMES = {"yes or no": "yes_no", "yes/no": "yes_no", "boolean": "yes_no", "string": "text", "number": "amount"}
 
@@ -40,7 +40,7 @@ Texts = Annotated[tuple[str, ...], pydantic.BeforeValidator(lambda each: [each] 
 
 
 class Term(enum.StrEnum):
-    """What a field means, as the European standard for electronic invoices, EN 16931, numbers it."""
+    """The meaning of a field, by its number in EN 16931, the European standard for electronic invoices."""
 
     NUMBER = "BT-1"
     DATE = "BT-2"
@@ -66,22 +66,22 @@ class Term(enum.StrEnum):
 
 class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """
-    One field.
+    The definition of one field of a schema, or of one column of a `rows` field.
 
     Args:
-        type: That of its value.
-        question: What the model is asked. Several wordings vote.
-        question_in: By a language's code, a further wording for documents in that language.
-        label: What documents print beside it, and what the model is asked for if there is no `question`.
-        optional: Whether a document may lack it.
-        choices: Those of a choice.
-        pattern: What a text or an identifier must match.
-        fields: The columns of rows.
-        rules: What must hold in each of the rows.
-        captions: All that documents print beside or over it. `a/b c` stands for "a c" and "b c".
-        loose_captions: Those that other values have too, such as "date".
-        range_end: Whether it is the second value of a range, as in "1 May to 3 June".
-        term: What it is in an electronic invoice.
+        type: The type of the value.
+        question: The question that the model is asked. With several wordings, their answers vote.
+        question_in: A further wording for documents in a given language, by the language's code.
+        label: The words that documents print beside the value. The model is asked for it if there is no `question`.
+        optional: Whether a document may lack the field.
+        choices: The allowed values of a `choice` field.
+        pattern: A regular expression that the whole value of a `text` or `identifier` field must match.
+        fields: The columns of a `rows` field. The first must be a text or an identifier that names the row.
+        rules: The rules that must hold in each row of a `rows` field.
+        captions: Every wording that documents print beside or over the value. `a/b c` stands for "a c" and "b c".
+        loose_captions: Weaker captions that other values have too, such as "date".
+        range_end: Whether the value is the second of a range, as in "1 May to 3 June".
+        term: The field's meaning in an electronic invoice.
     """
 
     type: Kind = "text"
@@ -101,7 +101,7 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
     @pydantic.model_validator(mode="before")
     @classmethod
     def spell_out(cls, given: Any) -> Any:
-        """`tip: optional amount` and `paid_by: [cash, card]` are short for the whole form."""
+        """Expand shorthands, such as `tip: optional amount` and `paid_by: [cash, card]`, and aliases of types."""
         if isinstance(given, str):
             given = {
                 "type": given.lower().removeprefix("optional "),
@@ -115,6 +115,7 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
 
     @pydantic.model_validator(mode="after")
     def check(self) -> Self:
+        """Validate that the settings fit the field's type, and that its pattern, questions and rules are usable."""
         for kind, key in (("choice", "choices"), ("rows", "fields")):
             if (self.type == kind) != bool(getattr(self, key)):
                 raise ValueError(f"the type {kind} needs {key}, and no other type takes them")
@@ -141,11 +142,12 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
 
     @property
     def has_captions(self) -> bool:
+        """Return whether the field has any `captions` or `loose_captions`."""
         return bool(self.captions or self.loose_captions)
 
     @property
     def regex(self) -> str | None:
-        """What the model may write."""
+        """Return the regular expression that constrains the model's answer, or `None` if it may write anything."""
         if self.type == "yes_no" and self.captions:
             return None
         if self.choices:
@@ -154,9 +156,15 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
         return unanchored(self.pattern) if self.pattern else PATTERNS.get(self.type)
 
     def caption(self, name: str) -> str:
+        """Return the field's `label`, or else its `name` as lower-case words: `due_date` gives "due date"."""
         return self.label or re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
 
     def questions(self, name: str) -> tuple[str, ...]:
+        """
+        Return the questions to ask the model: the field's own, or else one made from its label or its `name`.
+
+        A `yes_no` field with captions asks for the document's title, in which the captions are then looked for.
+        """
         if self.question:
             return self.question
         if self.type == "yes_no" and self.captions:
@@ -170,7 +178,14 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
 
 
 class Schema(pydantic.BaseModel, frozen=True, extra="forbid"):
-    """`helpers` are read only for the `rules`, and are no part of the result."""
+    """
+    The fields to extract from a document, and the rules that relate them. `load_schema` makes one.
+
+    Args:
+        fields: The fields of the result, by name.
+        helpers: Further fields that are read only for the `rules`, and are left out of the result.
+        rules: Comparisons that the values should satisfy, such as `total == net + tax`.
+    """
 
     fields: dict[str, FieldSpec] = pydantic.Field(min_length=1, max_length=MAX_FIELDS)
     helpers: dict[str, FieldSpec] = pydantic.Field({}, max_length=MAX_FIELDS)
@@ -178,6 +193,7 @@ class Schema(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     @pydantic.model_validator(mode="after")
     def check(self) -> Self:
+        """Validate the names of the fields, that no helper is rows, and that the rules fit the fields' types."""
         for group in ({*self.fields, *self.helpers}, *(each.fields for each in self.fields.values())):
             if bad := [
                 name for name in group if not re.fullmatch(r"[^\W\d_][\w -]{0,29}", name) or name.lower() in RESERVED
@@ -194,21 +210,24 @@ class Schema(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     @property
     def asked(self) -> dict[str, FieldSpec]:
+        """Return all fields and helpers by name. A field takes precedence over a helper of the same name."""
         return self.fields | {name: each for name, each in self.helpers.items() if name not in self.fields}
 
     @property
     def amounts(self) -> dict[str, FieldSpec]:
-        """The fields and helpers of that type, whose captions end a table."""
+        """Return the fields and helpers of the type `amount`. Their captions mark the end of a table's rows."""
         return {name: each for name, each in self.asked.items() if each.type == "amount"}
 
     def parsed_rules(self) -> list[Rule]:
+        """Return the schema's `rules` as `Rule` objects."""
         return [Rule.parse(text) for text in self.rules]
 
     def name_of(self, term: Term) -> str | None:
-        """That of the field with this `term`."""
+        """Return the name of the first field with this `term`, or `None`. Helpers are not searched."""
         return next((name for name, spec in self.fields.items() if spec.term == term), None)
 
     def digest(self) -> str:
+        """Return 8 hex digits that identify the schema's whole content, including any inherited captions."""
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
 
 
@@ -218,9 +237,22 @@ def _sample(spec: FieldSpec) -> Any:
 
 def load_schema(source: SchemaLike | Schema, built_in: Path = BUILT_IN) -> Schema:
     """
+    Load and validate a schema.
+
+    ```python
+    receipt = load_schema("receipt")
+    order = load_schema({"fields": {"customer": "text", "shipping": "optional amount", "paid_by": ["cash", "card"]}})
+    order.fields["shipping"].optional  # True
+    ```
+
     Args:
-        source: A built-in name, a YAML or JSON file, a JSON Schema, our own schema as a dict, or a Pydantic model.
+        source: A built-in name, the path of a YAML or JSON file, a JSON Schema, a dict in inksift's own format, or a
+            Pydantic model class. A `Schema` is returned as it is.
         built_in: The folder of the schemas that names and `extends` refer to.
+
+    Raises:
+        FileNotFoundError: If a name or path is neither a built-in schema nor a file.
+        ValueError: If the schema is invalid, or its file exceeds `MAX_SCHEMA_BYTES`.
     """
     if isinstance(source, Schema):
         return source
@@ -238,12 +270,16 @@ def load_schema(source: SchemaLike | Schema, built_in: Path = BUILT_IN) -> Schem
 
 
 def schema_from_text(content: bytes, name: str) -> Schema:
-    """YAML or JSON. It can name no other file."""
+    """Load a schema from YAML or JSON `content`, which cannot refer to other files. Errors call it `name`."""
     return _validated(_decoded(content, name), name, BUILT_IN)
 
 
 def written_digest(source: str) -> str:
-    """That of a schema's name or file as the user wrote it, which better built-in captions do not change."""
+    """
+    Return 8 hex digits that identify a built-in schema's name, or a schema file's content as the user wrote it.
+
+    Unlike `Schema.digest`, it stays the same when the built-in captions change.
+    """
     return hashlib.sha256(json.dumps(source if source in SCHEMAS else _read(source)).encode()).hexdigest()[:8]
 
 
@@ -261,7 +297,7 @@ def _read(file: str | os.PathLike[str]) -> Any:
 
 
 class _Loader(yaml.BaseLoader):
-    """The base loader keeps `no` and `007` as text."""
+    """A YAML loader that refuses repeated keys. It extends the base loader, which keeps `no` and `007` as text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
@@ -318,12 +354,12 @@ def _extended(base: Schema, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _like(specs: Mapping[str, FieldSpec], known: Mapping[str, FieldSpec]) -> dict[str, FieldSpec]:
-    """A field that says nothing of its meaning takes the captions and the term of the `known` one of its name."""
+    """Give each field that does not describe itself the captions and term of the `known` field of the same name."""
 
     def like(own: FieldSpec, other: FieldSpec | None) -> FieldSpec:
         if other is None or own.term or own.has_captions or own.label or own.question or own.question_in:
             return own
-        # A Pydantic model can only say `str` of these.
+        # A Pydantic model can declare these types only as `str`, so a plain text field takes the known type.
         is_text = (
             own.type == "text" and not own.pattern and other.type in ("identifier", "currency", "iban", "vat_number")
         )

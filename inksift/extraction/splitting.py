@@ -12,26 +12,32 @@ MAY_BE_SEVERAL = "the file may hold several documents"
 
 @dataclass(frozen=True)
 class Part:
-    """The pages with these `numbers`, or a `region` of one page."""
+    """A part of a file: the pages with these `numbers`, or a `region` of one page, as a box in pixels."""
 
     numbers: tuple[int, ...]
     region: Box | None = None
 
 
 def key_fields(schema: Schema) -> dict[Term, str]:
-    """The names of the fields that tell one document from the next. With fewer than two, nothing can."""
+    """
+    Return, by term, the names of `schema`'s number, date and total, which tell one document from the next.
+
+    The result is empty if the schema has fewer than two of them, since one alone is not enough.
+    """
     names = {term: name for term in (Term.NUMBER, Term.DATE, Term.TOTAL) if (name := schema.name_of(term))}
     return names if len(names) > 1 else {}
 
 
 def split(pieces: Iterable[tuple[Part, Mapping[str, Choice]]], keys: Mapping[Term, str]) -> list[Part] | None:
     """
+    Group the consecutive pages or regions of a file into documents.
+
     Args:
-        pieces: Pages or regions in their order, each with the values that it has on its own.
-        keys: What `key_fields` gives.
+        pieces: The pages or regions in order, each with the values chosen from it alone. Unsure values are ignored.
+        keys: The fields to compare, as `key_fields` returns them.
 
     Returns:
-        A part for each document, or `None` if there seem to be several and the borders are not clear.
+        A part for each document, or `None` if there seem to be several and their boundaries are unclear.
     """
     parts: list[Part] = []
     current: dict[Term, Choice] = {}
@@ -56,7 +62,12 @@ def _differ(first: Choice, second: Choice) -> bool:
 
 
 def _has_own_printed_number(new: Mapping[Term, Choice], last: Mapping[Term, Choice]) -> bool:
-    """A text layer cannot misread a digit. The numbers' captions have to be alike, and the last document complete."""
+    """
+    Return whether a different invoice number is enough to start a new document.
+
+    Both numbers must come from the text layer, which cannot misread a digit, and stand at equally good captions. The
+    last document must also be complete, which means that it has a total.
+    """
     if Term.NUMBER not in new or Term.TOTAL not in last:
         return False
     first, second = last[Term.NUMBER].candidate, new[Term.NUMBER].candidate

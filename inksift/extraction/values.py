@@ -1,4 +1,4 @@
-"""Each type of field: what a model may write for it, and the value of what is printed."""
+"""The types of field: the pattern that a model may write for each, and the parsing of text to typed values."""
 
 import contextlib
 import datetime
@@ -31,7 +31,8 @@ _DATES = (
     rf"{_DAY}[-/. ]{{0,2}}(?:day of |of |de )?{_MONTH}[-/., ]{{0,2}}(?:de )?{_YEAR}",
     rf"{_MONTH}[-/. ]{{1,2}}{_DAY}[-/, ]{{1,2}}{_YEAR}",
 )
-# What a model may write. A pattern that stops short of the print makes the model change the value or doubt it.
+# What a model may write for each type. A pattern has to allow all that may be printed, or it forces the model to
+# change the value or to give it a low probability.
 PATTERNS = {
     "amount": rf"(?:\(|{_MINUS})?(?:{_CURRENCY} ?)?{_MINUS}?{_NUMBER}(?:[.,][0-9]{{1,4}})?{_MINUS}?"
     rf"{_SUFFIX}(?: ?{_CURRENCY})?[)-]?",
@@ -47,7 +48,7 @@ _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
 _CHECKED = {"iban": stdnum.iban, "vat_number": stdnum.vatin}
 # Dashes, and the apostrophe and Arabic marks that are printed within numbers.
 _PLAIN_MARKS = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212\u2019\u066b\u066c", "------'.,")
-# A user's pattern may take for ever to fail.
+# A user's pattern may backtrack almost for ever before it fails.
 _MATCH_SECONDS = 0.1
 
 Span = tuple[int, int]
@@ -56,11 +57,13 @@ Span = tuple[int, int]
 @dataclass(frozen=True)
 class Parsed:
     """
+    A typed value, with what its text showed about it.
+
     Args:
-        value: Of the field's type.
-        currency: That of an amount, as it is printed.
-        is_day_first: The order of a date in figures, if only one order makes a date.
-        swapped: If both orders do, `value` is read day first and this is the other date.
+        value: The value in the field's type, such as a `Decimal` for an amount.
+        currency: An amount's currency sign or code, as it is printed.
+        is_day_first: Whether a numeric date has the day before the month, if only one order gives a valid date.
+        swapped: The month-first date, if both orders are valid and the locale does not decide. `value` is day first.
         doubt: Why the text may mean another value.
     """
 
@@ -72,7 +75,7 @@ class Parsed:
 
 
 def normalized(text: str) -> str:
-    """`text` with ASCII digits, spaces and dashes, and without the marks that set the direction of writing."""
+    """Return `text` with ASCII digits, spaces and dashes, and without invisible marks such as those of direction."""
     text = regex.sub(r"\p{Cf}", "", unicodedata.normalize("NFKC", text)).translate(_PLAIN_MARKS)
     return regex.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
 
@@ -86,18 +89,23 @@ def parse(
     decimal_mark: str | None = None,
 ) -> Parsed | None:
     """
-    The value of one answer or cell. Words around it are passed over.
+    Parse one answer or table cell as a value of a field's type, ignoring the words around the value.
+
+    ```python
+    parse("amount", "Total: $1,234.50").value  # Decimal("1234.50")
+    parse("date", "04/03/2024", babel.Locale("en", "US")).value  # datetime.date(2024, 4, 3)
+    ```
 
     Args:
         kind: The field's type.
-        text: As it was read.
-        locale: The document's, if it is known.
-        choices: Those of a choice.
-        pattern: What a text or an identifier must match.
-        decimal_mark: That of the document's other amounts.
+        text: The text as it was read.
+        locale: The document's locale, if it is known.
+        choices: The allowed values of a `choice` field.
+        pattern: A regular expression that a text or an identifier must match.
+        decimal_mark: The decimal mark of the document's other amounts.
 
     Returns:
-        `None` if the text holds no such value. If it holds several, the first has a doubt.
+        The value, or `None` if the text holds none. Of several different values, the first is returned with a doubt.
     """
     text = " ".join(text.split())
     if kind == "choice":
@@ -119,7 +127,19 @@ def parse(
 def find_values(
     kind: str, text: str, locale: babel.Locale | None, decimal_mark: str | None = None
 ) -> Iterator[tuple[Parsed, Span]]:
-    """Each value of a type that has a form of its own, and its place in `text`, which is `normalized`."""
+    """
+    Find the values of one type in a text.
+
+    Args:
+        kind: A type that can be recognised by its form: `date`, `amount`, `integer`, `currency`, `iban`, `vat_number`
+            or `identifier`. Other types yield nothing.
+        text: A text that has been through `normalized`.
+        locale: The document's locale, if it is known.
+        decimal_mark: The decimal mark of the document's other amounts.
+
+    Yields:
+        Each value with its (start, end) in `text`.
+    """
     if kind == "date":
         for date in find_dates(text, locale):
             yield Parsed(date.value, None, date.is_day_first, date.swapped, date.doubt), date.span
@@ -145,7 +165,11 @@ def find_values(
 
 
 def currency_of(sign: str, locale: babel.Locale | None) -> Parsed | None:
-    """The ISO code for a currency's code or sign."""
+    """
+    Return the ISO code for a currency's code or `sign`, or `None` if it is unknown.
+
+    A sign that several currencies share, such as `$`, comes with a doubt unless it is the `locale`'s own.
+    """
     if sign in SHARED_SIGNS and (own := own_currency(sign, locale)):
         return Parsed(own)
     code = currency_signs().get(sign)
@@ -157,19 +181,19 @@ def currency_of(sign: str, locale: babel.Locale | None) -> Parsed | None:
 
 
 def is_account_number(text: str) -> bool:
-    """Whether `text` is an IBAN, even a misread one, or a valid VAT number."""
+    """Return whether `text` is an IBAN, even a misread one, or a valid VAT number."""
     return bool(re.fullmatch(r"[A-Z]{2}\d\d( \w{4}){3,}( \w{1,3})?", text)) or any(
         each.is_valid(text) for each in _CHECKED.values()
     )
 
 
 def unanchored(pattern: str) -> str:
-    """A pattern is always for the whole value."""
+    """Remove a leading `^` and a trailing `$` from `pattern`, since a pattern always applies to the whole value."""
     return re.sub(r"^\^|(?<!\\)\$$", "", pattern)
 
 
 def _checked(kind: str, match: regex.Match[str]) -> tuple[Parsed, Span]:
-    """The pattern may run on into the next word, so the longest start of the match with right check digits counts."""
+    """Parse an IBAN or a VAT number. A match may run on into the next word, so its longest valid prefix counts."""
     groups = match[0].split(" ")
     starts = (" ".join(groups[:count]) for count in range(len(groups), 0, -1))
     valid = next((each for each in starts if _CHECKED[kind].is_valid(each)), None)

@@ -1,1 +1,1 @@
-"""Where a field's candidates come from: embedded XML, the text layer and the model, from the cheapest up."""
+"""The sources of candidates: embedded XML, the text layer, earlier corrections and the model."""

@@ -1,4 +1,4 @@
-"""Rows, such as line items, from the columns of a table in a text layer."""
+"""Candidates for rows, such as line items, from the columns of a table in a text layer."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,26 +24,29 @@ _CARRIED_OVER = Captions(
 
 @dataclass(frozen=True)
 class _Header:
-    """The `cells` of a table's heading, and for each of the schema's columns those that may head it."""
+    """A table's header: all its `cells`, and for each of the schema's `columns` the cells that may head it."""
 
     cells: list[TextSpan]
     columns: dict[str, list[TextSpan]]
 
     def is_over(self, heads: Sequence[TextSpan], value: TextSpan) -> bool:
-        """Whether `value` is in the column of one of `heads`, which may have a further line of heading."""
+        """Return whether `value` is in the column of one of `heads`, whose heading may take up a further line."""
         nearest = max(self.cells, key=value.overlap, default=None)
         return nearest is not None and any(nearest.overlap(head) > 0 for head in heads)
 
 
 def column_candidates(text: PrintedText, spec: FieldSpec, totals: Sequence[str]) -> list[Candidate]:
     """
+    Read the rows of a table in a text layer.
+
     Args:
-        text: The document's.
-        spec: That of a field of rows.
-        totals: The fields whose captions end a table.
+        text: The document's text layer.
+        spec: The `rows` field. Without an amount or integer column, nothing is found.
+        totals: The names of the fields whose captions may end the table.
 
     Returns:
-        A list of rows for each column that may hold their last number, and each line where the table may end.
+        Alternative lists of rows for the rules to choose from: one for each line at which the table may end, and each
+        printed column that may hold the rows' last number.
     """
     numeric = [name for name, column in spec.fields.items() if column.type in ("amount", "integer")]
     if not numeric:
@@ -60,7 +63,7 @@ def column_candidates(text: PrintedText, spec: FieldSpec, totals: Sequence[str])
 
 
 def _headers(text: PrintedText, captions: Captions[tuple[str, bool]]) -> dict[Line, _Header]:
-    """By each of their lines. A heading has no prices, and the captions of two columns or more."""
+    """Map each line of a table header to that header. A header has no prices, and captions of two columns or more."""
     priced, headers = text.priced_lines, dict[Line, _Header]()
     for line in text.lines:
         if line in priced or line in headers or len(line.cells()) < 2 or not any(captions.in_line(line)):
@@ -80,7 +83,7 @@ def _headers(text: PrintedText, captions: Captions[tuple[str, bool]]) -> dict[Li
 
 
 def _ends_table(caption: TextSpan) -> bool:
-    """A description may hold a caption's word too, but then its cell has more words."""
+    """Return whether `caption` starts a line of totals. A description with the same word has more words around it."""
     return not caption.before and len(regex.findall(r"\p{L}{3,}", caption.rest_of_cell.partition("(")[0])) <= 1
 
 
@@ -91,7 +94,7 @@ def _is_carried_over(line: Line) -> bool:
 
 @dataclass(frozen=True)
 class _Table:
-    """The rows of `spec` in `text`. A line is a row if it has a price in the last of the `numeric` columns."""
+    """Reads the rows of `spec` from `text`. A line is a row if it has a price in the last `numeric` column."""
 
     text: PrintedText
     spec: FieldSpec
@@ -100,7 +103,11 @@ class _Table:
     ends: set[Line]
 
     def lists(self, from_right: int) -> Iterator[tuple[list[Row], TextSpan]]:
-        """The rows up to each possible end, and the place of the first. Several columns may be headed as the last."""
+        """
+        Yield the rows up to each possible end of the table, with the span of the first row.
+
+        Several printed columns may have the last numeric column's caption. `from_right` picks one, counted from 0.
+        """
         lines, rows, given = list[Line](), list[Row](), 0
         header = None if self.headers else _Header([], {})
         for line in [*self.text.lines, None]:
@@ -140,7 +147,11 @@ class _Table:
         return completed(row, [each.value for each, _ in others], self.spec)
 
     def _text(self, line: Line, header: _Header, heads: Sequence[TextSpan]) -> str:
-        """That of a column, which may start a line higher or lower and wrap. Without a heading it is the longest."""
+        """
+        Return a row's text in the column under `heads`. It may start a line higher or lower, and wrap.
+
+        Without a heading, the row's longest cell with words is taken.
+        """
 
         def cells(own: Line) -> list[TextSpan]:
             worded = [cell for cell in own.cells() if regex.search(r"\p{L}{2}", cell.text)]

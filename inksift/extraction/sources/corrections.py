@@ -1,4 +1,4 @@
-"""Candidates from a person's corrections: an issuer prints a field where it stood in the corrected document."""
+"""Candidates from a person's corrections: an issuer is expected to print a field where a corrected value stood."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,16 +14,24 @@ from ..schema import FieldSpec, Term
 from ..values import Parsed
 from .printed_text import PrintedText
 
-# It outweighs a caption and a sum together.
+# The weight of a learned rule's candidate, which outweighs a caption and a sum together.
 _TAUGHT = 3
-# In pixels of a PDF's page, which is 2,048 long: how far print may shift and still be in the same place.
+# How far print may shift and still be in the same place, in pixels of a PDF page whose longer side is 2,048.
 _SHIFT = 30
 _WITH_A_FORM = ("date", "amount", "integer", "identifier", "currency", "iban", "vat_number")
 
 
 @dataclass(frozen=True)
 class Place:
-    """A value's top left corner, with the words `before` it in its line and those `above` it."""
+    """
+    The position of a value on a page, with the words around it.
+
+    Args:
+        x: The value's left edge in pixels.
+        y: The value's top edge in pixels.
+        before: Up to three words that precede it in its line, as lower-case letters only.
+        above: The words of the cell above it, in the same form.
+    """
 
     x: int
     y: int
@@ -31,10 +39,16 @@ class Place:
     above: str = ""
 
     def distance(self, other: "Place") -> float:
+        """Return the distance to `other` in pixels."""
         return math.hypot(self.x - other.x, self.y - other.y)
 
     def is_like(self, other: "Place") -> bool:
-        """A value moves down with a longer table, and sideways with its own length, but its caption stays."""
+        """
+        Return whether `other` is the corresponding place in another document of the same layout.
+
+        A value moves down with a longer table and sideways with its own length, but keeps its caption. So the same
+        words before it are enough, and under the same words only its horizontal position has to match.
+        """
         if self.before and self.before == other.before:
             return True
         return self.above == other.above and self.distance(replace(other, y=self.y) if self.above else other) <= _SHIFT
@@ -43,12 +57,14 @@ class Place:
 @dataclass(frozen=True)
 class LearnedRule:
     """
+    Where one issuer prints one field, as learned from a correction.
+
     Args:
-        issuer: Its name.
-        letterhead: Where that is printed. A name alone could be that of a buyer on another issuer's invoice.
-        name: The field.
-        places: All at which its corrected value is printed.
-        is_day_first: The order of a date that could be read either way.
+        issuer: The issuer's name.
+        letterhead: Where that name is printed. The name alone could be the buyer's on another issuer's invoice.
+        name: The field's name.
+        places: Every place at which the corrected value was printed. It is empty for the issuer's own field.
+        is_day_first: Whether the day comes first, if the corrected value was an ambiguous date.
     """
 
     issuer: str
@@ -58,10 +74,12 @@ class LearnedRule:
     is_day_first: bool | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a dict that JSON can hold."""
         return asdict(self)
 
     @classmethod
     def from_dict(cls, given: Mapping[str, Any]) -> "LearnedRule":
+        """Restore a rule from the dict `given`, as `to_dict` wrote it."""
         places = {
             "letterhead": Place(**given["letterhead"]),
             "places": tuple(Place(**each) for each in given["places"]),
@@ -70,7 +88,19 @@ class LearnedRule:
 
 
 def rule_from_correction(text: PrintedText, issuer: str, name: str, spec: FieldSpec, value: Any) -> LearnedRule | None:
-    """What the right `value` of the field `name` teaches, if the `text` has both it and the name of its `issuer`."""
+    """
+    Learn where an issuer prints a field from one corrected value.
+
+    Args:
+        text: The text layer of the corrected document.
+        issuer: The name of the document's issuer.
+        name: The name of the corrected field.
+        spec: That field's definition.
+        value: The correct value.
+
+    Returns:
+        The rule, or `None` unless the text layer has both the issuer's name and the value.
+    """
     if (letterhead := next(_places_of_name(text, issuer), None)) is None:
         return None
     if spec.term == Term.SELLER:
@@ -87,7 +117,18 @@ def rule_from_correction(text: PrintedText, issuer: str, name: str, spec: FieldS
 def taught_candidates(
     text: PrintedText, specs: Mapping[str, FieldSpec], learned_rules: Sequence[LearnedRule]
 ) -> Candidates:
-    """Those of the `learned_rules` of this document's issuer. Of several for one field, the last counts."""
+    """
+    Find candidates by applying the rules that were learned for a document's issuer.
+
+    Args:
+        text: The document's text layer.
+        specs: The fields to find.
+        learned_rules: The rules of any issuers. One applies if its issuer's name is printed at its letterhead's place.
+            Of several for one field, the last counts.
+
+    Returns:
+        The candidates for each field that a rule applies to.
+    """
     whole = bare(" ".join(line.text for line in text.lines)) if learned_rules else ""
     own = {
         each.name: each
@@ -100,7 +141,11 @@ def taught_candidates(
 
 
 def _candidates(text: PrintedText, spec: FieldSpec, lesson: LearnedRule) -> list[Candidate]:
-    """Each place has a vote, so that a value which stood in two of them by chance is flagged when they part."""
+    """
+    Apply one learned rule. Each of its places votes, and the values are flagged if the places disagree.
+
+    That happens when the corrected value was printed in a second place only by chance.
+    """
     if spec.term == Term.SELLER:
         line = next(each for each in text.lines if find_printed(lesson.issuer, each.words))
         printed = find_printed(lesson.issuer, line.words)
@@ -130,7 +175,7 @@ def _candidates(text: PrintedText, spec: FieldSpec, lesson: LearnedRule) -> list
 
 
 def _values(text: PrintedText, spec: FieldSpec) -> Iterator[tuple[Parsed, TextSpan]]:
-    """All that could be a value of the field. A text is a cell, or what follows a colon in one."""
+    """Yield everything in `text` that could be the field's value. A text is a cell, or what follows its colon."""
     for cell in (cell for line in text.lines for cell in line.cells()):
         if spec.type in _WITH_A_FORM:
             yield from text.values(spec.type, cell)

@@ -14,7 +14,7 @@ from ..schema import FieldSpec, Term
 from ..values import Parsed
 
 _TOTALS, _PARTY = "SpecifiedTradeSettlementHeaderMonetarySummation", "AccountingSupplierParty/Party"
-# Paths of local names, which may start at any depth unless they begin with a dot. The first that matches counts.
+# Each term's paths, in local names. A path may start at any depth unless it begins with a dot. The first match counts.
 _CII = {
     Term.NUMBER: ["ExchangedDocument/ID"],
     Term.DATE: ["ExchangedDocument/IssueDateTime/DateTimeString"],
@@ -70,20 +70,22 @@ _ADDRESS = "LineOne LineTwo StreetName BuildingNumber AdditionalStreetName Postc
 
 
 def embedded_candidates(root: etree._Element, specs: Mapping[str, FieldSpec]) -> Candidates:
-    """A certain candidate for each field whose `term` the invoice at `root` has."""
+    """Return a candidate of probability 1 for each field of `specs` whose `term` is in the XML invoice `root`."""
     invoice = _Invoice(root)
     found = {name: invoice.read(root, spec) for name, spec in specs.items()}
     return {name: [Candidate(*each, "xml", 1)] for name, each in found.items() if each}
 
 
 class _Invoice:
+    """Reads terms from an invoice in the CII or the UBL syntax."""
+
     def __init__(self, root: etree._Element) -> None:
         self._kind, self._currency = etree.QName(root).localname, ""
         code = self._text(root, Term.CURRENCY)
         self._currency = code if re.fullmatch("[A-Z]{3}", code) else ""
 
     def read(self, parent: etree._Element, spec: FieldSpec) -> tuple[Parsed, str] | None:
-        """The value and the text of the field's element under `parent`."""
+        """Return the value and the text of the field's element under `parent`, or `None`."""
         if spec.term is None:
             return None
         if spec.fields:
@@ -104,7 +106,7 @@ class _Invoice:
         return None
 
     def _price_basis(self, line: etree._Element) -> Decimal:
-        """A price may be for several units, such as a hundred screws."""
+        """Return the number of units that a line's price is for, such as a hundred screws. By default it is 1."""
         found = _elements(line, "NetPriceProductTradePrice/BasisQuantity") or _elements(line, "./Price/BaseQuantity")
         return (found and Decimal(found[0].text or 1)) or Decimal(1)
 

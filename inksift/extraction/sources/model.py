@@ -1,4 +1,4 @@
-"""Candidates from a model: its answers, where they stand, what they say up close, and whether they are there."""
+"""Candidates from a model: asking it, locating its answers, re-reading them up close, and dropping invented ones."""
 
 import math
 import re
@@ -26,26 +26,37 @@ from ..splitting import Part
 from ..values import PATTERNS, Parsed, currency_of, is_account_number, normalized, parse
 from .printed_text import field_captions
 
-# The margin under which each type gets a closer look. No sum can tell that a date or a number was misread.
+# The margin under which a value of each type is re-read up close. It is higher for dates and identifiers, since no sum
+# can reveal that they were misread.
 CLOSER_BELOW = {"date": 0.85, "identifier": 0.85, "integer": DOUBTFUL_BELOW, "amount": DOUBTFUL_BELOW}
-# A closer look counts as this many readings. If it is this unlikely, the band has missed the value.
+# A close-up reading counts as this many ordinary ones. Below this probability, its band has missed the value.
 CLOSER_WEIGHT, MISSED_BELOW = 2, 0.3
 # Up close, print is this many pixels high, and the band round a value is at least this share of the page's height.
 CLOSE_PRINT_SIZE, LEAST_BAND = 14, 1 / 12
-# With less support than this, the model has merely filled in the pattern.
+# With less support than this, the model is taken to have invented a value that merely fits the pattern.
 INVENTED_BELOW = 0.02
-# What is left of a reading that the text layer lacks. Being printed earns nothing, since other fields' values are too.
+# The factor for a reading that the text layer lacks. A printed one gets no bonus, as it may be another field's.
 UNPRINTED = 0.4
-# A long text is less probable as a whole without being less right, so it is judged by stretches of this length.
+# A long text is less probable without being less right, so its probability is normalised to this many characters.
 _STRETCH = 12
 _READINGS = 3
-# A list is right or wrong by its sum, however likely the model finds it.
+# The probability of a whole list of rows. It is low and fixed, so that their sum decides and not the model's score.
 _WHOLE_LIST = 0.1
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """Reads one `document`, which may be known to be in a `language`, under `query`, and notes its `pages_read`."""
+    """
+    Asks the model for the fields of one document.
+
+    Args:
+        document: The document's pages.
+        query: The settings for reading them. Its questions are ignored.
+        cache: The cache of pages, which calls share.
+        locale: The document's locale, if it is known.
+        language: The code of the document's language, if `in_its_language` has detected it.
+        pages_read: The pages that `read` has shown to the model so far. It is updated in place.
+    """
 
     document: Pages
     query: Query
@@ -55,13 +66,20 @@ class ModelSource:
     pages_read: set[int] = field(default_factory=set)
 
     def of(self, part: Part) -> "ModelSource":
+        """Return a source for only `part` of the document, with no pages read yet."""
         return replace(self, document=self.document.part(part.numbers, part.region), pages_read=set())
 
     def page(self, number: int) -> PreparedPage:
+        """Return the page with this `number`, prepared for the model."""
         return self.document.page(number, self.query.reading)
 
     def in_its_language(self, specs: Mapping[str, FieldSpec]) -> "ModelSource":
-        """A small model finds "Rechnungsnummer" far more often if it is asked for that than for the invoice number."""
+        """
+        Return a source that knows the document's language, which the model is asked for on the first page.
+
+        A small model finds "Rechnungsnummer" far more often if it is asked for that than for the invoice number.
+        Nothing is asked unless one of `specs` has a `question_in` for a language other than English.
+        """
         names = {ENGLISH.languages[code]: code for spec in specs.values() for code in ("en", *spec.question_in)}
         if len(names) < 2:
             return self
@@ -69,7 +87,11 @@ class ModelSource:
         return replace(self, language=names.get(reading.text))
 
     def read(self, specs: Mapping[str, FieldSpec]) -> Candidates:
-        """Asks for all fields but rows at once. Each wording of a field's question has an equal vote."""
+        """
+        Ask for all the fields in `specs` at once, except rows, and return the candidates for each.
+
+        Each wording of a field's question has an equal vote.
+        """
         asked = {name: self._questions(name, spec) for name, spec in specs.items() if not spec.fields}
         patterns = {question: specs[name].regex for name, questions in asked.items() for question in questions}
         reading = replace(self.query.reading, top_k=_READINGS, patterns=_given(patterns))
@@ -90,8 +112,17 @@ class ModelSource:
 
     def read_rows(self, name: str, spec: FieldSpec, totals: Mapping[str, FieldSpec]) -> list[Candidate]:
         """
-        One pass for each page, since rows run over pages. A model reads on into the lines that have the captions of
-        `totals`, which are left out. Each start of the list is a candidate too, for a rule to bear out.
+        Ask the model to list a field's rows, with one pass for each page, since rows run over several.
+
+        Args:
+            name: The field's name.
+            spec: The `rows` field.
+            totals: The amount fields. A model reads on past a table's end, so rows that are named by their captions
+                are dropped.
+
+        Returns:
+            A candidate for the whole list, and one for each shorter prefix of two rows or more, which wins only if a
+            rule supports it. Without any rows the list is empty.
         """
         numbers, question, captions = self.document.numbers, rows_question(name, spec), field_captions(totals)
         self.query.check_page_count(self.document.name, len(numbers))
@@ -114,11 +145,25 @@ class ModelSource:
     def checked(
         self, read: Candidates, known: Candidates, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]
     ) -> Candidates:
-        """`read` after further looks at those of `specs` where the model leads the other sources' `known` values."""
+        """
+        Verify the values for which the model's candidate is winning.
+
+        Unsure dates and numbers are re-read up close, values that seem invented are dropped or flagged, and the
+        winners are located on their pages.
+
+        Args:
+            read: The model's candidates, as the method `read` returns them.
+            known: The other sources' candidates, which compete with them.
+            specs: The fields to verify.
+            rules: The schema's rules.
+
+        Returns:
+            The model's candidates after these checks.
+        """
         read = _without_accounts(read, specs)
         for name, choice in self._leading(choose(merged(known, read), rules), specs):
             spec = specs[name]
-            # A closer look costs as much as a page, and an optional value is checked by a person in any case.
+            # A close-up costs as much as a page, and a person checks an optional value in any case.
             if choice.margin < CLOSER_BELOW.get(spec.type, -math.inf) and not (spec.optional and spec.has_captions):
                 read[name] = self._looked_closer(name, spec, self._located(name, spec, read[name], choice), choice)
         choices = choose(merged(known, read), rules)
@@ -136,16 +181,20 @@ class ModelSource:
         return ((name, each) for name, each in choices.items() if name in specs and each.candidate.source == "model")
 
     def _candidate(self, spec: FieldSpec, answer: Answer, share: float, mark: str | None = None) -> Candidate:
-        """`mark` is the decimal mark of the document's amounts, if any of them has cents."""
+        """
+        Convert `answer` to a candidate whose probability is scaled by `share`, its question's part of the vote.
+
+        `mark` is the decimal mark of the document's amounts, if any of them has cents.
+        """
         parsed = parse(spec.type, answer.text, self.locale, spec.choices, spec.pattern, mark)
         if spec.type == "yes_no" and spec.captions:
             parsed = Parsed(any(Captions({True: spec.captions}).in_text(answer.text)))
         elif spec.type == "identifier" and spec.term and is_account_number(answer.text):
             parsed = None
         elif spec.type == "amount" and spec.term and parsed and parsed.value and not _is_money(answer.text):
-            # A rate, a postcode or a customer's number, unless the document prints no cents anywhere.
+            # This is probably a rate, a postcode or a customer's number, unless the document prints no cents at all.
             parsed = None if mark or "%" in answer.text else replace(parsed, doubt="it has no cents and no currency")
-        # These are the schema's words, which no page need print.
+        # Answers of these types are in the schema's words, which the page need not print.
         is_unprinted = answer.is_printed is False and spec.type not in ("choice", "yes_no", "currency")
         doubts = ("not in the text layer",) * is_unprinted + ("cut short",) * answer.truncated
         probability = share * _weight(answer.text, answer.score) * (UNPRINTED if is_unprinted else 1)
@@ -163,7 +212,7 @@ class ModelSource:
     def _ask(
         self, number: int, patterns: Mapping[str, str | None], instruction: str | None = None, **settings: int
     ) -> list[Reading]:
-        """The best reading for each question, which is a key of `patterns`. A blank page says nothing."""
+        """Return the best reading of a page for each question, a key of `patterns`. A blank page gives empty ones."""
         options = replace(self.query.reading.with_defaults(**settings), patterns=_given(patterns))
         options = replace(options, instruction=instruction) if options.instruction is None else options
         if (sheet := self.page(number).sheet) is None:
@@ -171,12 +220,17 @@ class ModelSource:
         return [best for best, *_ in self.document.read(sheet, tuple(patterns), options)]
 
     def _located(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
-        """`read` with the place of its `choice`. A value computed from a rule takes that of the best reading."""
+        """
+        Return `read` with the box of its `choice` set on every candidate from the same page.
+
+        A value computed from a rule has no position of its own, so the model's best reading is located instead.
+        """
         reading = choice.candidate if choice.candidate.text else max(read, key=lambda each: each.probability)
         box = reading.box or self._locate(spec.question_in.get(self.language or "", spec.questions(name)[0]), reading)
         return [replace(each, box=box) if each.page == reading.page else each for each in read]
 
     def _locate(self, question: str, reading: Candidate) -> tuple[int, ...] | None:
+        """Find the box of `reading` in the text layer. If it is there several times or not at all, use attention."""
         assert reading.page is not None
         page, options = self.page(reading.page), self.query.reading
         if (printed := find_printed(reading.text, page.words)) and len(printed.boxes) == 1:
@@ -190,19 +244,23 @@ class ModelSource:
         return printed.nearest(box) if printed else box
 
     def _looked_closer(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
-        """`read` with the answers from a band across the page, which keeps a value's caption beside it."""
+        """
+        Return `read` with the answers from an enlarged band of the page added, and the votes renormalised.
+
+        The band spans the page's width, which keeps the value's caption beside it.
+        """
         number = choice.candidate.page
         if number is None or (box := next((each.box for each in read if each.page == number), None)) is None:
             return read
         page, options, questions = self.page(number), self.query.reading, self._questions(name, spec)
         mark = usual_decimal_mark(each.text for each in read)
         if any(word.is_drawn for word in page.words) and not all(each.doubts for each in read):
-            # What the text layer has was not misread. A closer look would only say it again.
+            # A value that the text layer confirms was not misread, so a close-up would only repeat it.
             return read
         middle, reach = (box[1] + box[3]) / 2, max(box[3] - box[1], LEAST_BAND * page.size[1]) * 0.75
         compression = options.compression
         compression = replace(compression, print_size=CLOSE_PRINT_SIZE) if compression.sift else compression
-        # A band is read once, and must not take the place of a page that will be asked again.
+        # A band is read only once, so it must not evict from the cache a page that will be asked again.
         patterns = _given(dict.fromkeys(questions, spec.regex))
         options = replace(options, compression=compression, patterns=patterns, own_pages=None)
         band, closer = self.document.page(number, options, (middle - reach, middle + reach)), []
@@ -218,15 +276,15 @@ class ModelSource:
     def _if_there(
         self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice, others: Mapping[str, Choice]
     ) -> list[Candidate]:
-        """`read`, emptied or doubted if the model may have invented its `choice` or repeated one of the `others`."""
+        """Return `read`, emptied or flagged if the model may have invented its `choice` or copied one of `others`."""
         copied = [each for each in others.values() if value_key(each.value) == value_key(choice.value)]
         if _is_invented(spec, choice, copied):
             return [replace(each, parsed=Parsed(None)) for each in read]
         if not spec.optional or spec.type == "yes_no" or self._is_borne_out(spec, choice, others):
             return read
         if spec.has_captions:
-            # They may be in any language, so the model cannot be asked whether one is printed.
-            # Without tax, the net is the total.
+            # Captions may be in any language, so the model cannot be asked whether one is printed. A repeated amount
+            # may be real: without tax, the net is the total.
             is_absent = bool(copied) and spec.type != "amount"
         elif self._is_captioned(spec.caption(name), choice.candidate.page or 1):
             return read
@@ -237,7 +295,7 @@ class ModelSource:
         )
 
     def _is_borne_out(self, spec: FieldSpec, choice: Choice, others: Mapping[str, Choice]) -> bool:
-        """By a sum, by its check digits, or by the sign that an amount was read with."""
+        """Return whether a sum, check digits or the currency sign of an amount confirms `choice`."""
         if spec.type == "currency":
             signs = filter(None, (each.candidate.parsed.currency for each in others.values()))
             return Parsed(choice.value) in (currency_of(sign, self.locale) for sign in signs)
@@ -245,7 +303,11 @@ class ModelSource:
         return is_checked or choice.margin > choice.support
 
     def _is_captioned(self, caption: str, number: int) -> bool:
-        """Asked for what is not there, a small model invents it. Asked whether it is there, it mostly knows."""
+        """
+        Return whether `caption` is printed on the page, by the text layer or else by asking the model.
+
+        A small model invents a value that is not there, but mostly knows whether its caption is.
+        """
         if find_printed(caption, self.page(number).words):
             return True
         (reading,) = self._ask(number, {f'Is the word "{caption}" printed here? Yes or no?': PATTERNS["yes_no"]})
@@ -253,7 +315,11 @@ class ModelSource:
 
 
 def _without_accounts(read: Candidates, specs: Mapping[str, FieldSpec]) -> Candidates:
-    """A misread VAT number or IBAN fails its check, but the model gives it for its own field too."""
+    """
+    Drop the identifier candidates that the model also gave as a VAT number or an IBAN.
+
+    This catches misread ones, which fail their check digits and so escape `is_account_number`.
+    """
     own = (each for name, spec in specs.items() if spec.type in ("iban", "vat_number") for each in read.get(name, ()))
     accounts = {bare(each.text) for each in own if re.match(r"[A-Z]{2} ?\d{8}", each.text)}
     numbers = (name for name, spec in specs.items() if spec.type == "identifier" and spec.term)
@@ -265,12 +331,16 @@ def _is_money(text: str) -> bool:
 
 
 def _is_a_total(title: str, captions: Captions[tuple[str, bool]]) -> bool:
-    """Whether a caption takes up most of a row's `title`."""
+    """Return whether captions of totals take up most of a row's `title`."""
     return 2 * sum(end - start for (start, end), _ in captions.in_text(title)) > sum(map(str.isalpha, title))
 
 
 def _is_invented(spec: FieldSpec, choice: Choice, copied: Sequence[Choice]) -> bool:
-    """Asked for a text that is not there, a model also repeats another field's, with less conviction."""
+    """
+    Return whether `choice` has almost no support, or is an unsure text that another field has with a larger margin.
+
+    Asked for a text that is not there, a model often repeats another field's with a lower probability.
+    """
     is_copy = spec.type == "text" and not choice.is_sure and any(each.margin > choice.margin for each in copied)
     return is_copy or (bool(choice.candidate.text) and choice.support < INVENTED_BELOW)
 

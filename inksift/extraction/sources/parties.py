@@ -1,4 +1,4 @@
-"""The seller's and the buyer's names in a text layer. They often have no caption, and are known by their places."""
+"""Finding the seller's and the buyer's names in a text layer. They often have no caption, so position counts too."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,14 +22,19 @@ _COMPANY = regex.compile(rf"[\p{{Lu}}\d][^,:|•·]{{1,60}}?,?\ (?:{_LEGAL_FORMS
 _POSTCODE = regex.compile(
     r"(?<![\w.,/-])(?:(?:[A-Z]{1,2}-)?\d{4,5} ?\p{Lu}\p{L}|[A-Z]{2},? \d{5}|[A-Z]{1,2}\d\w? \d[A-Z]{2})"
 )
-# What each sign that a name is the seller's is worth: it heads the page, and it is also named at the foot, in a
-# return address or in a web address.
+# The weight of each hint that a name is the seller's: first that it heads the page, and then that it recurs in the
+# footer, a return address or a web address.
 _AT_THE_TOP, _FURTHER_SIGN = 0.55, 0.35
 _BLOCK_LINES, _FOOT_LINES = 7, 6
 
 
 def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candidates:
-    """Those of the fields whose terms are the seller and the buyer."""
+    """
+    Find the seller's and the buyer's names in `text`, for the fields of `specs` that have those terms.
+
+    A name at a caption is preferred. Otherwise the seller is looked for in the letterhead and the footer, and the
+    buyer in a postal address.
+    """
     names = {spec.term: name for name, spec in specs.items() if spec.term in (Term.SELLER, Term.BUYER)}
     if not text.lines or not names:
         return {}
@@ -46,7 +51,18 @@ def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candi
 def seller_s_only(
     text: PrintedText, numbers: Sequence[Candidate], buyer: str, names: Sequence[Candidate]
 ) -> list[Candidate]:
-    """VAT `numbers` but those at a caption of the field `buyer`, or in the block under that or one of its `names`."""
+    """
+    Drop the VAT numbers that belong to the buyer: those at or under the buyer's caption or name.
+
+    Args:
+        text: The document's text layer.
+        numbers: The candidates for the seller's VAT number.
+        buyer: The name of the buyer's field.
+        names: The candidates for the buyer's name.
+
+    Returns:
+        The remaining `numbers`.
+    """
     captions = [each.place for each in text.captions if each.name == buyer]
     places = [place for place in captions if not regex.search(r"\w{7}", place.rest_of_cell)]
     boxes = {(each.page, each.box) for each in names}
@@ -58,7 +74,7 @@ def seller_s_only(
 
 
 def _at_caption(text: PrintedText, caption: Caption) -> Candidate | None:
-    """The name after the caption's colon, or in the block under it, which may begin with the party's numbers."""
+    """Return the name after the caption's colon, or in the block under it, which may begin with the party's IDs."""
     place = caption.place
     if place.before or not regex.match(r" ?(?::(?! ?\d)|$|\(|/)", place.rest_of_cell):
         return None
@@ -74,6 +90,7 @@ def _at_caption(text: PrintedText, caption: Caption) -> Candidate | None:
 
 
 def _by_place(text: PrintedText) -> Iterator[Candidate]:
+    """Yield the names on the first page that may be the seller's, scored by where they appear."""
     lines = [line for line in text.lines if line.page == text.lines[0].page]
     cells = [cell for line in lines for cell in line.cells()]
     places = [cell.part(match.span()) for cell in cells for match in _COMPANY.finditer(cell.text)]
@@ -95,7 +112,7 @@ def _by_place(text: PrintedText) -> Iterator[Candidate]:
 
 
 def _addressees(text: PrintedText) -> Iterator[Candidate]:
-    """The first line of each postal address in the first page's upper half."""
+    """Yield the first line of each postal address in the upper half of the first page's lines."""
     lines = [line for line in text.lines if line.page == text.lines[0].page]
     taken: set[TextSpan] = set()
     for cell in (cell for line in lines[: len(lines) // 2 + 1] for cell in line.cells()):

@@ -1,4 +1,4 @@
-"""A document's text layer, with what all its sources need: its lines, captions, amounts and conventions."""
+"""A document's text layer, with the lines, captions, amounts and conventions that the text-based sources share."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,13 +14,13 @@ from ..layout import Captions, Line, TextSpan
 from ..schema import FieldSpec
 from ..values import Parsed, find_values
 
-# A scanner's own reading of a page settles nothing unless the model agrees.
+# The factor for a scanner's invisible OCR text, which then settles nothing unless the model agrees.
 _TRUST_IN_OCR = 0.5
 
 
 @dataclass(frozen=True)
 class Caption:
-    """That of the field `name`, at a `place`."""
+    """A caption of the field `name`, found at `place`. If it `is_loose`, other values may have the same one."""
 
     name: str
     place: TextSpan
@@ -28,13 +28,17 @@ class Caption:
 
     @property
     def stands_alone(self) -> bool:
-        """Whether it is not in brackets, and no word leads into it, as `delivery` does into `date`."""
+        """Return whether it is outside brackets, and no word leads into it as `delivery` does into `date`."""
         before = self.place.before
         return not regex.search(r"\([^)]*$", before) and not regex.search(r"(?<!\S)[^\s\d]*\p{L}[ .-]*$", before)
 
 
 def field_captions(specs: Mapping[str, FieldSpec]) -> Captions[tuple[str, bool]]:
-    """Each means a field's name, and whether it is loose. A field without any has its label, or loosely its name."""
+    """
+    Build a matcher for the captions of `specs`, whose meanings are (field name, whether the caption is loose).
+
+    A field's label counts as a caption. A field with neither a label nor captions has its name as a loose one.
+    """
     captions: dict[tuple[str, bool], Sequence[str]] = {}
     for name, spec in specs.items():
         captions[name, False], captions[name, True] = spec.captions, spec.loose_captions
@@ -44,7 +48,14 @@ def field_captions(specs: Mapping[str, FieldSpec]) -> Captions[tuple[str, bool]]
 
 
 class PrintedText:
-    """The `lines` of one document, in which the `captions` of `field_captions` are looked for."""
+    """
+    The text layer of one document, with its captions located and its decimal mark detected.
+
+    Args:
+        lines: The lines of all its pages, in order.
+        captions: The captions to look for, as `field_captions` builds them.
+        locale: The document's locale, if it is known.
+    """
 
     def __init__(
         self, lines: Sequence[Line], captions: Captions[tuple[str, bool]], locale: babel.Locale | None
@@ -60,7 +71,7 @@ class PrintedText:
 
     @functools.cached_property
     def amounts(self) -> list[tuple[Parsed, TextSpan]]:
-        """All that look like money."""
+        """Return every amount that looks like money, with its span."""
         return [
             (Parsed(each.value, each.currency, doubt=each.doubt), TextSpan(line, *each.span))
             for line in self.lines
@@ -70,11 +81,16 @@ class PrintedText:
 
     @functools.cached_property
     def priced_lines(self) -> set[Line]:
+        """Return the lines that hold at least one of the `amounts`."""
         return {place.line for _, place in self.amounts}
 
     @property
     def is_day_first(self) -> bool | None:
-        """The order on which its dates agree. Nobody who writes a decimal comma puts the month first."""
+        """
+        Return whether the document writes the day before the month, or `None` if the evidence is missing or mixed.
+
+        The evidence is its unambiguous dates, and a decimal comma, whose users do not put the month first.
+        """
         orders = {date.is_day_first for line in self.lines for date in find_dates(line.text, None, spelt=False)} - {
             None
         }
@@ -82,25 +98,31 @@ class PrintedText:
         return orders.pop() if len(orders) == 1 else None
 
     def values(self, kind: str, stretch: TextSpan) -> Iterator[tuple[Parsed, TextSpan]]:
-        """Those of one type in `stretch`, with their places."""
+        """Yield each value of the type `kind` in `stretch`, with its span. See `find_values` for the types."""
         for parsed, span in find_values(kind, stretch.text, self.locale, self.decimal_mark):
             yield parsed, stretch.part(span)
 
     def may_be_money(self, parsed: Parsed, place: TextSpan) -> bool:
-        """In a document that prints cents, a number without them or a currency is something else, unless it is 0."""
+        """
+        Return whether the number `parsed`, printed at `place`, may be an amount of money.
+
+        A percentage is not. If the document prints cents, any amount but 0 must have cents or a currency.
+        """
         has_cents = regex.search(r"\d[.,](?:\d\d|-)", place.text)
         return "%" not in place.text and bool(has_cents or parsed.currency or not (parsed.value and self.decimal_mark))
 
     def lines_around(self, line: Line, reach: int) -> Sequence[Line]:
+        """Return `line` and up to `reach` lines before and after it on the same page, in order."""
         at = self.lines.index(line)
         return [each for each in self.lines[max(at - reach, 0) : at + reach + 1] if each.page == line.page]
 
     def is_caption(self, stretch: TextSpan) -> bool:
-        """Whether it is one of any field's, or ends as a caption does."""
+        """Return whether `stretch` as a whole is a caption of any field, or ends with a colon."""
         whole = stretch.start, stretch.start + len(stretch.text.rstrip(" .:"))
         own = ((each.place.start, each.place.end) for each in self.captions if each.place.line is stretch.line)
         return stretch.text.endswith(":") or whole in own
 
     def candidate(self, parsed: Parsed, place: TextSpan, probability: float) -> Candidate:
+        """Make a candidate for the value `parsed` at `place`. Its `probability` is halved if it is OCR text."""
         probability *= 1 if all(word.is_drawn for word in place.words) else _TRUST_IN_OCR
         return Candidate(parsed, place.text.strip(), "text", probability, place.line.page, place.box)

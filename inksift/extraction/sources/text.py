@@ -17,9 +17,9 @@ from .printed_text import Caption, PrintedText
 
 # The probability of a value at a caption that only its field has, and at one that other values share.
 AT_CAPTION, AT_LOOSE_CAPTION = 0.9, 0.55
-# Each sign that a caption is not the value's own, such as a further word, multiplies the probability by this.
+# Each hint that a caption belongs to another value, such as an extra word, multiplies the probability by this.
 WEAKER = 0.5
-# A sum does not settle its total unless a caption agrees, since other amounts add up too.
+# The probability of amounts that add up. It settles nothing unless a caption agrees, since other amounts add up too.
 IN_A_SUM = 0.35
 _MOST_AMOUNTS, _NEAR_LINES, _NAME_WORDS = 1000, 2, 15
 # What may stand between a caption and its value without changing the meaning.
@@ -30,7 +30,18 @@ Found = tuple[Parsed, TextSpan, float]
 
 
 def text_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]) -> Candidates:
-    """Those of the fields that are not rows."""
+    """
+    Find candidates in a text layer, at their fields' captions and among the amounts that add up.
+
+    Args:
+        text: The document's text layer.
+        specs: The fields to find. Rows are left to `column_candidates`, and the names of the seller and the buyer to
+            `party_candidates`.
+        rules: The schema's rules. For one such as `total == net + tax`, amounts that satisfy it are proposed too.
+
+    Returns:
+        The candidates for each field that is not rows.
+    """
     specs = {name: spec for name, spec in specs.items() if not spec.fields}
     numbers = [
         each.place.line for each in text.captions if each.name in specs and specs[each.name].term == Term.NUMBER
@@ -55,13 +66,13 @@ def _candidates(text: PrintedText, name: str, spec: FieldSpec, numbers: Sequence
     if spec.type == "currency":
         yield from _currencies(text)
     if spec.type in ("iban", "vat_number"):
-        # Right check digits tell what a number is without any caption.
+        # Valid check digits identify such a number without any caption.
         found = (each for line in text.lines for cell in line.cells() for each in text.values(spec.type, cell))
         yield from (text.candidate(parsed, place, AT_CAPTION) for parsed, place in found if not parsed.doubt)
 
 
 def _strongest(candidates: Iterator[Candidate]) -> list[Candidate]:
-    """One for each value. Beside a better caption, a weaker one most likely belongs to another value."""
+    """Keep each value's best candidate, and weaken all but the best, whose captions likely belong to other values."""
     by_value: dict[object, Candidate] = {}
     for each in sorted(candidates, key=lambda each: -each.probability):
         by_value.setdefault(value_key(each.value), each)
@@ -84,7 +95,11 @@ def _at_caption(text: PrintedText, caption: Caption, spec: FieldSpec) -> Iterato
 
 
 def _names_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], spec: FieldSpec) -> Iterator[Found]:
-    """Any words will do for a text, so only a colon or the lack of a rival says which cell a caption is for."""
+    """
+    Yield the texts or choices beside and under a caption.
+
+    Any words can be a text, so a cell gets its full share only if a colon points to it or it is the only one.
+    """
     place = caption.place
     match = regex.match(r"[ .]*([:#=\t])[\s:]*([^\t]*\w[^\t]*)", place.after.text)
     beside = [place.after.part(match.span(2))] if match else []
@@ -99,6 +114,7 @@ def _names_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], sp
 
 
 def _values_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], spec: FieldSpec) -> Iterator[Found]:
+    """Yield the value beside a caption, or else one from the cells `under` it."""
     if beside := _value_in(text, caption.place.after, spec):
         yield beside
         return
@@ -114,10 +130,10 @@ def _values_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], s
 
 
 def _value_in(text: PrintedText, stretch: TextSpan, spec: FieldSpec) -> Found | None:
-    """The value at the start of `stretch`."""
+    """Return the value at the start of `stretch`, or the last of a run of amounts or of a range, if there is one."""
     found = [each for each in text.values(spec.type, stretch) if not _is_in_brackets(each[1], stretch, spec)]
     if spec.type == "amount" and spec.has_captions:
-        # Beside such a caption also stand rates, counts and registration numbers.
+        # Rates, counts and registration numbers also stand beside the captions of amounts.
         found = [(parsed, place) for parsed, place in found if text.may_be_money(parsed, place)]
     if not found:
         return None
@@ -127,7 +143,7 @@ def _value_in(text: PrintedText, stretch: TextSpan, spec: FieldSpec) -> Found | 
         return None
     chosen = found[0]
     for each in found[1:] if spec.type == "amount" or spec.range_end else ():
-        # A line of totals ends with its own amount, after any base that it is worked out from.
+        # A line of totals ends with its own amount, after any base amount that this is computed from.
         between = stretch.line.text[chosen[1].end : each[1].start]
         if not regex.fullmatch(r"\W*(?:\p{L}{1,7}\W*)?", between) if spec.range_end else _has_words(between):
             break
@@ -136,7 +152,7 @@ def _value_in(text: PrintedText, stretch: TextSpan, spec: FieldSpec) -> Found | 
 
 
 def _is_in_brackets(value: TextSpan, stretch: TextSpan, spec: FieldSpec) -> bool:
-    """As in "Invoice (380) No. 17", or "VAT (19% of 200.00) 38.00"."""
+    """Return whether `value` is an aside in brackets, as in "Invoice (380) No. 17" or "VAT (19% of 200.00) 38.00"."""
     before = stretch.line.text[stretch.start : value.start]
     return spec.type != "currency" and before.count("(") > before.count(")")
 
@@ -146,14 +162,14 @@ def _has_words(text: str) -> bool:
 
 
 def _goes_on(text: PrintedText, value: TextSpan) -> bool:
-    """Whether the next line may continue it, as that of an address does."""
+    """Return whether the next line may continue `value`, as the next line of an address does."""
     under = next(block_under(value, text.lines), None)
     is_close = under is not None and abs(under.box[0] - value.box[0]) < value.box[3] - value.box[1]
     return under is not None and is_close and ":" not in under.line.text
 
 
 def _in_title(text: PrintedText, captions: Sequence[Caption]) -> Iterator[Candidate]:
-    """Yes if a caption heads the document, as `Credit note` does. In a sentence or a line item it does not."""
+    """Yield yes if a caption such as `Credit note` heads the document, or else no. Prose and items do not count."""
     for place in (each.place for each in captions if not each.place.before):
         is_priced = any(at.line is place.line and at.start >= place.end for _, at in text.amounts)
         if place.line.page == text.lines[0].page and not is_priced and len(place.cell.words) <= 8:
@@ -163,7 +179,7 @@ def _in_title(text: PrintedText, captions: Sequence[Caption]) -> Iterator[Candid
 
 
 def _currencies(text: PrintedText) -> Iterator[Candidate]:
-    """Each currency that amounts are printed with, by its share of them. A code in a heading explains a bare sign."""
+    """Yield each amount's currency, weighted by its share of the amounts. A code in a heading overrides a bare `$`."""
     named = [
         (found, place) for parsed, place in text.amounts if (found := currency_of(parsed.currency or "", text.locale))
     ]
@@ -177,7 +193,11 @@ def _currencies(text: PrintedText) -> Iterator[Candidate]:
 
 
 def _is_a_heading(code: TextSpan) -> bool:
-    """Codes such as ALL and TOP are words too, so one has to end its cell, alone or after lower case or a bracket."""
+    """
+    Return whether a currency `code` ends its cell, either alone or after lower case or a bracket.
+
+    Anywhere else, a code such as ALL or TOP may be an ordinary word.
+    """
     return bool(regex.search(r"(?:^|\(|\p{Ll}\W*)$", code.before)) and not regex.search(r"\w", code.rest_of_cell)
 
 
@@ -186,7 +206,7 @@ def _is_of_amounts(rule: Rule, specs: Mapping[str, FieldSpec]) -> bool:
 
 
 def _in_sum(text: PrintedText, rule: Rule, rules: Sequence[Rule]) -> Candidates:
-    """The largest three printed amounts for which a rule such as `total == net + tax` holds, and no rule is broken."""
+    """Propose the largest three printed amounts that satisfy a `rule` like `total == net + tax` and break no other."""
     if (names := rule.addition()) is None:
         return {}
     # A total is printed after its parts, so the last place of each value is kept.
