@@ -1,1 +1,1 @@
-"""Long runs that save their rows as they go, and so can be resumed."""
+"""Long runs over many files, which save each result as it arrives so that they can be resumed."""

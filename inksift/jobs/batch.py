@@ -1,4 +1,4 @@
-"""The same work on many files: that of `inksift batch`, or that of `inksift extract`."""
+"""Running the same work on many files, for `inksift batch` and `inksift extract`."""
 
 import contextlib
 import functools
@@ -21,18 +21,26 @@ from .field_table import FieldTable
 from .output import Output
 from .remote import File, RemoteFile, digest
 
-# From a query without questions, and the keys of the rows that are wanted, to text that any machine can
-# send back.
+# `Work` reads one file. It takes the pipeline, a query without questions and the keys of the wanted rows, and returns
+# text, so that any machine can send the result back. A `Runner` applies it to tasks, locally or on Ray.
 Work = Callable[[InksiftPipeline, Query, list[str]], str]
 Runner = Callable[[Work, Iterator["Task"]], Generator[tuple["Task", "str | Failure"], None, None]]
-# So many files may be finished behind a long one. They are written after it, and so are lost if the run is killed.
+# How many extra files may finish while a slow one is being read. Results are written in order, so theirs are lost if
+# the run is killed first.
 _FILES_AHEAD = 64
 
 Result = TypeVar("Result")
 
 
 class Task(NamedTuple):
-    """A `file`, the digest of its `content`, and the `keys` of the rows that it lacks."""
+    """
+    A file that still has to be read.
+
+    Args:
+        file: The local or remote file.
+        content: The digest of the file, or an empty string if it could not be computed.
+        keys: The keys of the rows that the file lacks. For `inksift batch`, these are the questions.
+    """
 
     file: File
     content: str
@@ -40,44 +48,61 @@ class Task(NamedTuple):
 
 
 class Job(Protocol):
-    """What is done with each file. `work` may run anywhere, and the others run where the output is."""
+    """
+    The interface of a job, which says what to do with each file.
+
+    `work` may run on any machine. The other members run in the process that writes the output.
+    """
 
     @property
-    def output(self) -> Output: ...
+    def output(self) -> Output:
+        """Return the output in which the job saves its rows."""
 
-    def missing(self, file: File, content: str) -> list[str]: ...
+    def missing(self, file: File, content: str) -> list[str]:
+        """Return the keys of the rows that `file`, whose digest is `content`, still needs. Empty if it is done."""
 
     @property
-    def work(self) -> Work: ...
+    def work(self) -> Work:
+        """Return the function that reads one file and returns its result as text."""
 
     def record(self, task: Task, result: "str | Failure") -> Iterable[str]:
-        """`result` is that of `work`, or a `Failure`. Returns the words under which the file is counted."""
+        """
+        Save the `result` of `task`, which is the text from `work` or a `Failure`.
+
+        Returns:
+            The outcomes under which `run_job` counts the file, such as `answered` or `failed`.
+        """
 
 
 @dataclass(frozen=True)
 class Failure:
+    """The result of a file that could not be read, with the `error` message for its row."""
+
     error: str
 
     def labelled(self, file: File, label: str) -> "Failure":
-        """With `label` in place of the name of `file`."""
+        """Return a copy whose message says `label` in place of the path or URL of `file`."""
         return Failure(self.error.replace(str(file), label))
 
 
 @dataclass(frozen=True)
 class QuestionJob:
-    """`inksift batch`."""
+    """The job of `inksift batch`, which asks the same `questions` of every file and saves the answers in `output`."""
 
     questions: list[str]
     output: Output
 
     def missing(self, file: File, content: str) -> list[str]:
+        """Return the questions that still have to be asked of `file`."""
         return self.output.missing(file, content, self.questions)
 
     @property
     def work(self) -> Work:
+        """Return `answer_questions`, which needs nothing from the job because a task's keys are its questions."""
         return answer_questions
 
     def record(self, task: Task, result: str | Failure) -> Iterable[str]:
+        """Save one row per question. The file counts as `failed`, or as `answered` and possibly also `truncated`."""
         if isinstance(result, Failure):
             self.output.record(
                 task.file, task.content, [{"question": key, "error": result.error} for key in task.keys]
@@ -89,24 +114,37 @@ class QuestionJob:
 
 @dataclass(frozen=True)
 class FieldJob:
-    """`inksift extract`."""
+    """The job of `inksift extract`, which runs `extractor` on every file and saves the fields in `output`."""
 
     extractor: Extractor
     output: FieldTable
 
     def missing(self, file: File, content: str) -> list[str]:
+        """Return a single empty key if `file` has to be read, since a file is always read whole, or else no keys."""
         return [""] * self.output.is_missing(file, content)
 
     @property
     def work(self) -> Work:
+        """Return `extract_fields`, bound to this job's extractor."""
         return functools.partial(extract_fields, self.extractor)
 
     def without_model(self, workers: Workers, options: DocumentOptions, source: PageSource) -> str | None:
-        """What `work` gives, if the file needs no model."""
+        """
+        Try to extract a file's fields without the model, from its embedded XML or text layer.
+
+        Args:
+            workers: The workers that open the file.
+            options: How to open the file.
+            source: The file.
+
+        Returns:
+            The text that `work` would return, or `None` if the file needs the model.
+        """
         found = self.extractor.extract_without_model(workers, source, options)
         return None if found is None else to_text(found)
 
     def record(self, task: Task, result: str | Failure) -> Iterable[str]:
+        """Save the file's records or its error. The file counts as `answered` or `failed`."""
         if isinstance(result, Failure):
             self.output.record_error(task.file, task.content, result.error)
             return ["failed"]
@@ -118,8 +156,18 @@ def run_job(
     job: Job, files: Iterable[File], run: Runner, on_file: Callable[[], object] = lambda: None
 ) -> Counter[str]:
     """
-    Gives each file its rows, and then calls `on_file`. It counts those that were `done` before, and the others as
-    `job` says. However it ends, the table gets the rows that are finished.
+    Run a job on the files that still need rows, and save the results.
+
+    The finished rows are exported to the table however the run ends, even after an error or Ctrl-C.
+
+    Args:
+        job: The work to do, and the output to save it in.
+        files: All the files, including any that an earlier run finished.
+        run: The runner, from `local_runner` or `ray_runner`.
+        on_file: Called each time a file is finished or found to be done already.
+
+    Returns:
+        The number of files per outcome: `done` for those finished earlier, and otherwise what `job.record` returns.
     """
     counts: Counter[str] = Counter()
 
@@ -141,7 +189,7 @@ def run_job(
                 yield Task(file, content, keys)
 
     try:
-        # An error in writing, or Ctrl-C, has to stop the files that are in hand too.
+        # Close the runner, so that a write error or Ctrl-C also stops the files in progress.
         with contextlib.closing(run(job.work, tasks())) as results:
             for task, result in results:
                 if isinstance(result, Failure) and task.file in job.output.labels:
@@ -158,10 +206,13 @@ def local_runner(
     without_model: Callable[[PageSource], str | None] | None = None,
 ) -> Runner:
     """
+    Return a runner that reads files on this machine, and loads the model only when a file needs it.
+
     Args:
-        load: Is called at the first file that needs the model.
-        on_page: The pipeline's `progress`.
-        without_model: Until then, gives what the work would for a file, or `None` if that needs the model.
+        load: Returns the pipeline. It is called at the first file that needs the model.
+        on_page: The pipeline's `progress` callback.
+        without_model: Tried on each file until the model is loaded. It returns what the job's work would, or `None` if
+            the file needs the model.
     """
 
     def run(work: Work, tasks: Iterator[Task]) -> Generator[tuple[Task, str | Failure], None, None]:
@@ -183,7 +234,18 @@ def attempt_all(
     files: Iterable[tuple[PageSource | RemoteFile, list[str]]],
     on_page: Callable[[Step], object] | None = None,
 ) -> Generator[str | Failure, None, None]:
-    """The result for each file and its keys, in order. Many are read at once."""
+    """
+    Apply `work` to many files concurrently, so that an error in one file does not stop the others.
+
+    Args:
+        work: The function that reads one file.
+        qa: The pipeline to read with.
+        files: Each file with the keys of its wanted rows.
+        on_page: The pipeline's `progress` callback.
+
+    Returns:
+        A generator of each file's result or `Failure`, in order. Closing it stops the work.
+    """
 
     def read(query: Query, file: tuple[PageSource | RemoteFile, list[str]]) -> str | Failure:
         query = replace(query, document=replace(query.document, allow_fewer_pages=True))
@@ -193,7 +255,7 @@ def attempt_all(
 
 
 def attempt(work: Callable[[PageSource], Result], source: PageSource | RemoteFile) -> Result | Failure:
-    """What `work` gives for one file, or else its error."""
+    """Return the result of `work` for `source`, or a `Failure` that names the file. A URL is downloaded first."""
     name = source.url if isinstance(source, RemoteFile) else source_name(source)
     try:
         return work(source.download() if isinstance(source, RemoteFile) else source)
@@ -203,9 +265,20 @@ def attempt(work: Callable[[PageSource], Result], source: PageSource | RemoteFil
 
 
 def answer_questions(qa: InksiftPipeline, query: Query, questions: list[str]) -> str:
+    """
+    Ask `questions` of the document in `query`, using the pipeline `qa`.
+
+    Returns:
+        A JSON list with one object per question, which holds the `question` and the keys of its best answer.
+    """
     results = qa.postprocess(qa.forward(replace(query, questions=tuple(each.strip() for each in questions))))
     return json.dumps([{"question": text} | best for text, (best, *_) in zip(questions, results, strict=True)])
 
 
 def extract_fields(extractor: Extractor, qa: InksiftPipeline, query: Query, _: list[str]) -> str:
+    """
+    Run `extractor` on the file in `query`, using the pipeline `qa`, and return its records serialised by `to_text`.
+
+    The row keys that every `Work` function receives are ignored.
+    """
     return to_text(qa.read_records(extractor, query))

@@ -18,18 +18,40 @@ from .remote import as_file
 
 class BatchMapper:
     """
-    Loads one model, and answers the same `questions` of each document in a batch, or extracts a `schema` from it.
+    A batch function that answers the same questions about each document, or extracts the same fields from it.
 
-    ```python
-    >>> files = ray.data.read_binary_files("s3://bucket/scans", include_paths=True)
-    >>> files.map_batches(inksift.BatchMapper, fn_constructor_kwargs={"schema": "receipt"}, batch_size=64)
-    ```
+    It loads its model once. Pass the class to Ray Data's `map_batches`, or an instance to `map` with `batched=True` in
+    `datasets`.
 
-    A document is in the column `bytes`, or else at the path or URL in `path`. Each row gains `result`, the JSON of
-    each question's best answer or of the record, and `error`. One of the two is empty. `bytes` is dropped.
+    Each document is read from the column `bytes` or, if there is none, from the path or URL in the column `path`. The
+    returned batch drops `bytes` and gains two columns, of which one is empty in each row: `result`, the JSON of each
+    question's best answer or of the extracted record, and `error`.
 
     Args:
-        kwargs: For [`pipeline`].
+        questions: The questions to ask of every document. Give either these or `schema`.
+        schema: The fields to extract: a built-in schema's name, a schema file, a mapping or a Pydantic class.
+        model: The model or reader, as [`pipeline`] takes it.
+        locale: The locale in which to read the numbers and dates of extracted fields, such as `de_DE`.
+        kwargs: Further arguments for [`pipeline`].
+
+    Example:
+
+    ```python
+    >>> import inksift
+    >>> import ray
+
+    >>> files = ray.data.read_binary_files("s3://bucket/scans", include_paths=True)
+    >>> records = files.map_batches(
+    ...     inksift.BatchMapper,
+    ...     fn_constructor_kwargs={"schema": "receipt"},
+    ...     batch_size=64,
+    ...     compute=ray.data.ActorPoolStrategy(size=2),
+    ... )
+
+    >>> # Without Ray, call an instance on a dict of columns.
+    >>> mapper = inksift.BatchMapper(["What is the total due?"])
+    >>> results = mapper({"path": ["invoice.pdf"]})["result"]
+    ```
     """
 
     def __init__(
@@ -49,6 +71,7 @@ class BatchMapper:
         self._qa = pipeline(model, **kwargs)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Read the documents in `batch`, and return its columns without `bytes` and with `result` and `error`."""
         work = functools.partial(extract_fields, self._extractor) if self._extractor else answer_questions
         sources = map(bytes, batch["bytes"]) if "bytes" in batch else (as_file(str(each)) for each in batch["path"])
         found = list(attempt_all(work, self._qa, ((source, self._questions) for source in sources)))

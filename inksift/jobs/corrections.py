@@ -1,4 +1,4 @@
-"""A document's record with a person's corrections in it, and what those teach about further documents."""
+"""Applying a user's corrections to a document's record, and learning rules from them for further documents."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,12 +19,24 @@ from ..extraction.values import Parsed
 from ..tables.field_cells import currency_column, typed_cell
 from .remote import File, readable
 
-# The name under which a row's corrections list the doubts from other documents that a person has dismissed.
+# The name of a special correction, which lists the doubts that the user has dismissed. These are doubts that come from
+# other documents, such as being a duplicate.
 DISMISSED = "(dismissed)"
 
 
 def corrected(record: Record, typed: Mapping[str, Any], schema: Schema, locale: babel.Locale | None) -> Record:
-    """`record` with the values that were `typed`, by their columns. A list of rows has `None` for a deleted one."""
+    """
+    Apply a user's corrections to a record.
+
+    Args:
+        record: The record as it was extracted.
+        typed: The user's values by column. In the value of a list field, `None` marks a deleted row.
+        schema: The schema of the record.
+        locale: The locale in which to read typed numbers and dates.
+
+    Returns:
+        A new record. A typed value that does not fit its field's type is kept, and flagged with a doubt.
+    """
     fields = dict(record)
     for name, spec in schema.fields.items():
         if name in typed and (not spec.fields or isinstance(typed[name], list)):
@@ -35,7 +47,12 @@ def corrected(record: Record, typed: Mapping[str, Any], schema: Schema, locale: 
 
 
 def _corrected(name: str, spec: FieldSpec, read: Field, cell: Any, locale: babel.Locale | None) -> Field:
-    """The value keeps the place and the currency of the candidate that it is, and shows its order of dates."""
+    """
+    Return the field `read` with the typed `cell` as its value.
+
+    If the value equals one of the extracted candidates, it keeps that candidate's position and currency. Choosing one
+    reading of an ambiguous date also records whether the document puts the day first.
+    """
     doubts: tuple[str, ...] = ()
     try:
         parsed = typed_cell(name, spec, [row for row in cell if row] if spec.fields else cell, locale)
@@ -62,7 +79,22 @@ def rules_from_corrections(
     locale: babel.Locale | None,
     options: DocumentOptions,
 ) -> dict[str, LearnedRule]:
-    """By field, what those with these `names` teach in the corrected document `found`. A scan teaches nothing."""
+    """
+    Learn from a corrected document where its issuer prints each corrected field.
+
+    Nothing is learned from a scan, which has no text layer, or if the issuer is missing or flagged.
+
+    Args:
+        file: The file that holds the document.
+        found: The document, with its corrections applied.
+        names: The corrected columns. Those that are not fields of `schema` are ignored.
+        schema: The schema of the document's record.
+        locale: The locale in which to read the document's numbers and dates.
+        options: How to open the file.
+
+    Returns:
+        The rule for each field that gives one, by field name.
+    """
     issuer = found.record.get(schema.name_of(Term.SELLER) or "")
     if issuer is None or issuer.doubts or not isinstance(issuer.value, str) or not found.pages:
         return {}

@@ -1,4 +1,4 @@
-"""The output of `inksift extract`: a row for each document, and a further table for each list of rows."""
+"""The output of `inksift extract`: a main table with a row per document, and a table for each list field."""
 
 import contextlib
 import functools
@@ -37,18 +37,21 @@ from .file_names import FileNames
 from .output import MAIN, Output
 from .remote import File
 
-# A row that is added to a list may leave out so many numbers.
+# A row that the user adds to a list is accepted if its number is at most this far past the list's end.
 _MOST_SKIPPED = 100
 
 
 @dataclass(frozen=True)
 class ExtractedDocument:
     """
+    One document of a `FieldTable`.
+
     Args:
-        row: Its row in the main table.
-        file: Where it is, if that is known.
-        found: Its record as the table shows it. A row with an error, or from before the store, has none.
-        typed: Its corrections, by column.
+        row: The document's row in the main table.
+        file: The location of its file, if known.
+        found: Its record as the table shows it. `None` if the store has no record for the row, as when the row has an
+            error or predates the store.
+        typed: The user's corrections, by column.
     """
 
     row: StoredRow
@@ -58,28 +61,35 @@ class ExtractedDocument:
 
     @property
     def label(self) -> str:
+        """Return the name that the table uses for the document's file."""
         return plain(self.row.cells["file"])
 
     @property
     def part(self) -> int:
+        """Return the document's number within its file, counted from 1."""
         return int(self.row.key) if self.row.key.isdecimal() else 1
 
 
 class FieldTable(Output):
     """
+    The output of `inksift extract`, whose rows are derived from the stored records and the user's corrections.
+
+    Each list field, such as line items, has a further sheet in XLSX and a further file in CSV. In JSON Lines it is
+    nested in the document's row.
+
     Args:
-        path: The main table.
-        schema: The fields that it has columns for.
-        locale: That of the documents, and of a new CSV.
-        settings: What all its rows are made under.
-        labels: What it calls those files that do not go by their paths.
+        path: The main table, ending in `.xlsx`, `.csv` or `.jsonl`.
+        schema: The fields that the table has columns for.
+        locale: The locale of the documents, which also decides the format of a new CSV file.
+        settings: The settings of the run. All rows of a table must have been made with the same ones.
+        labels: The name to show for each file that is not shown by its path.
     """
 
     def __init__(
         self, path: Path, schema: Schema, locale: babel.Locale | None, settings: str, labels: Mapping[File, str] = {}
     ) -> None:
         self.schema, self.locale = schema, locale
-        # The order of the dates that their own documents leave open, if a person has chosen one.
+        # The user's choice of date order, if any. It applies to documents whose own dates do not settle the order.
         self.is_day_first: bool | None = None
         self._order_in_table: bool | None = None
         self._parsed = functools.cache(from_text)
@@ -93,19 +103,30 @@ class FieldTable(Output):
             store.set_meta("schema", schema.model_dump_json(exclude_defaults=True))
 
     def is_missing(self, file: File, content: str) -> bool:
-        """Whether `file` has to be read: it lacks a row for one of its documents, or has an error or other content."""
+        """
+        Return whether `file`, whose digest is `content`, has to be read.
+
+        It does if the row of one of its documents is absent, has an error, or was made from different content.
+        """
         with self.opened() as store:
             count = len(self._found(store, content) or [None])
         return bool(self.missing(file, content, ["", *map(str, range(2, count + 1))]))
 
     def record_result(self, file: File, content: str, result: str) -> None:
-        """Gives a file the rows for `result`, which is what `to_text` makes of its records."""
+        """
+        Save the records of a file and update its rows.
+
+        Args:
+            file: The file that was read.
+            content: The digest of the file.
+            result: The file's records, serialised by `to_text`.
+        """
         with self.opened() as store:
             own, rows = self._rows_of(store, file, content)
             store.save_result(content, result)
             old, count = {row.key: row for row in rows if row.sheet == MAIN}, len(self._found(store, content))
             keys = ["", *map(str, range(2, count + 1))]
-            # A document that the file no longer has leaves a row without values.
+            # If the file has fewer documents than before, the surplus rows are kept without values.
             for key in dict.fromkeys([*keys, *old]):
                 if not self._is_done(old.get(key), content):
                     self.put(store, StoredRow(own, MAIN, key, content, self._bare_row(key)), old.get(key))
@@ -113,20 +134,35 @@ class FieldTable(Output):
         self.export_if_due()
 
     def record_error(self, file: File, content: str, error: str) -> None:
+        """Save a row with the message `error` for `file`, whose digest is `content`. The next run tries it again."""
         self.record(file, content, [self._bare_row("") | {"error": error}])
 
     def documents(self) -> list[ExtractedDocument]:
-        """All of them, with their corrections, and with what they say of each other's dates and duplicates."""
+        """
+        Return all documents with their corrections, compared with each other to settle dates and flag duplicates.
+        """
         with self.opened() as store:
             return self._documents(store, store.rows(sheet=MAIN), store.corrections())
 
     def correct(self, document: ExtractedDocument, name: str, value: Any) -> None:
-        """Saves a person's `value` for a field, which may be its present one. A deleted row of a list is `None`."""
+        """
+        Save a correction in the store. The table shows it after the next export.
+
+        Args:
+            document: The document to correct.
+            name: The field or column.
+            value: The user's value, which may be the present one to confirm it. In the value of a list field, `None`
+                marks a deleted row.
+        """
         with self.opened() as store:
             self._correct(store, document, name, value)
 
     def learned_rules(self, options: DocumentOptions) -> tuple[LearnedRule, ...]:
-        """What its corrections teach. New ones are looked up in their files, which `options` open."""
+        """
+        Return the rules learned from this table's corrections.
+
+        The rules for new corrections are worked out first and saved. That opens their files, with `options`.
+        """
         with self.opened() as store:
             corrections = store.corrections()
         new = {each[:2] for each in corrections if each.lesson is None}
@@ -163,7 +199,7 @@ class FieldTable(Output):
         )
 
     def _found(self, store: Store, content: str) -> list[Extraction]:
-        """A file's records as they were read, as far as this table has columns and rows for them."""
+        """Return a file's uncorrected records, limited to the fields and documents that this table can show."""
         found = self._parsed(result) if (result := store.result(content)) else []
         found = [replace(each, record={name: each.record[name] for name in self.schema.fields}) for each in found]
         has_parts = (table := self.tables[MAIN]).layout.key in table.columns
@@ -204,12 +240,12 @@ class FieldTable(Output):
         self._show(store, self._documents(store, store.rows(sheet=MAIN), store.corrections()))
 
     def _show(self, store: Store, documents: Sequence[ExtractedDocument]) -> None:
-        """Gives the rows of `documents`, which are all those of their files, the cells of their records."""
+        """Update the stored rows of `documents` from their records. Each file's documents must all be included."""
         layout, by_file = self.tables[MAIN].layout, defaultdict[int, list[ExtractedDocument]](list)
         for document in documents:
             if document.found:
                 cells = (nested_row if layout.is_nested else flat_row)(document.part, document.found)
-                # These are a person's own words, in the columns that hold no field's value.
+                # In columns that hold no field's value, show exactly what the user typed.
                 cells |= {name: value for name, value in document.typed.items() if self._is_as_typed(name, value)}
                 self.put(store, replace(document.row, cells=cells, is_pending=True), document.row)
                 by_file[document.row.file].append(document)
@@ -232,10 +268,11 @@ class FieldTable(Output):
     def _entries(
         self, documents: Sequence[ExtractedDocument], name: str
     ) -> list[tuple[ExtractedDocument, int, Row | None]]:
-        """The rows of the field `name` in a file's documents, each with its index. Deleted ones count too."""
+        """Return `(document, index, row)` for each row of the list field `name`. A deleted row is kept as `None`."""
         return [(each, at, entry) for each in documents for at, entry in enumerate(rows_of(each, name))]
 
     def is_touched(self, store: Store, row: StoredRow) -> bool:
+        """Return whether the user has edited `row`. For a row of a list, any correction of that list counts."""
         if row.sheet == MAIN:
             return super().is_touched(store, row)
         return (
@@ -251,7 +288,7 @@ class FieldTable(Output):
     def _on_edit(self, store: Store, row: StoredRow, name: str, value: object, before: Row) -> None:
         spec = self.schema.fields.get(name) if row.sheet == MAIN else self.schema.fields[row.sheet].fields.get(name)
         with contextlib.suppress(ValueError):
-            # A list's count is no value of it, and a date that could be read either way stays as it was typed.
+            # Keep two kinds of cell as typed: a list's row count, which is not its value, and an ambiguous date.
             parsed = self._typed(name, spec, value) if spec and (not spec.fields or isinstance(value, list)) else None
             value = parsed.value if parsed and not parsed.swapped else value
         if row.sheet != MAIN:
@@ -263,7 +300,7 @@ class FieldTable(Output):
             super()._on_edit(store, row, name, value, before)
 
     def _on_flags_edited(self, store: Store, row: StoredRow, value: object, before: Row) -> None:
-        """A field whose name a person has taken out of `review` is right as it stands."""
+        """Handle an edit of the `review` column. Removing a field's name from it confirms the field's value."""
         earlier, now = (set(re.findall(r"[^,'\[\] ][^,'\]]*", plain(each))) for each in (before.get("review"), value))
         for document in (each for each in self._of_file(store, row) if each.row.key == row.key and each.found):
             for name in (earlier - now) & self.schema.fields.keys() - document.typed.keys():
@@ -275,7 +312,7 @@ class FieldTable(Output):
             super()._on_edit(store, row, "review", value, before)
 
     def _edit_entry(self, store: Store, row: StoredRow, cells: Row | None) -> None:
-        """Corrects the list that has the `row` of a list's table. Without `cells`, that row is deleted from it."""
+        """Save the edited `cells` of a list's `row` as a correction of the whole list. `None` deletes the row."""
         if not (row.key.isdecimal() and int(row.key) and (documents := self._of_file(store, row))):
             return
         entries = self._entries(documents, row.sheet)
@@ -294,7 +331,9 @@ class FieldTable(Output):
             store.save_correction(Correction(row.content, document.row.key, row.sheet, rows))
 
     def _on_deleted(self, store: Store, row: StoredRow) -> None:
-        """A list's table that is gone as a whole is written again."""
+        """
+        Remove a deleted row from the store and its list. If a list's whole table is gone, write it again instead.
+        """
         if row.sheet != MAIN and not self.tables[row.sheet].is_saved and self._of_file(store, row):
             store.save(replace(row, exports=[], is_pending=True))
             return
@@ -303,11 +342,11 @@ class FieldTable(Output):
         store.delete(row)
 
     def _is_stale(self, store: Store, row: StoredRow) -> bool:
-        """Whether its document has yet to be written again, after a spreadsheet has saved an earlier table."""
+        """Return whether the row's file has main rows to rewrite, as after a spreadsheet saved an outdated table."""
         return any(each.is_pending for each in store.rows(file=row.file, sheet=MAIN))
 
     def _on_found(self, store: Store, row: StoredRow) -> None:
-        """A row that a person has added to a list, under the next number, joins its document."""
+        """Store an unknown row. One that the user added to a list, with the next number, joins its document."""
         main = store.rows(file=row.file, sheet=MAIN) if row.sheet != MAIN and row.key.isdecimal() else []
         row.content = main[0].content if main else row.content
         super()._on_found(store, row)
@@ -315,7 +354,7 @@ class FieldTable(Output):
             self._on_edit(store, row, name, row.cells[name], {})
 
     def _prepare(self, table: ResultTable) -> None:
-        """One person's table has one order of dates."""
+        """Infer the order of day and month from the dates in `table`, assuming that they all use the same one."""
         specs, dates = self._specs(table), []
         for name in (name for name, spec in specs.items() if spec.type == "date"):
             for cell in {cell for line in table.lines if isinstance(cell := line.values.get(name), str)}:
@@ -332,18 +371,18 @@ class FieldTable(Output):
         return typed_cell(name, spec, cell, self.locale)
 
     def _is_shown(self, table: ResultTable, name: str, value: object, cell: object) -> bool:
-        """A spreadsheet that saves a CSV spells dates and numbers in its own way, which corrects nothing."""
+        """Return whether `cell` stands for `value`. A date or number that a spreadsheet reformatted is not an edit."""
         if table.shows(value, cell):
             return True
         if name == "fields" and isinstance(value, dict):
-            # A row that was read before fields had a source does not gain an empty one.
+            # Rows of an earlier format have no `source` key, and need no rewriting just to add an empty one.
             return cell == {
                 key: {k: v for k, v in each.items() if (k, v) != ("source", None)} for key, each in value.items()
             }
         if (spec := self._specs(table).get(name)) is None or spec.fields or not (plain(value) and plain(cell)):
             return False
         if spec.type in ("text", "identifier"):
-            # It takes digits for a number, which loses its leading zeros or gets an exponent.
+            # A spreadsheet takes a string of digits for a number, and drops leading zeros or writes an exponent.
             is_number = isinstance(table, CsvTable) and plain(value).isdecimal()
             return is_number and bool(re.fullmatch(rf"{plain(value).lstrip('0')}([.,]0)?|[\d.,]+E\+\d+", plain(cell)))
         with contextlib.suppress(ValueError):
@@ -356,6 +395,6 @@ class FieldTable(Output):
 
 
 def rows_of(document: ExtractedDocument, name: str) -> list[Row | None]:
-    """Those of the field of rows `name`, with `None` in the place of each that a person has deleted."""
+    """Return the rows of the list field `name` in `document`, with `None` in place of each that the user deleted."""
     typed = document.typed.get(name)
     return list(typed if isinstance(typed, list) else (document.found and document.found.record[name].value) or ())

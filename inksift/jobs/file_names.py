@@ -1,4 +1,4 @@
-"""Which of a store's files a path is, wherever the run started and whatever has been renamed since."""
+"""Matching paths to the files in a store, across different working directories and renamed files."""
 
 import glob
 import os
@@ -10,17 +10,28 @@ from .remote import File, RemoteFile, as_file
 
 
 class FileNames:
-    """The files in the `store` of an output in `folder`."""
+    """
+    The index of the files in a store. Each has an id, a label (its name in the table) and a place (its location).
+
+    Args:
+        store: An open transaction on the store.
+        folder: The folder of the output table, which local places are relative to.
+    """
 
     def __init__(self, store: Store, folder: Path) -> None:
         self._store, self._folder = store, folder.resolve()
 
     def identify(self, file: File, content: str, label: str | None = None) -> int:
         """
-        The id of `file`, which is added if it is new. One with the `content` of a file that is gone has been renamed.
+        Return the id of a file, adding it to the store if it is new.
+
+        A file with the same content as a known file that no longer exists counts as that file, renamed.
 
         Args:
-            label: What the table calls it. By default that is its path as given, or in full if that is another's.
+            file: The local or remote file.
+            content: The digest of the file.
+            label: The file's name in the table, by default its path as given. If another file already has that label,
+                the absolute path is used.
         """
         one, place = self._store.one, self._place(file)
         if (found := one("SELECT id FROM files WHERE place = ?", place)) and (
@@ -38,17 +49,27 @@ class FileNames:
         return self.add(label, place, found)
 
     def add(self, label: str, place: bytes | None = None, file: int | None = None) -> int:
-        """Adds or changes a file. One without a `place` is known only from a row of the table."""
+        """
+        Add a file to the store, or update one, and return its id.
+
+        Args:
+            label: The file's name in the table.
+            place: Its encoded URL or path, or `None` if the file is known only from a row of the table.
+            file: The id of the file to update, or `None` to add one.
+        """
         values = file, label, os.path.basename(label), place
         return self._store.execute("REPLACE INTO files VALUES (?, ?, ?, ?)", values).lastrowid or 0
 
     def labelled(self, label: str) -> int:
+        """Return the id of the file with this `label`, adding it without a place if there is none."""
         return self._store.one("SELECT id FROM files WHERE label = ?", label) or self.add(label)
 
     def label(self, file: int) -> str:
+        """Return the name that the table uses for the file whose id is `file`."""
         return self._store.one("SELECT label FROM files WHERE id = ?", file)
 
     def path(self, file: int) -> File | None:
+        """Return the location of the file whose id is `file`, or `None` if it is unknown."""
         place = self._store.one("SELECT place FROM files WHERE id = ?", file)
         return None if place is None else self._located(place)
 
@@ -63,7 +84,7 @@ class FileNames:
         return None
 
     def _unplaced(self, file: File, label: str) -> int | None:
-        """That of a row from before the store, or of a person's own."""
+        """Return the id of a matching file without a place, whose row predates the store or was added by the user."""
         query = "SELECT id, label FROM files WHERE name = ? AND place IS NULL ORDER BY label"
         found = self._store.execute(query, [os.path.basename(label)]).fetchall()
         own = (
@@ -72,13 +93,13 @@ class FileNames:
         return next(own, [None])[0]
 
     def _stands_for(self, label: str, file: Path) -> bool:
-        """The run that wrote `label` may have started in any folder."""
+        """Return whether `label` refers to `file`, given that the run that wrote it may have started in any folder."""
         if os.path.realpath(file) in (os.path.realpath(label), os.path.realpath(self._folder / label)):
             return True
         parts, whole = Path(label).parts, Path(os.path.abspath(file))
         if whole.parts[-len(parts) :] != parts or os.path.lexists(label) or (self._folder / label).exists():
             return False
-        # Of two folders side by side with such a file, it could have been either.
+        # If a sibling folder has a file at the same relative path, the label is ambiguous.
         return len(list(whole.parents[len(parts) - 1].parent.glob(f"*/{glob.escape(label)}"))) == 1
 
     def _place(self, file: File) -> bytes:

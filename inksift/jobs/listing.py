@@ -19,14 +19,21 @@ from ..documents.pdf import is_pdf
 from ..tables.result_table import replace_file
 from .remote import File, RemoteFile, files_under
 
-# A file with such a name is taken whatever it holds, so that a damaged one gets an error row.
+# A file with one of these suffixes is listed whatever its content, so that a damaged one gets an error row.
 SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}
 _HEAD_BYTES = 65_536
 
 
 @dataclass
 class Listing:
-    """The `files` to read, the `labels` of those that came out of e-mails, and the names of what was `skipped`."""
+    """
+    The documents that `list_files` found.
+
+    Args:
+        files: The files to read.
+        labels: The name to show in the table for each file that was unpacked from an e-mail.
+        skipped: The names of the files and attachments that are not documents.
+    """
 
     files: list[File] = field(default_factory=list)
     labels: dict[File, str] = field(default_factory=dict)
@@ -35,14 +42,20 @@ class Listing:
 
 def list_files(paths: Iterable[File], with_xml: bool = False, attachments: Path | None = None) -> Listing:
     """
-    Files as given, and the documents in folders and their subfolders, except hidden ones. Each comes once.
+    List the given files, and the documents in the given folders and their subfolders.
 
-    A subfolder that cannot be listed, or a link to one that is gone, is listed itself, and so gets an error row.
+    Hidden entries of folders are left out, and no file is listed twice. A subfolder that cannot be listed, or a broken
+    link to one, is listed as if it were a file, so that it gets an error row.
 
     Args:
-        paths: Files and folders.
-        with_xml: Whether invoices in XML count as documents.
-        attachments: The folder into which those of `.eml` files are unpacked. Without one, e-mails are skipped.
+        paths: Local or remote files and folders.
+        with_xml: Whether XML invoices count as documents.
+        attachments: The folder into which the attachments of `.eml` files are unpacked. Without it, e-mails in folders
+            are skipped.
+
+    Raises:
+        FileNotFoundError: If one of `paths` does not exist.
+        ValueError: If one of the given folders has no documents.
     """
     listing, seen = Listing(), set[str]()
     for path in paths:
@@ -74,7 +87,7 @@ def _files_at(path: File) -> list[File]:
 def _files_in(folder: Path, visited: set[str]) -> Iterator[Path]:
     visited.add(os.path.realpath(folder))
     try:
-        # Links come last, so that a folder goes by its own name.
+        # Visit links last, so that a folder is listed under its real name rather than that of a link to it.
         paths = sorted(folder.iterdir(), key=lambda path: (os.path.islink(path), path))
     except OSError:
         yield folder
@@ -87,7 +100,7 @@ def _files_in(folder: Path, visited: set[str]) -> Iterator[Path]:
 
 
 def _may_be_document(file: File, with_xml: bool) -> bool:
-    """By its name, or else by its content. One that cannot be opened may be."""
+    """Return whether `file` looks like a document by its suffix or its first bytes, or cannot be opened to check."""
     if Path(str(file).partition("::")[0]).suffix.lower() in SUFFIXES:
         return True
     try:
@@ -108,7 +121,7 @@ def _is_document(content: bytes, with_xml: bool) -> bool:
 
 
 def _add_attachments(listing: Listing, mail: File, with_xml: bool, folder: Path) -> bool:
-    """Says whether it has any that can be read."""
+    """Unpack the documents attached to `mail` into `folder`, list them, and return whether there were any."""
     try:
         attached = list(_attachments_of(mail))
     except (OSError, ValueError) as error:
@@ -119,7 +132,8 @@ def _add_attachments(listing: Listing, mail: File, with_xml: bool, folder: Path)
         if not (Path(name).suffix.lower() in SUFFIXES or _is_document(content, with_xml)):
             listing.skipped.append(f"{mail}/{name}")
             continue
-        # The sender's name for it never becomes a path. Its own is the same in every run, and for no other e-mail.
+        # The sender's file name is untrusted, so it never becomes a path. A hash gives a name that is the same in
+        # every run and differs between e-mails.
         whose = os.fsencode(os.path.relpath(mail, folder) if isinstance(mail, Path) else mail.url)
         suffix = Path(name).suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,5}", Path(name).suffix) else ""
         path = folder / f"{hashlib.sha256(whose + content).hexdigest()[:20]}-{at}{suffix}"
@@ -136,7 +150,11 @@ def _add_attachments(listing: Listing, mail: File, with_xml: bool, folder: Path)
 
 
 def _attachments_of(mail: File) -> Iterator[tuple[str, bytes]]:
-    """Their names and contents, also from forwarded e-mails. Pictures within the text are logos as a rule."""
+    """
+    Yield the name and content of each attachment of `mail`, including those of forwarded e-mails.
+
+    Images embedded in the HTML body are skipped, since they are usually logos.
+    """
     if isinstance(mail, RemoteFile):
         content = mail.download()
     else:

@@ -1,4 +1,4 @@
-"""What earlier releases wrote: progress files of format 1, and tables of `extract` in format 1."""
+"""Support for the output of earlier releases: format 1 progress files, and format 1 tables of `inksift extract`."""
 
 import ast
 import contextlib
@@ -18,8 +18,14 @@ from .remote import RemoteFile, as_file
 
 def shown_schema(source: str, output: Path) -> tuple[Schema, str]:
     """
-    The fields of the schema `source` that the table `output` has, and the end of its settings. One of format 1 keeps
-    the fields that its schema had then.
+    Load a schema in the version that matches a table. A format 1 table keeps the fields it was created with.
+
+    Args:
+        source: The schema's name or file.
+        output: The table, which need not exist yet.
+
+    Returns:
+        The schema, and the `schema=... format=...` ending of the table's settings.
     """
     settings = None
     if store_path(output).exists() and output.exists():
@@ -36,18 +42,22 @@ def _has_format_1(output: Path, schema: Schema) -> bool:
     is_nested = output.suffix.lower() == ".jsonl"
     (table := open_any_table(output, (nested_layout if is_nested else flat_layout)(schema))).refresh()
     formats = {line.cell("settings").rpartition(" format=")[2] for line in table.lines} & {"1", "2"}
-    # A table without our rows or their settings is known by its columns.
+    # If no row's settings give the format, tell it by the columns.
     return formats == {"1"} or (not formats and table.is_saved and not is_nested and PART not in table.columns)
 
 
 def earlier_progress(tables: Mapping[str, ResultTable]) -> dict[Path, str]:
-    """The progress files that lie beside `tables`, each with the name of its sheet."""
+    """Return the format 1 progress files that exist beside `tables`, each mapped to the name of its sheet."""
     paths = {progress_path(table.path, table.layout.sheet): sheet for sheet, table in tables.items()}
     return {path: sheet for path, sheet in paths.items() if path.exists()}
 
 
 def migrate(store: Store, tables: Mapping[str, ResultTable]) -> None:
-    """Fills a new `store` from the progress files. Each row is stored as it was written, so that edits show."""
+    """
+    Fill a new `store` from the progress files of `tables`.
+
+    Each row is stored as it was originally written, so that the user's edits since then are detected as corrections.
+    """
     for path, sheet in earlier_progress(tables).items():
         (table := tables[sheet]).refresh()
         names = FileNames(store, table.path.parent)
@@ -64,7 +74,7 @@ def migrate(store: Store, tables: Mapping[str, ResultTable]) -> None:
             file = store.one("SELECT id FROM files WHERE label = ? OR place = ?", label, place) or names.add(
                 label, place
             )
-            # The digest of a remote file lacked its address.
+            # In format 1, the digest of a remote file does not include its URL.
             content = (
                 f"{remote} {content}" if isinstance(remote := as_file(os.fsdecode(place)), RemoteFile) else content
             )
@@ -76,7 +86,11 @@ def migrate(store: Store, tables: Mapping[str, ResultTable]) -> None:
 
 
 def _as_written(table: ResultTable, cells: Row, written: list[str]) -> Row:
-    """A progress file has the text of a row's first few results. It does not tell what the others were."""
+    """
+    Reconstruct a row as it was originally written.
+
+    A progress file has the text of only the first few result columns. The others are left out as unknown.
+    """
     layout = table.layout
     if layout.is_nested:
         return cells | {"fields": ast.literal_eval(written[0] or "{}"), "error": written[1] or None}

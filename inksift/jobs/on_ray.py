@@ -1,4 +1,4 @@
-"""A job as a Ray Data `map_batches`. Each actor holds one engine and returns results, and only the driver writes."""
+"""Running a job with Ray Data. Each actor holds one engine and returns results, and only the driver writes."""
 
 import contextlib
 import functools
@@ -23,16 +23,29 @@ from .batch import Failure, Runner, Task, Work, attempt_all
 from .remote import RemoteFile, as_file
 
 CPUS_AN_ACTOR, CPUS_A_GPU = 4, 16
-# The files that an actor is given at a time, and whose rows are written together: a few batches of its engine.
+# The number of files that an actor gets at a time, enough for a few engine batches. Their rows are written together.
 FILES_A_BLOCK, FILES_A_GPU_BLOCK = 8, 256
-# The job ends once so many actors in a row have died while they loaded the model.
+# The job fails once this many actors in a row have died while loading the model.
 FAILED_STARTS = 3
 _HOMES = ("HOME", "USERPROFILE")
 
 
 @contextlib.contextmanager
 def ray_runner(address: str | None, load: Callable[[], InksiftPipeline]) -> Iterator[Runner]:
-    """Without an `address`, a Ray is started that only this machine can reach."""
+    """
+    Connect to Ray, or start it, for the duration of the block.
+
+    Args:
+        address: The address of a Ray cluster. Without one, a local Ray is started that only this machine can reach.
+        load: Returns the pipeline. Each actor calls it once.
+
+    Yields:
+        A runner for `run_job`.
+
+    Raises:
+        ValueError: If Ray is not installed.
+        OSError: If no Ray answers at `address`.
+    """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     with contextlib.ExitStack() as stack:
         own = {} if address else {"env_vars": {name: str(Path.home()) for name in _HOMES}}
@@ -59,10 +72,11 @@ def ray_runner(address: str | None, load: Callable[[], InksiftPipeline]) -> Iter
 @contextlib.contextmanager
 def local_settings() -> Iterator[dict[str, str]]:
     """
-    The environment in which to start a Ray that talks to no other machine. Stay in the block while it runs.
+    Yield the environment variables for starting a Ray that contacts no other machine.
 
-    Even with statistics off, Ray asks the metadata services of cloud providers where it runs, unless its home folder
-    describes the cluster. So its own processes get a home that does.
+    Even with usage statistics off, Ray queries the metadata services of cloud providers to learn where it runs, unless
+    its home folder describes the cluster. So its processes get a temporary home that does. Stay in the block while Ray
+    runs, since that folder is deleted on exit.
     """
     with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -70,14 +84,21 @@ def local_settings() -> Iterator[dict[str, str]]:
             "RAY_USAGE_STATS_ENABLED": "0",
             # Despite its name, this keeps Ray on the loopback address on any system.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            # These would otherwise be looked for in that home.
+            # Without these, the user's packages and Ray's token would be looked for in the temporary home.
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
 
 
 def actor_shape(nodes: Sequence[Mapping[str, float]]) -> tuple[int, dict[str, int]]:
-    """From each node's resources, the number of actors and what each gets."""
+    """
+    Choose the number of actors and their resources, given the resources of each of the cluster's `nodes`.
+
+    Each GPU gets one actor with up to `CPUS_A_GPU` cores. Without GPUs, each actor gets up to `CPUS_AN_ACTOR` cores.
+
+    Returns:
+        The number of actors, and Ray's `num_cpus` and (with GPUs) `num_gpus` arguments for each.
+    """
     if gpus := sum(int(node.get("GPU", 0)) for node in nodes):
         cpus = min(int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU"))
         return gpus, {"num_gpus": 1, "num_cpus": min(cpus, CPUS_A_GPU)}
@@ -94,16 +115,16 @@ class _Actor:
         try:
             self._qa = load()
         except (OSError, ValueError) as error:
-            # It goes back as a result, since Ray would bury the cause in its tracebacks.
+            # Send the error back as a result, since Ray would bury the cause in its tracebacks.
             self._fatal = str(error)
 
     def __call__(self, block: Any) -> dict[str, list[Any]]:
-        """`block` is an Arrow table of what `_shipped` gives."""
+        """Read the files in `block`, an Arrow table of rows from `_shipped`, and return each index and outcome."""
         rows = block.to_pylist()
         return {"index": [row["index"] for row in rows], "outcome": [*map(json.dumps, self._outcomes(rows))]}
 
     def _outcomes(self, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
-        """For each row a `result`, the `error` of its file, or the `fatal` one of a model that cannot be loaded."""
+        """Return for each row its `result`, its file's `error`, or a `fatal` error if the model failed to load."""
         if self._fatal:
             return [{"fatal": self._fatal}] * len(rows)
         files = ((_received(row), json.loads(row["keys"])) for row in rows if not row["error"])
@@ -115,7 +136,7 @@ class _Actor:
 def _run(
     ray: Any, load: Callable[[], InksiftPipeline], work: Work, tasks: Iterator[Task]
 ) -> Generator[tuple[Task, str | Failure], None, None]:
-    """Results come as they are ready."""
+    """Run `work` for all `tasks` on Ray, and yield each task with its result in order of completion."""
     if not (listed := list(tasks)):
         return
     count, resources = actor_shape([node["Resources"] for node in ray.nodes() if node["Alive"]])
@@ -154,7 +175,11 @@ def _run(
 
 
 def _shipped(item: dict[str, Any]) -> dict[str, Any]:
-    """Runs on the driver's machine. An actor fetches a URL itself, but may not see that machine's disk."""
+    """
+    Add a local file's content, or the error in reading it, to `item`.
+
+    This runs on the driver's machine, whose disk the actors may not see. An actor downloads a URL itself.
+    """
     name, folder = json.loads(item["file"])
     try:
         if isinstance(as_file(name), RemoteFile):

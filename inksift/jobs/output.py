@@ -1,4 +1,4 @@
-"""A job's store with its tables: rows go into the store at once, and out to the tables every so often."""
+"""A job's output: rows are saved in the store at once, and exported to the tables periodically."""
 
 import contextlib
 import time
@@ -14,21 +14,28 @@ from .migration import earlier_progress, migrate
 from .remote import File
 
 MAIN = ""
-# Between two exports lie at least so many seconds, and so many times what the last one took. So they take a fixed
-# share of a run, however long the table is.
+# The pause between exports is at least `_LEAST_PAUSE` seconds, and at least `_PAUSE_FACTOR` times as long as the last
+# export took. So exports take a bounded share of a run, however long the table is.
 _LEAST_PAUSE, _PAUSE_FACTOR = 2, 20
-# A spreadsheet that was open during so many exports of a row can still be told from a person's edit.
+# How many exported versions of a row are kept. If a spreadsheet that was left open saves one of them again, that can
+# be told from a user's edit.
 _EXPORTS_KEPT = 16
 
 
 class Output:
     """
-    Several processes and threads may share one. Call `export` at the end.
+    A job's store and the tables exported from it, kept in sync with each other.
+
+    A cell that differs from what was exported is saved as the user's correction, and only cells that have changed in
+    the store are written. Several processes and threads may share one output. Call `export` at the end of a run.
 
     Args:
-        tables: By sheet. That of `MAIN` has a row for each file and key.
-        settings: What all its rows are made under.
-        labels: What the table calls those files that do not go by their paths.
+        tables: The tables by sheet name. The one under `MAIN` has a row for each file and key.
+        settings: The settings of the run. All rows of a table must have been made with the same ones.
+        labels: The name to show for each file that is not shown by its path.
+
+    Raises:
+        FileExistsError: If the output already has rows that were made with other settings.
     """
 
     # Whether a workbook links to the files.
@@ -36,14 +43,14 @@ class Output:
 
     def __init__(self, tables: Mapping[str, ResultTable], settings: str, labels: Mapping[File, str] = {}) -> None:
         self.tables, self.settings, self.labels, self.path = tables, plain(settings), dict(labels), tables[MAIN].path
-        # By sheet and by the id of a stored row, its line in the table as that was last read or written.
+        # Maps a sheet and a stored row's id to the row's line in the table, as last read or written.
         self._lines: dict[str, dict[int | None, TableLine]] = {}
         self.export_seconds, self._next_export = 0.0, 0.0
         with errors_named(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self.path.with_name(f".{self.path.name}.lock"))
         with self._lock:
-            # Another program's file is refused before anything is put beside it.
+            # Read the table first, so that another program's file is refused before a store is created beside it.
             tables[MAIN].refresh()
             self._check_settings()
             with self.opened() as store:
@@ -63,31 +70,56 @@ class Output:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Store]:
-        """A transaction on its store."""
+        """Lock the output, and yield a transaction on its store."""
         with self._lock, open_store(self.path) as store:
             yield store
 
     def missing(self, file: File, content: str, keys: Sequence[str]) -> list[str]:
-        """Those of `keys` whose row is absent, has an error, or is of other `content`. That is empty if unknown."""
+        """
+        Find the rows that a file still needs.
+
+        Args:
+            file: The file to check.
+            content: The digest of the file. If it is unknown, pass an empty string, which matches any content.
+            keys: The keys of the wanted rows.
+
+        Returns:
+            The keys whose row is absent, has an error, or was made from different content.
+        """
         with self.opened() as store:
             rows = {row.key: row for row in self._rows_of(store, file, content)[1] if row.sheet == MAIN}
             return [key for key in keys if not self._is_done(rows.get(plain(key)), content)]
 
     def record(self, file: File, content: str, rows: Sequence[Row]) -> None:
-        """Gives a file `rows` in the main table. Any corrections of this `content` take the place of their cells."""
+        """
+        Save a file's rows for the main table, and export if that is due. Rows that are already done are kept.
+
+        Args:
+            file: The file that was read.
+            content: The digest of the file. Any corrections saved for this digest override the new cells.
+            rows: The cells of each row.
+        """
         with self.opened() as store:
             own, stored = self._rows_of(store, file, content)
             by_key, corrections = {row.key: row for row in stored if row.sheet == MAIN}, store.corrections(content)
             for cells in rows:
                 if not self._is_done(old := by_key.get(key := self.tables[MAIN].layout.key_of(cells)), content):
                     typed = {each.name: each.value for each in corrections if each.key == key}
-                    # A row with an error has to stay one, so that its file is tried again.
+                    # Corrections are not applied to an error row. It must stay one, so that its file is tried again.
                     cells = cells if cells.get("error") else self.tables[MAIN].layout.edited(cells, typed)
                     self.put(store, StoredRow(own, MAIN, key, content, cells), old)
         self.export_if_due()
 
     def put(self, store: Store, row: StoredRow, old: StoredRow | None) -> None:
-        """`row` takes the line of the `old` one, unless that is of other content and a person has typed in it."""
+        """
+        Save a row in the store, filling in its `file` and `settings` cells.
+
+        Args:
+            store: An open transaction.
+            row: The new row.
+            old: The stored row with the same file, sheet and key, if any. The new row takes over its line in the
+                table, unless the file's content has changed and the user has typed in that line.
+        """
         row.cells |= {"file": FileNames(store, self.path.parent).label(row.file), "settings": self.settings}
         row.cells = {name: row.cells.get(name) for name in self.tables[row.sheet].layout.columns}
         if old is not None and (old.content == row.content or not self.is_touched(store, old)):
@@ -98,19 +130,24 @@ class Output:
         store.save(row)
 
     def is_touched(self, store: Store, row: StoredRow) -> bool:
-        """Whether filling its line in anew would lose what a person typed, or put a note beside another answer."""
+        """
+        Return whether the user may have typed in the line of `row`, according to `store`. Error rows never count.
+
+        Overwriting such a line would lose what they typed, or leave their note beside a different answer.
+        """
         if self.tables[row.sheet].layout.is_error(row.cells):
             return False
         return row.is_annotated or row.is_found or any(each.key == row.key for each in store.corrections(row.content))
 
     def export_if_due(self) -> None:
+        """Export the tables if enough time has passed since the last export."""
         if time.monotonic() >= self._next_export:
             # A table that a spreadsheet has locked, or is just saving, gets its rows next time.
             with contextlib.suppress(PermissionError, ValueError):
                 self.export()
 
     def export(self) -> None:
-        """Takes in the edits in the tables, and then writes to them what they lack."""
+        """Save the user's edits of the tables in the store, and then write the pending rows to the tables."""
         with self._lock:
             start = time.monotonic()
             try:
@@ -121,25 +158,25 @@ class Output:
                 self._next_export = time.monotonic() + max(_LEAST_PAUSE, _PAUSE_FACTOR * self.export_seconds)
 
     def take_in(self, *sheets: str) -> None:
-        """Saves the edits that a person has made in the tables, or in some `sheets`."""
+        """Save the user's edits of the given `sheets`, or by default of all tables, in the store."""
         try:
             with self.opened() as store:
                 for sheet in sheets or self.tables:
                     if self.tables[sheet].refresh():
                         self._take_in_table(store, sheet)
         except BaseException:
-            # The transaction is undone, so the tables have to count as unread.
+            # The transaction is rolled back, so the tables must be read again next time.
             for table in self.tables.values():
                 table.forget()
             raise
 
     def _exported(self) -> bool:
-        """False if a person has saved a table meanwhile."""
+        """Try to export once. Return `False` if the user saved a table meanwhile, so the export must be repeated."""
         self.take_in()
         with self.opened() as store:
             self._revise(store)
         for sheet, table in self.tables.items():
-            # Sheets of one workbook see each other's writes as changes.
+            # The sheets of a workbook share a file, so writing one means that the next must be read again.
             self.take_in(sheet)
             with self.opened() as store:
                 rows, names = store.rows(is_pending=True, sheet=sheet), FileNames(store, self.path.parent)
@@ -156,7 +193,7 @@ class Output:
         return True
 
     def _change(self, row: StoredRow, path: File | None) -> Change:
-        """Of a row that has a line, only the cells that have changed are written."""
+        """Return the change that writes `row`. If it already has a line, only the changed cells are included."""
         table, flagged = self.tables[row.sheet], plain(row.cells.get("review")).split(", ")
         if not row.exports or (line := self._lines[row.sheet].get(row.id)) is None:
             return Change(row.cells, None, path, flagged)
@@ -190,7 +227,12 @@ class Output:
         store.delete_unused()
 
     def _matched(self, table: ResultTable, rows: Sequence[StoredRow]) -> dict[int | None, TableLine]:
-        """Each row's line, which may have an earlier name of its file. The most alike wins, and then the last."""
+        """
+        Match stored rows to lines of the table, and return the lines by row id.
+
+        A line may still show an earlier name of its file. Among several candidates, the one with the fewest differing
+        cells wins, and then the last.
+        """
         pairs = []
         for row in rows:
             versions = [*row.exports[-1:], row.cells, *reversed(row.exports)]
@@ -198,7 +240,8 @@ class Output:
             lines = next(filter(None, (table.lines_of(label, row.key) for label in labels)), [])
             for at, line in enumerate(lines):
                 edits = len(self._edits(table, versions[0], line)) if len(lines) > 1 or not row.exports else 0
-                # A killed run may have written a new row already. Any other line is that of earlier content.
+                # A row with no recorded export matches only a line without differences, which a killed run may have
+                # written. Any other line belongs to an earlier version of the file.
                 if row.exports or not edits:
                     pairs.append(((edits, -at, -(row.id or 0)), row.id, line))
         matched: dict[int | None, TableLine] = {}
@@ -215,8 +258,9 @@ class Output:
         if is_as_written and not row.is_pending and is_annotated == row.is_annotated:
             return
         edits = [self._edits(table, each, line) for each in versions]
-        # A spreadsheet that was open during an export saves the row as it was before, which takes nothing back. One
-        # cell alone cannot show that, and counts as an edit. A run that was killed may have written a later version.
+        # Find the version of the row that the user edited. A spreadsheet that was open during an export saves an older
+        # version, which must not undo the newer one. A single differing cell is too little evidence of that, and
+        # counts as an edit. A killed run may also have written the pending version.
         latest = max(len(row.exports) - 1, 0)
         base = min(range(len(versions)), key=lambda at: (len(edits[at]) + (at < latest), abs(at - latest)))
         shown = table.layout.edited(versions[base], edits[base])
@@ -228,7 +272,7 @@ class Output:
             self._on_edit(store, row, name, value, before)
 
     def _edits(self, table: ResultTable, cells: Row, line: TableLine) -> Row:
-        """The cells in which `line` says something else than `cells`."""
+        """Return the result cells of `line` that differ from `cells`."""
         written, found = table.layout.flat(cells), table.layout.flat(line.values)
         names = (name for name in table.layout.results if table.layout.is_nested or name in table.columns)
         return {
@@ -238,7 +282,7 @@ class Output:
         }
 
     def _rows_of(self, store: Store, file: File, content: str) -> tuple[int, list[StoredRow]]:
-        """The file's id and rows. These take its present name, and its `content` if theirs was not known."""
+        """Return the id and the rows of `file`, after updating their label and filling in any unknown digest."""
         names = FileNames(store, self.path.parent)
         own = names.identify(file, content, self.labels.get(file))
         rows, label = store.rows(file=own), names.label(own)
@@ -262,7 +306,7 @@ class Output:
         return FileExistsError(f"{self.path}: was made with {found}; give another output file")
 
     def _on_edit(self, store: Store, row: StoredRow, name: str, value: object, before: Row) -> None:
-        """A person has typed `value` in the column `name` of a line that had the cells `before`."""
+        """Save a correction: the user has typed `value` in the column `name` of a line whose cells were `before`."""
         if row.content:
             store.save_correction(Correction(row.content, row.key, name, value))
 
@@ -270,16 +314,16 @@ class Output:
         store.delete(row)
 
     def _on_found(self, store: Store, row: StoredRow) -> None:
-        """The table has a row that the store lacks."""
+        """Store a row that is in the table but not yet in the store."""
         row.is_pending = False
         store.save(row)
 
     def _prepare(self, table: ResultTable) -> None:
-        """Is called before the edits of a table are looked for."""
+        """Let a subclass inspect `table` before it is searched for edits."""
 
     def _is_shown(self, table: ResultTable, name: str, value: object, cell: object) -> bool:
-        """Whether a `cell` in the column `name` stands for `value`."""
+        """Return whether `cell`, in the column `name`, stands for `value` and so is not an edit."""
         return table.shows(value, cell)
 
     def _revise(self, store: Store) -> None:
-        """Brings the rows up to date with what other rows and corrections say of them."""
+        """Let a subclass update the stored rows that depend on corrections or on other rows."""

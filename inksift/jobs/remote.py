@@ -1,4 +1,4 @@
-"""A job's input that lies at an fsspec URL, such as `s3://bucket/scans`."""
+"""Access to a job's input files, which may be local or at an fsspec URL such as `s3://bucket/scans`."""
 
 import contextlib
 import hashlib
@@ -18,6 +18,8 @@ from ..documents.files import check_download_size, errors_named, read_stream
 
 @dataclass(frozen=True, order=True)
 class RemoteFile:
+    """A file or folder at an fsspec `url`."""
+
     url: str
 
     def __str__(self) -> str:
@@ -25,21 +27,24 @@ class RemoteFile:
 
     @property
     def parent(self) -> str:
+        """Return the URL of the folder that contains the file."""
         return posixpath.dirname(self.url)
 
     def digest(self) -> str:
-        """From what the storage says of the file, so that a resumed run downloads nothing."""
+        """Return a fingerprint made of the file's URL and metadata, so that a resumed run need not download it."""
         with _storage(self.url) as (system, path):
             known = {key.lower(): value for key, value in system.info(path).items()}
         marks = (str(known[key]) for key in ("size", "etag", "mtime", "lastmodified", "updated") if key in known)
-        # Two files may well have one size and time.
+        # Include the URL, since different files can have the same size and time.
         return f"{self.url} {' '.join(marks)}"
 
     def head(self, size: int) -> bytes:
+        """Download and return the first `size` bytes of the file."""
         with _storage(self.url) as (system, path):
             return system.cat_file(path, 0, size)
 
     def download(self) -> io.BytesIO:
+        """Download the file, subject to the size limit, into a buffer whose `name` is the URL."""
         with _storage(self.url) as (system, path):
             check_download_size(system.size(path) or 0)
             with system.open(path, "rb") as stream:
@@ -52,11 +57,17 @@ File = Path | RemoteFile
 
 
 def as_file(name: str) -> File:
+    """Return a `RemoteFile` if `name` is a URL, including a chained fsspec URL, and otherwise a `Path`."""
     return RemoteFile(name) if re.match(r"(\w[\w+]+::)*\w[\w+]+://", name) else Path(name)
 
 
 def digest(file: File) -> str:
-    """Equal for equal content."""
+    """
+    Return a fingerprint of the content of `file`: its SHA-256 if it is local, or else `RemoteFile.digest`.
+
+    Raises:
+        ValueError: If a local path is a folder, a pipe or a device.
+    """
     if isinstance(file, RemoteFile):
         return file.digest()
     with errors_named(file):
@@ -70,11 +81,12 @@ def digest(file: File) -> str:
 
 
 def readable(file: File) -> Path | io.BytesIO:
+    """Return `file` in a form that `open_document` accepts: a local path as it is, and a remote file downloaded."""
     return file.download() if isinstance(file, RemoteFile) else file
 
 
 def files_under(folder: RemoteFile) -> list[RemoteFile]:
-    """Itself if it is a file, and otherwise the files in it and in its subfolders, except hidden ones."""
+    """Return the files in `folder` and its subfolders, except hidden ones, or `[folder]` if it is itself a file."""
     first, chained, rest = folder.url.partition("::")
     with _storage(folder.url) as (system, root):
         if system.isfile(root):

@@ -15,9 +15,15 @@ from .migration import shown_schema
 
 def reopen(path: Path, source: str | None = None) -> FieldTable:
     """
+    Open an existing output of `inksift extract` with the schema and settings that it was made with.
+
     Args:
-        path: The table.
-        source: Its schema's name or file. It is needed only for a user's own, until the table has a store.
+        path: The main table.
+        source: The name or file of its schema. This is needed only for a custom schema, until the table has a store.
+
+    Raises:
+        FileNotFoundError: If there is no such table.
+        ValueError: If the table was not written by `inksift extract`, or its schema cannot be identified.
     """
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such file")
@@ -35,7 +41,11 @@ def reopen(path: Path, source: str | None = None) -> FieldTable:
 
 
 def setting(settings: str, name: str) -> str | None:
-    """One of those that a table records, if it was given."""
+    """
+    Return the value of `name` in a table's `settings`, which are `name=value` pairs, or `None` if it is absent.
+
+    The first pair, which names the model, is not searched.
+    """
     return next(reversed(re.findall(rf" {name}=(\S+)", settings)), None)
 
 

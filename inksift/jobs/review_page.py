@@ -35,7 +35,13 @@ _SIGNS = {"==": "=", "<=": "is at most", ">=": "is at least", "*": "\N{MULTIPLIC
 
 
 def check_review_file(path: Path) -> None:
-    """Only an earlier review is ever written over."""
+    """
+    Check that a review page may be written to `path`, and create its folder.
+
+    Raises:
+        ValueError: If `path` does not end in `.html` or `.htm`.
+        FileExistsError: If `path` exists and is not an earlier review page, the only file that may be overwritten.
+    """
     if path.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"{path}: the review's name must end in .html")
     if path.exists() and _MARK not in path.read_bytes()[:500]:
@@ -44,7 +50,14 @@ def check_review_file(path: Path) -> None:
 
 
 def write_review(path: Path, documents: Sequence[ExtractedDocument], options: DocumentOptions) -> None:
-    """Shows the values of `documents` that are flagged or have been corrected."""
+    """
+    Write a self-contained HTML page that shows each flagged or corrected value with a cut-out of its document.
+
+    Args:
+        path: The HTML file to write.
+        documents: All documents of the table. Those without such values are only counted.
+        options: How to open the documents' files.
+    """
     shown = [(each.label, list(_entries(each, fields, options))) for each in documents if (fields := _shown(each))]
     flagged = sum(any(entry["doubts"] for entry in entries) for _, entries in shown)
     template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
@@ -71,7 +84,7 @@ def _entries(document: ExtractedDocument, fields: Record, options: DocumentOptio
 
 
 def in_plain_words(doubt: str) -> str:
-    """One of a field's doubts, which are short enough for a cell, as a sentence."""
+    """Expand a field's `doubt`, which is worded briefly to fit a table cell, into a full sentence."""
     if match := re.fullmatch(r"(?:(row \d+) )?breaks the rule (.*)", doubt):
         rule = functools.reduce(lambda text, pair: text.replace(*pair), _SIGNS.items(), match[2])
         return f"{(match[1] or 'it').capitalize()} does not fit the other values. This should hold: {rule}."
@@ -79,7 +92,11 @@ def in_plain_words(doubt: str) -> str:
 
 
 def _cut_out(page: Page, field: Field) -> str:
-    """A band across the page, so that a value's caption shows too. Without a box it is the whole page."""
+    """
+    Return a base64 JPEG of the band of `page` around `field`, or of the whole page if the field has no box.
+
+    The band spans the page's width, so that the value's caption shows too.
+    """
     picture = page.image.copy()
     if field.box is not None:
         x0, y0, x1, y1 = (edge * picture.width / page.size[0] for edge in field.box)

@@ -1,1 +1,1 @@
-"""inksift in a browser."""
+"""The web apps: the HTTP service, the demo page and the review page."""

@@ -1,4 +1,4 @@
-"""What the page of `inksift demo` calls. An answer is a stream of JSON lines: its steps, and then its result."""
+"""The backend of `inksift demo`. An answer is streamed as JSON lines: its progress steps, and then its result."""
 
 import asyncio
 import contextlib
@@ -40,19 +40,26 @@ _EXAMPLES = {
 
 
 class DemoAskForm(AskForm):
+    """The demo's form for a question. `methods` adds pictures of what the papers' methods do."""
+
     methods: bool = False
 
 
 class DateOrder(pydantic.BaseModel):
+    """The user's choice for ambiguous dates: `day` first, `month` first, or `either` to leave them undecided."""
+
     order: Literal["either", "day", "month"] = "either"
 
 
 class TableForm(Settings, DateOrder):
+    """The demo's form for adding uploaded files to the table of a built-in schema."""
+
     file: list[Upload]
     schema_: Literal["receipt", "invoice", "invoice-items"] = pydantic.Field(alias="schema")
 
 
 def build_demo(qa: InksiftPipeline) -> FastAPI:
+    """Build the app of `inksift demo`, which answers questions and extracts fields with the pipeline `qa`."""
     worker, table = Worker(qa, LIMITS.queue), DemoTable(qa)
 
     @contextlib.asynccontextmanager

@@ -1,4 +1,4 @@
-"""The demo's table: uploads are read in the background into a store of its own, which the review page shows."""
+"""The demo's table: uploads are read in the background into a temporary store, which the review page shows."""
 
 import hashlib
 import io
@@ -24,7 +24,12 @@ from .review import Review
 
 
 class DemoTable:
-    """It lives in a temporary folder that only its owner can open, until `close`. It has one run at a time."""
+    """
+    The demo's extraction tables, one per schema, filled in the background with the pipeline `qa`.
+
+    The tables and uploads are kept until `close` in a temporary folder that only its owner can open. Only one run is
+    active at a time.
+    """
 
     def __init__(self, qa: InksiftPipeline) -> None:
         self._qa, self._folder, self._lock = qa, tempfile.TemporaryDirectory(prefix="inksift-"), threading.Lock()
@@ -34,22 +39,32 @@ class DemoTable:
 
     @property
     def is_running(self) -> bool:
+        """Return whether uploads are being read in the background."""
         return self._thread.is_alive()
 
     def review(self) -> Review:
-        """That of the schema that was used last. Each has a table of its own."""
+        """Return the review of the table whose schema was used last, or raise a 404 error if there is none yet."""
         if self._schema not in self._reviews:
             raise HTTPException(404, "No table has been made yet.")
         return self._reviews[self._schema]
 
     def state(self) -> dict[str, Any]:
+        """Return what the page shows about the run: its `schema`, `status`, `is_running` and `is_day_first`."""
         order = self.review().table.is_day_first if self._schema else None
         return {"schema": self._schema, "status": self._status, "is_running": self.is_running, "is_day_first": order}
 
     def start(
         self, uploads: Sequence[io.BytesIO], schema: str, password: str | None, is_day_first: bool | None
     ) -> None:
-        """Adds `uploads` to the table of the built-in `schema`. Those that it has already are not read again."""
+        """
+        Stop any current run, and start reading uploads in the background.
+
+        Args:
+            uploads: The files, each with a `name`. Those that the table already has are not read again.
+            schema: The name of the built-in schema whose table the files are added to.
+            password: The password of locked PDFs. Without one, the last password given for this table is used.
+            is_day_first: The order of ambiguous dates, as for `set_date_order`.
+        """
         with self._lock:
             self.stop()
             if schema not in self._reviews:
@@ -65,17 +80,23 @@ class DemoTable:
             self._thread.start()
 
     def stop(self) -> None:
+        """Stop the current run, if any, and wait for it to end. Finished rows are kept."""
         self._tracker.stop()
         if self.is_running:
             self._thread.join()
 
     def set_date_order(self, is_day_first: bool | None) -> None:
-        """No document is read again."""
+        """
+        Set whether the current table reads ambiguous dates day first, or pass `None` to leave them undecided.
+
+        The rows are updated from their stored records, so no document is read again.
+        """
         if self._schema:
             self.review().table.is_day_first = is_day_first
             self.review().refresh()
 
     def close(self) -> None:
+        """Stop the current run, and delete the temporary folder with its tables and uploads."""
         self.stop()
         self._folder.cleanup()
 
@@ -90,7 +111,7 @@ class DemoTable:
         return path
 
     def _read(self, review: Review, files: Sequence[Path]) -> None:
-        """One file after the other, so that each row shows as early as it can."""
+        """Read `files` one at a time, so that each row appears as early as possible."""
         table = review.table
         try:
             for at, file in enumerate(files, start=1):

@@ -1,4 +1,4 @@
-"""What a client may send. A document is always an upload, which stays in memory."""
+"""The forms that a client may send, and their parsing. A document is always an upload, and stays in memory."""
 
 import asyncio
 import io
@@ -28,7 +28,14 @@ Upload = Annotated[pydantic.InstanceOf[io.BytesIO], pydantic.WithJsonSchema({"ty
 
 @dataclass(frozen=True)
 class Limits:
-    """On a request's size, a document's pages, and the requests in hand."""
+    """
+    The limits that a server puts on requests.
+
+    Args:
+        megabytes: The largest size of a request, in millions of bytes.
+        pages: The most pages that a document may have.
+        queue: The most requests that may be in progress at once.
+    """
 
     megabytes: int = MAX_UPLOAD_MB
     pages: int = MAX_SERVED_PAGES
@@ -36,7 +43,7 @@ class Limits:
 
 
 class Settings(pydantic.BaseModel, extra="forbid"):
-    """These have the meaning of the pipeline's arguments."""
+    """The optional fields of every form. Each has the meaning of the pipeline argument with the same name."""
 
     pages: str | None = None
     password: str | None = None
@@ -44,10 +51,12 @@ class Settings(pydantic.BaseModel, extra="forbid"):
     max_pages: Annotated[int, pydantic.Field(ge=1, le=MOST_PAGES_READ)] | Literal["all"] | None = None
 
     def arguments(self) -> dict[str, Any]:
+        """Return the pipeline's keyword arguments for the settings that the client gave."""
         given = self.model_dump(exclude={"file", "question", "schema_", "locale", "methods"}, exclude_none=True)
         return given | ({} if self.rotate in (None, "auto") else {"rotate": int(self.rotate or 0)})
 
     def check_pages(self, query: Query, limits: Limits) -> None:
+        """Raise `ValueError` if the document in `query` has more pages than `limits` allows."""
         with query.workers.open(query.source, query.document) as apply:
             name, _, count = apply(operator.methodcaller("outline"))
         if count > limits.pages:
@@ -55,10 +64,14 @@ class Settings(pydantic.BaseModel, extra="forbid"):
 
 
 class FileForm(Settings):
+    """A form with one uploaded document."""
+
     file: Upload
 
 
 class AskForm(FileForm):
+    """A document to upload, the questions to ask about it, and optional settings."""
+
     question: list[str] = pydantic.Field(max_length=MAX_QUESTIONS, description="Repeat it to ask several.")
     top_k: int | None = pydantic.Field(None, ge=1, le=MOST_PAGES_READ)
     min_score: float | None = pydantic.Field(None, ge=0, le=1)
@@ -69,23 +82,32 @@ class AskForm(FileForm):
     @pydantic.field_validator("question")
     @classmethod
     def check(cls, questions: list[str]) -> list[str]:
+        """Return `questions` unchanged, or raise `ValueError` if `check_question` refuses any of them."""
         for question in questions:
             check_question(question)
         return questions
 
 
 class SchemaSettings(Settings):
+    """The settings of an extraction: the schema, and optionally the locale of the document."""
+
     schema_: str = pydantic.Field(alias="schema", description=f"{', '.join(SCHEMAS)}, or a schema in YAML or JSON.")
     locale: str | None = None
 
     def loaded_schema(self) -> Schema:
-        """Never a path."""
+        """
+        Return the schema that the client named or sent as YAML or JSON.
+
+        The text is never treated as a path, so a client cannot make the server read a file.
+        """
         return (
             load_schema(self.schema_) if self.schema_ in SCHEMAS else schema_from_text(self.schema_.encode(), "schema")
         )
 
 
 class ExtractForm(SchemaSettings):
+    """A document to upload, the schema of the fields to extract from it, and optional settings."""
+
     file: Upload
 
 
@@ -97,6 +119,21 @@ class _InMemory(MultiPartParser):
 
 
 async def read_form(request: Request, kind: type[Form], limits: Limits) -> Form:
+    """
+    Read a `multipart/form-data` request into memory and validate it.
+
+    Args:
+        request: The request, whose body has not been read yet.
+        kind: The form class to validate against.
+        limits: The limits, of which the request size is enforced here.
+
+    Returns:
+        An instance of `kind`.
+
+    Raises:
+        HTTPException: With status 413 if the request is too large, or 408 if it takes longer than `UPLOAD_SECONDS`.
+        ValueError: If the request is not a valid form of this kind.
+    """
     most = limits.megabytes * 1_000_000
     too_large = HTTPException(413, f"the request is larger than the limit of {limits.megabytes} MB")
 
@@ -138,7 +175,7 @@ async def read_form(request: Request, kind: type[Form], limits: Limits) -> Form:
         cause = (
             "must be an upload" if first["type"] == "is_instance_of" else first["msg"].removeprefix("Value error, ")
         )
-        # Our own checks name what they are about.
+        # The messages of inksift's own validators already name their subject, but Pydantic's need the field's name.
         raise ValueError(cause if first["type"] == "value_error" else f"{first['loc'][0]}: {cause}") from error
 
 
@@ -153,7 +190,7 @@ async def _content(name: str, part: str | UploadFile) -> str | io.BytesIO:
 
 
 def described(kind: type[Settings]) -> dict[str, Any]:
-    """For a route's `openapi_extra`."""
+    """Return the `openapi_extra` that documents the form `kind` as a route's request body."""
     return {
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": kind.model_json_schema()}}}
     }

@@ -1,4 +1,4 @@
-"""An app for this machine's own browser, which no other web page can read or post to."""
+"""The base of the apps for this machine's own browser, which no other web page can read or post to."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +24,12 @@ _HEADERS = {
 
 
 def local_app(lifespan: Callable[[FastAPI], Any]) -> FastAPI:
-    """An app without routes, whose errors are JSON."""
+    """
+    Create an app without routes that serves only its own pages, on a loopback host name, and reports errors as JSON.
+
+    Args:
+        lifespan: The app's start-up and shutdown handler, as FastAPI takes it.
+    """
     app = FastAPI(openapi_url=None, lifespan=lifespan)
     app.add_middleware(_OwnPagesOnly)
     for kind in (HTTPException, ClientDisconnect, OSError, ValueError):
@@ -48,7 +53,12 @@ class _OwnPagesOnly:
 
 
 def _is_own(scope: Scope) -> bool:
-    """Another site's name may be made to resolve to this machine, so the name counts as well as the origin."""
+    """
+    Return whether a request may be served: it is addressed to this machine, and no other site made it.
+
+    A link to the start page is allowed from anywhere. The host name is checked as well as the origin, because another
+    site's name can be made to resolve to this machine (DNS rebinding).
+    """
     headers = Headers(scope=scope)
     host = headers.get("host", "")
     is_link = (scope["method"], scope["path"]) == ("GET", "/")

@@ -1,4 +1,4 @@
-"""What the review page calls: a table's documents, their pages, and a person's corrections."""
+"""The backend of the review page, which serves a table's documents and pages and saves the user's corrections."""
 
 import base64
 import contextlib
@@ -28,7 +28,7 @@ from ..tables.field_cells import as_cells, currency_column, typed_cell
 from ..tables.result_table import plain
 from .local import PAGES, local_app
 
-# A table whose export takes longer than this many seconds gets its corrections in the background.
+# If an export takes longer than `_QUICK_EXPORT` seconds, corrections are written to the table in the background.
 _QUICK_EXPORT, _RETRY_SECONDS = 0.5, 2
 _EXPECTED = {
     "amount": "Write an amount, such as 1234.50.",
@@ -41,7 +41,7 @@ _EXPECTED = {
 
 
 class Typed(pydantic.BaseModel):
-    """What a person has entered for the field `name`: a `text`, or the cells of its `rows`."""
+    """The user's entry for the field `name`: a `text`, or for a list field the cells of its `rows`."""
 
     name: str
     text: str = pydantic.Field("", max_length=10_000)
@@ -49,7 +49,13 @@ class Typed(pydantic.BaseModel):
 
 
 class Review:
-    """A `table` under review, whose files open with `options`. Any thread may call it. Call `close` at the end."""
+    """
+    A review session on an output of `inksift extract`. Any thread may call it. Call `close` at the end.
+
+    Args:
+        table: The table under review.
+        options: How to open the documents' files.
+    """
 
     def __init__(self, table: FieldTable, options: DocumentOptions) -> None:
         self.table, self.options, self._lock = table, replace(options, allow_xml=True), threading.RLock()
@@ -58,7 +64,11 @@ class Review:
         self.refresh()
 
     def refresh(self) -> None:
-        """Takes in the table's edits and gives it the corrections. If that fails, it is tried again until it works."""
+        """
+        Sync the table with its store in both directions, and reload the documents.
+
+        If the table cannot be read or written, this is retried in the background until it succeeds.
+        """
         try:
             self.table.export()
             self._problem = ""
@@ -69,26 +79,43 @@ class Review:
             self._documents = {each.row.id: each for each in self.table.documents()}
 
     def close(self) -> None:
+        """Cancel any scheduled refresh, export the table, and learn rules from the new corrections."""
         self._retry.cancel()
         self.table.export()
         self.table.learned_rules(self.options)
 
     def overview(self) -> dict[str, Any]:
-        """Each document's name, and how many of its values are doubtful."""
+        """
+        Return the table's `name`, any `problem` in exporting it, and a summary of each of its `documents`.
+
+        A summary has the document's `id`, its `name`, the number of its fields with `doubts`, and any `error`.
+        """
         if self.table.export_seconds < _QUICK_EXPORT:
             self.refresh()
         documents = [_summary(each) for each in self._documents.values() if each.found or not each.row.key]
         return {"name": self.table.path.name, "problem": self._problem, "documents": documents}
 
     def view(self, number: int) -> dict[str, Any]:
-        """The document whose row has this id, with its fields."""
+        """Return the summary, the `fields` and the `pages` of the document whose row has the id `number`."""
         document, specs = self._document(number), self.table.schema.fields
         record = document.found.record if document.found else {}
         fields = [_field_view(document, name, specs[name], field) for name, field in record.items()]
         return _summary(document) | {"fields": fields, "pages": list(document.found.pages) if document.found else [1]}
 
     def page(self, number: int, page: int) -> dict[str, Any]:
-        """One of its pages as a `picture`, and the `size` in whose pixels the boxes are."""
+        """
+        Render one page of a document.
+
+        Args:
+            number: The id of the document's row.
+            page: The page number in the document's file, counted from 1.
+
+        Returns:
+            The `picture` as a data URL, and the page's `size` in the pixels that the fields' boxes use.
+
+        Raises:
+            ValueError: If the file cannot be found or opened, or has changed since it was read.
+        """
         document = self._document(number)
         if document.file is None:
             raise ValueError(f"{document.label}: run inksift extract again, so that it finds this file")
@@ -104,9 +131,22 @@ class Review:
         return {"picture": data_url(drawn.image), "size": drawn.size}
 
     def correct(self, number: int, typed: Typed) -> dict[str, Any]:
-        """Saves a value that is of its field's type, and gives the document's new `view`."""
+        """
+        Check and save a correction.
+
+        Args:
+            number: The id of the document's row.
+            typed: The field, and what the user entered for it.
+
+        Returns:
+            The document's new `view`, with any `problem` in exporting the table.
+
+        Raises:
+            ValueError: If the entry is ambiguous or does not fit the field's type.
+            HTTPException: With status 404 if there is no such document or field.
+        """
         with contextlib.suppress(OSError, ValueError):
-            # An edit in the table came before this one, and must not be taken in after it.
+            # Save earlier edits of the table first, or they would later override this correction.
             self.table.take_in()
         with self._lock:
             document, schema, locale = self._document(number), self.table.schema, self.table.locale
@@ -124,7 +164,7 @@ class Review:
         return self.view(number) | {"problem": self._problem}
 
     def _values(self, document: ExtractedDocument, field: Field, typed: Typed) -> dict[str, Any]:
-        """By column, what `typed` stands for."""
+        """Parse `typed`, and return the values to save as corrections, by column."""
         if not (spec := self.table.schema.fields[typed.name]).fields:
             parsed = self._checked(typed.name, spec, typed.text, field.value)
             currency = {currency_column(typed.name): parsed.currency} if parsed.currency else {}
@@ -175,7 +215,7 @@ class Review:
 
 
 def review_routes(current: Callable[[], Review]) -> APIRouter:
-    """Those under `/table`, for the review that `current` gives at the time."""
+    """Return the review's routes under `/table`. Each request calls `current` to get the review that it acts on."""
     routes = APIRouter(prefix="/table")
 
     @routes.get("/documents")
@@ -198,12 +238,12 @@ def review_routes(current: Callable[[], Review]) -> APIRouter:
 
 
 def build_review(review: Review) -> FastAPI:
-    """The app of `inksift review`."""
+    """Build the app of `inksift review`, which serves `review` and closes it on shutdown."""
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        # The store has every correction, and the next run gives them to a table that cannot be written now.
+        # A table that cannot be written loses nothing: the store has every correction, and the next run exports them.
         with contextlib.suppress(OSError, ValueError):
             review.close()
 
@@ -260,5 +300,6 @@ def _text(value: Any) -> str:
 
 
 def data_url(picture: Image.Image) -> str:
+    """Return `picture` encoded as a JPEG `data:` URL."""
     picture.save(content := io.BytesIO(), "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -28,6 +28,15 @@ _ERRORS = {401: "The API key is missing or wrong", 413: "Too large", 422: "Bad i
 
 
 def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = None) -> FastAPI:
+    """
+    Build the app of `inksift serve`.
+
+    Args:
+        qa: The pipeline that handles the requests.
+        limits: The limits on request size, page count and concurrent requests.
+        api_key: The key that `/ask`, `/extract` and `/metrics` require, as a bearer token or in the `X-API-Key`
+            header. Without one, they are open.
+    """
     app = FastAPI(title="inksift", version=importlib.metadata.version("inksift"), redoc_url=None)
     app.add_exception_handler(HTTPException, error_reply)
     worker, registry = Worker(qa, limits.queue), prometheus.CollectorRegistry()
@@ -68,7 +77,7 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
 
     @app.post("/ask", openapi_extra=described(AskForm), **posted)
     async def ask(request: Request) -> Response:
-        """A question's answers, best first. Several questions give a list of such lists."""
+        """Return the answers to a question, best first. Several questions give a list of such lists."""
 
         def work(form: AskForm, query: Query) -> Any:
             results = qa.postprocess(
@@ -80,7 +89,7 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
 
     @app.post("/extract", openapi_extra=described(ExtractForm), **posted)
     async def extract(request: Request) -> Response:
-        """A document's typed `fields`, and under `review` those that a person should check."""
+        """Return a document's typed `fields`, and under `review` the names of those that a person should check."""
 
         def work(form: ExtractForm, query: Query) -> Any:
             extractor = Extractor(form.loaded_schema(), parse_locale(form.locale))
@@ -90,12 +99,12 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
 
     @app.get("/health")
     async def health() -> dict[str, str]:
-        """It needs no key, and answers while the model works."""
+        """Report that the service is up. This needs no API key, and responds even while the model is busy."""
         return {"status": "ok"}
 
     @app.get("/metrics", **guarded)
     async def metrics() -> Response:
-        """In Prometheus's text format."""
+        """Return the service's metrics in Prometheus's text format."""
         return Response(prometheus.generate_latest(registry), media_type="text/plain; version=0.0.4")
 
     return app
@@ -107,12 +116,16 @@ def _checked(work: Callable[[Any, Query], Any], form: AskForm | ExtractForm, lim
         form.check_pages(query, limits)
         return work(form, query)
     except OSError as error:
-        # An error of the upload names it. Any other is that of a model's own server.
+        # An error caused by the upload starts with its name. Any other comes from the server of a remote model.
         raise HTTPException(422 if str(error).startswith(form.file.name) else 502, str(error)) from error
 
 
 async def while_connected(request: Request, result: Awaitable[Any]) -> Any:
-    """After the request's body, the only message that can come is that its client has left."""
+    """
+    Await `result` and return its value, or cancel it and raise `ClientDisconnect` if the client leaves first.
+
+    The body of `request` must already have been read, so that the only message left to receive is the disconnect.
+    """
     work, leaving = asyncio.ensure_future(result), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)

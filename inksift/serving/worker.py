@@ -1,4 +1,4 @@
-"""The requests in hand, each in a thread of its own. They meet in the engine, which reads them in batches."""
+"""Running each request in its own thread. All threads share the engine, which reads their pages in batches."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,19 @@ from ..answering.progress import ProgressTracker, Step
 from ..pipeline.document_qa import InksiftPipeline
 from .forms import MOST_PAGES_READ, Settings
 
-# Is given a query that has a form's settings, but no document.
+# The work of one request. It receives a query that has the form's settings but no document yet.
 Call = Callable[[Query], Any]
 
 
 class Worker:
-    """It has `places` for requests to `qa`, from the start of their upload to their reply."""
+    """
+    A thread pool that runs requests on a pipeline, and limits how many are in progress.
+
+    Args:
+        qa: The pipeline that all requests share.
+        places: The most requests in progress at once. The service counts one from the start of its upload to its
+            reply.
+    """
 
     def __init__(self, qa: InksiftPipeline, places: int) -> None:
         self.places, self.taken = places, 0
@@ -27,6 +34,7 @@ class Worker:
 
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
+        """Hold one of the places for the duration of the block, or raise a 429 error if all are taken."""
         if self.taken >= self.places:
             raise HTTPException(429, f"the queue is at its limit of {self.places} requests", {"Retry-After": "5"})
         self.taken += 1
@@ -36,7 +44,16 @@ class Worker:
             self.taken -= 1
 
     async def run(self, call: Call, form: Settings, on_step: Callable[[Step], object] | None = None) -> Any:
-        """If this is cancelled, the model reads no page for it that it has not started."""
+        """
+        Run `call` in a thread and return its result.
+
+        If this coroutine is cancelled, the model starts no further page for the request.
+
+        Args:
+            call: The work to do. It receives a query without a document.
+            form: The client's settings, from which the query is built.
+            on_step: Called with each progress step, outside the event loop's thread.
+        """
         query = self._qa.preprocess([], **form.arguments())
         query = replace(query, tracker=ProgressTracker(on_step), workers=self._processes, page_limit=MOST_PAGES_READ)
         try:

@@ -1,1 +1,1 @@
-"""CSV, JSON Lines and XLSX, in and out: labels, exports, and the store behind an export."""
+"""Reading and writing CSV, JSON Lines and XLSX: label files, job outputs, and the SQLite store behind an output."""

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them, and cells that a spreadsheet takes for text."""
+"""Parsing CSV files as spreadsheets save them, and escaping text that a spreadsheet would run as a formula."""
 
 import csv
 import io
@@ -17,7 +17,14 @@ _NEGATIVE_AMOUNT = r"-[$€£¥]? ?\.?\d[\d.,' \xa0]*[%€]?\Z"
 
 @dataclass(frozen=True)
 class CsvRecord:
-    """The `cells` of a row that starts on `line`, and its `text` as it stands in the file."""
+    """
+    One row of a CSV file.
+
+    Args:
+        line: The line on which the row starts, counted from 1.
+        text: The row exactly as it is in the file, with its line ending.
+        cells: The parsed cells.
+    """
 
     line: int
     text: str
@@ -26,7 +33,16 @@ class CsvRecord:
 
 @dataclass(frozen=True)
 class ParsedCsv:
-    """`head` is the text down to the end of the header. `columns` are in lower case."""
+    """
+    A parsed CSV file, with the details needed to write it back unchanged.
+
+    Args:
+        encoding: The detected encoding, which is `ascii` if the file has only ASCII characters.
+        delimiter: The detected delimiter.
+        head: The text from the start of the file to the end of the header line.
+        columns: The column names, in lower case.
+        records: The rows below the header.
+    """
 
     encoding: str
     delimiter: str
@@ -36,7 +52,19 @@ class ParsedCsv:
 
 
 def parse_table(content: bytes, is_header: Callable[[list[str]], bool]) -> ParsedCsv | None:
-    """`None` if no line is the header under any delimiter."""
+    """
+    Parse a CSV file, detecting its encoding, its delimiter and the line that holds its header.
+
+    Args:
+        content: The bytes of the file.
+        is_header: Tells whether a line is the header, given its cells in lower case.
+
+    Returns:
+        The parsed file, or `None` if none of the first 30 lines is the header under any delimiter.
+
+    Raises:
+        ValueError: If a quotation mark is misplaced or not closed.
+    """
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     lines = io.StringIO(decoded.unicode_markup if content else "", newline="").readlines()
     for number, line in enumerate(lines[:_HEADER_LINES], start=1):
@@ -64,9 +92,12 @@ def _records(lines: list[str], skipped: int, delimiter: str) -> list[CsvRecord]:
 
 
 def as_text_cell(text: str) -> str:
-    """Puts a `'` before what a spreadsheet would take for a formula."""
+    """
+    Return `text` with a leading `'` if a spreadsheet would take it for a formula, unless it is a negative amount.
+    """
     return f"'{text}" if re.match(_FORMULA_START, text) and not re.match(_NEGATIVE_AMOUNT, text) else text
 
 
 def from_text_cell(cell: str) -> str:
+    """Return `cell` without the `'` that `as_text_cell` may have added."""
     return cell[1:] if re.match(f"'{_FORMULA_START}", cell) else cell

@@ -1,4 +1,4 @@
-"""A record as the cells of a table, and a cell as a value again."""
+"""The layouts of the tables of `inksift extract`, and conversion between extracted records and table cells."""
 
 import datetime
 import re
@@ -13,21 +13,28 @@ from ..extraction.schema import FieldSpec, Schema
 from ..extraction.values import Parsed, parse
 from .result_table import Row, TableLayout, plain
 
-# Which of its file's documents a row is of, counted from 1, and that document's pages.
+# A file may hold several documents. These columns give a row's document number, counted from 1, and its pages.
 PART, PAGES = "file (part)", "file (pages)"
 _COMMAND = "extract with this schema"
 
 
 def printed_column(name: str) -> str:
+    """Return the name of the column that holds the field `name` as it is printed on the document."""
     return f"{name} (printed)"
 
 
 def currency_column(name: str) -> str:
+    """Return the name of the column that holds the currency of the amount field `name`."""
     return f"{name} (currency)"
 
 
 def flat_layout(schema: Schema) -> TableLayout:
-    """That of XLSX and CSV. The values come first, for people. A list of rows has their count."""
+    """
+    Return the layout of an XLSX or CSV table for `schema`, which has one column per field.
+
+    The values come first, because they are what people read. The cell of a list field, such as line items, holds only
+    the number of its rows.
+    """
     names, types = tuple(schema.fields), {name: spec.type for name, spec in schema.fields.items()}
     printed = [printed_column(name) for name in names if types[name] in ("amount", "date", "integer")]
     currencies = [currency_column(name) for name in names if types[name] == "amount"]
@@ -37,7 +44,7 @@ def flat_layout(schema: Schema) -> TableLayout:
 
 
 def nested_layout(schema: Schema) -> TableLayout:
-    """That of JSON Lines."""
+    """Return the layout of a JSON Lines table for `schema`, which nests all fields under the key `fields`."""
     columns, names = ("file", "fields", "review", "part", "pages", "error", "settings"), tuple(schema.fields)
     results, later = (*names, "review", "error"), ("part", "pages")
     return TableLayout(
@@ -46,19 +53,23 @@ def nested_layout(schema: Schema) -> TableLayout:
 
 
 def list_layout(name: str, spec: FieldSpec) -> TableLayout:
-    """That of the table of the field of rows `name`."""
+    """Return the layout of the separate table that holds the rows of the list field `name`, defined by `spec`."""
     names = tuple(spec.fields)
     columns = ("file", "row", *names, "review", PART, "settings")
     return TableLayout(_COMMAND, columns, ("file", "row"), "row", names, (*names, "review"), name)
 
 
 def list_path(output: Path, name: str) -> Path:
-    """The file that has the rows of the field `name`."""
+    """Return the file that holds the rows of the list field `name`: `output` itself for XLSX, else a sibling file."""
     return output if output.suffix.lower() == ".xlsx" else output.with_stem(f"{output.stem}.{name}")
 
 
 def flat_row(part: int, found: Extraction) -> Row:
-    """A spreadsheet would take `1-2` for a date, so a range of pages is spelt out."""
+    """
+    Return the XLSX or CSV row for `found`, which is document number `part` of its file.
+
+    A page range is written as `1 to 2`, because a spreadsheet would take `1-2` for a date.
+    """
     record: Record = found.record
     row: Row = {name: len(each.value) if isinstance(each.value, list) else each.value for name, each in record.items()}
     flagged = {name: each.doubts for name, each in record.items() if each.doubts}
@@ -73,15 +84,32 @@ def flat_row(part: int, found: Extraction) -> Row:
 
 
 def nested_row(part: int, found: Extraction) -> Row:
+    """Return the JSON Lines row for `found`, which is document number `part` of its file."""
     return jsonable(as_dict(found.record)) | {"part": part, "pages": list(found.pages)}
 
 
 def as_cells(values: Row) -> Row:
+    """Return `values` with each boolean replaced by `yes` or `no`."""
     return {name: ("yes" if each else "no") if isinstance(each, bool) else each for name, each in values.items()}
 
 
 def typed_cell(name: str, spec: FieldSpec, cell: Any, locale: babel.Locale | None) -> Parsed | None:
-    """The value of a `cell` of the field `name`, or `None` if it is empty. A cell of another type raises."""
+    """
+    Parse a table cell as a value of its field's type.
+
+    Args:
+        name: The field's name, for error messages.
+        spec: The field's definition.
+        cell: The cell's content. For a list field, this is a list of dicts.
+        locale: The locale in which to read numbers and dates, if known.
+
+    Returns:
+        The parsed value, or `None` if the cell is empty.
+
+    Raises:
+        ValueError: If the cell is not a valid amount, integer, date, choice, yes/no or list, as the field requires.
+            For any other type, a cell that cannot be parsed is returned as text.
+    """
     if not (text := plain(cell)):
         return None
     if spec.fields:
@@ -94,12 +122,13 @@ def typed_cell(name: str, spec: FieldSpec, cell: Any, locale: babel.Locale | Non
     if (spec.type, type(cell)) in (("amount", Decimal), ("date", datetime.date)):
         return Parsed(cell)
     if spec.type in ("amount", "integer"):
-        # A spreadsheet may write an exponent, or an error such as #DIV/0!, where a document never does.
+        # Unlike a document, a spreadsheet may write a number with an exponent, or an error such as #DIV/0!.
         if re.fullmatch(r"-?\d([.,]\d+)?[eE][-+]?\d\d?", text):
             return Parsed(Decimal(text.replace(",", ".")))
         if text.startswith(("#", "=")) or re.search(r"\d[^\d]*[^\W\d][^\d]*\d", text):
             raise ValueError(f"{name} is {text!r}, which is not a number")
-    # Our own CSV may have a decimal point whatever the locale, and a unit price may have three decimals.
+    # Never take a lone point for a thousands separator: inksift's own CSV may use a decimal point in any locale, and a
+    # unit price may have three decimals.
     mark = "." if re.fullmatch(r"-?\d+\.\d+", text) else None
     found = (
         None

@@ -1,4 +1,4 @@
-"""The right values of documents' fields: a corrected output of `inksift extract`, or a table or file like it."""
+"""Reading the true values of documents' fields from a corrected output of `inksift extract`, or a similar file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,12 +24,14 @@ MAX_FILE_BYTES = 200_000_000
 @dataclass(frozen=True)
 class LabelledDocument:
     """
+    A document with the true values of its fields.
+
     Args:
-        path: Its file.
-        values: By field. `None` says that the document lacks it.
-        printed: The text of each value, which may be from before a correction.
-        part: Which of its file's documents it is, counted from 1.
-        pages: Its own, as `DocumentOptions` takes them, or `None` for all.
+        path: The file that holds the document.
+        values: The true value of each labelled field. `None` means that the document lacks the field.
+        printed: The printed text of each value. It may be out of date if the value was corrected.
+        part: The document's number within its file, counted from 1.
+        pages: The document's pages, in the form that `DocumentOptions` takes, or `None` for the whole file.
     """
 
     path: Path
@@ -40,11 +42,26 @@ class LabelledDocument:
 
 
 def read_field_labels(path: Path, schema: Schema, locale: babel.Locale | None) -> list[LabelledDocument]:
-    """A folder stands for its `fields.jsonl`. Of a document's rows the last one counts. An empty list is no label."""
+    """
+    Read field labels from an XLSX, CSV or JSON Lines file, and check that each document can be opened.
+
+    If a document has several rows, the last one is used. An empty list field counts as unlabelled.
+
+    Args:
+        path: The label file, or a folder that contains `fields.jsonl`.
+        schema: The fields to read.
+        locale: The locale in which to read numbers and dates, if known.
+
+    Returns:
+        The documents that have at least one label.
+
+    Raises:
+        ValueError: If a cell has the wrong type, a date could be day first or month first, or no row has a label.
+    """
     path, specs = path / "fields.jsonl" if path.is_dir() else path, schema.fields
     is_nested = path.suffix.lower() == ".jsonl"
     rows = read_json_lines(path, _flattened, MAX_FILE_BYTES) if is_nested else _table_rows(path, specs)
-    # An error, or a part that its file no longer has, leaves a row without values.
+    # Skip rows that are empty only because reading failed, or because the file no longer holds that document.
     is_void = [
         (plain(row.get("error")) or _part(row) > 1) and not any(plain(row.get(name)) for name in specs) for row in rows
     ]
@@ -54,7 +71,7 @@ def read_field_labels(path: Path, schema: Schema, locale: babel.Locale | None) -
         with errors_named(f"{path}, the row of {plain(row['file'])}"):
             given = {name: spec for name, spec in specs.items() if name in row and (row[name] or not spec.fields)}
             records.append({name: Field(typed_cell(name, spec, row[name], locale)) for name, spec in given.items()})
-    # One person's table has one order of dates.
+    # Assume that the whole table puts day and month in the same order.
     documents, order = {}, date_order(records)
     for row, record in zip(rows, records, strict=True):
         record, file = settled(record, order), find_file(str(row["file"]).strip(), path.parent, known)
@@ -76,7 +93,7 @@ def _part(row: Row) -> int:
 
 
 def _table_rows(path: Path, specs: Mapping[str, FieldSpec]) -> list[Row]:
-    """A field of rows has only their count here, and the rows themselves in a table of their own."""
+    """Read an XLSX or CSV table. Its list fields hold only a count, so take their rows from their own tables."""
     rows = _lines(
         path, TableLayout("extract", ("file", *specs, *map(printed_column, specs), PART, PAGES, "settings"), ("file",))
     )
@@ -97,7 +114,12 @@ def _lines(path: Path, layout: TableLayout) -> list[Row]:
 
 
 def _flattened(entry: dict[str, Any]) -> Row:
-    """Of a row of ours, or of one with an `image`, plain `fields` and perhaps their `printed` forms."""
+    """
+    Convert a JSON Lines entry to a flat row.
+
+    The entry is either a row of `inksift extract`, or has an `image`, plain values under `fields`, and optionally
+    their text under `printed`.
+    """
     if not isinstance(fields := entry.get("fields"), dict) or not isinstance(
         printed := entry.get("printed", {}), dict
     ):

@@ -11,7 +11,22 @@ Parsed = TypeVar("Parsed")
 
 
 def read_json_lines(path: Path, parse: Callable[[dict[str, Any]], Parsed], max_bytes: int) -> list[Parsed]:
-    """What `parse` makes of each line's object. Numbers stay as they were written: 8.20 must not become 8.2."""
+    """
+    Parse a JSON Lines file that has one object on each non-blank line.
+
+    Numbers are passed on as strings, exactly as written, because 8.20 must not become 8.2.
+
+    Args:
+        path: The file, in UTF-8.
+        parse: Converts one line's object to a result.
+        max_bytes: The largest file size to accept.
+
+    Returns:
+        The result of `parse` for each object.
+
+    Raises:
+        ValueError: If the file is too large, or a line is invalid. The message names the file and any line at fault.
+    """
     check_file_size(path, max_bytes)
     parsed = []
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
@@ -30,7 +45,11 @@ def read_json_lines(path: Path, parse: Callable[[dict[str, Any]], Parsed], max_b
 
 
 def read_json(path: Path, max_bytes: int) -> Any:
-    """The one value in a file, with numbers as they were written, or `None` if more follow it."""
+    """
+    Return the JSON value in the file `path`, or `None` if more data follows it, as in JSON Lines.
+
+    Numbers are returned as strings, exactly as written. Invalid JSON or a file over `max_bytes` raises `ValueError`.
+    """
     check_file_size(path, max_bytes)
     try:
         return json.loads(path.read_bytes(), parse_float=str, parse_int=str)
@@ -41,6 +60,7 @@ def read_json(path: Path, max_bytes: int) -> Any:
 
 
 def parse_entries(entries: Iterable[Any], parse: Callable[[Any], Parsed], source: object) -> list[Parsed]:
+    """Return the result of `parse` for each of `entries`. An error names `source` and the number of the entry."""
     parsed = []
     for number, entry in enumerate(entries, start=1):
         with errors_named(f"{source}, entry {number}"):
@@ -49,11 +69,13 @@ def parse_entries(entries: Iterable[Any], parse: Callable[[Any], Parsed], source
 
 
 def check_file_size(path: Path, max_bytes: int) -> None:
+    """Raise `ValueError` if the file `path` is larger than `max_bytes`."""
     if path.stat().st_size > max_bytes:
         raise ValueError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
 
 
 def text_at(row: Any, key: str) -> str:
+    """Return the string `row[key]`, or raise `ValueError` if it is missing or is not a string."""
     if not isinstance(row, Mapping) or key not in row:
         raise ValueError(f'"{key}" is missing')
     if not isinstance(row[key], str):
@@ -62,6 +84,7 @@ def text_at(row: Any, key: str) -> str:
 
 
 def list_at(row: Any, key: str) -> list[Any]:
+    """Return the list `row[key]`, or raise `ValueError` if it is missing or is not a list."""
     if not isinstance(row, Mapping) or not isinstance(row.get(key), list):
         raise ValueError(f'"{key}" must be a list')
     return row[key]

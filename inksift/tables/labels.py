@@ -17,6 +17,7 @@ _OTHER_NAMES = {"file": "image", "file_name": "image", "answer": "answers"}
 
 
 def is_table(path: Path) -> bool:
+    """Return whether `path` names a CSV or TSV file."""
     return path.suffix.lower() in (".csv", ".tsv")
 
 
@@ -28,9 +29,20 @@ def read_labels(
     columns: Mapping[str, str] = {},
 ) -> list[Parsed]:
     """
-    What `parse` makes of each row, whose `image` has been found and whose labels are text, as they were typed.
+    Read labelled questions from a CSV, TSV or JSON Lines file.
 
-    Paths start from `images`, or else beside the file. `columns` has a table's own name for any of a row's keys.
+    In an output of `inksift batch`, rows that have an error and no answer are skipped.
+
+    Args:
+        path: The label file.
+        parse: Converts one row to a result. The row's `image` is already resolved to a `Path` or a `PageOf`, and its
+            labels are strings, exactly as they were typed.
+        max_bytes: The largest file size to accept.
+        images: The folder that image paths are relative to. By default it is the label file's folder.
+        columns: Maps a row key, such as `question`, to the name of its column in a CSV or TSV file.
+
+    Returns:
+        The result of `parse` for each row.
     """
     known = {} if images else file_locations(path)
     parsed: dict[object, Parsed] = {}
@@ -39,7 +51,7 @@ def read_labels(
         is_result = {"file", "answer", "error"} <= row.keys()
         if is_result and row["error"] and not row["answer"]:
             return
-        # Of a batch's rows for one question, the last is the current one.
+        # An output of `batch` may have several rows for one file and question. The last is the current one.
         key = (plain(row["file"]), plain(row.get("question"))) if is_result else len(parsed)
         row = {_OTHER_NAMES[name]: row[name] for name in _OTHER_NAMES if name in row} | row
         row |= {"answers": ""} if is_result and row["answers"] is None else {}
@@ -76,7 +88,7 @@ def _table_rows(path: Path, columns: Mapping[str, str]) -> Iterator[tuple[int, R
 
 
 def _texts(cell: str) -> str | list[str]:
-    """A cell may hold a list, as in `["8", "eight"]`."""
+    """Return the list that a cell spells out, as in `["8", "eight"]`, or else the cell itself."""
     with contextlib.suppress(ValueError, SyntaxError):
         if re.fullmatch(r"""\[['"].*['"]\]""", cell):
             return ast.literal_eval(cell)
@@ -84,7 +96,20 @@ def _texts(cell: str) -> str | list[str]:
 
 
 def find_file(name: str, folder: Path, known: Mapping[str, Path]) -> Path:
-    """A job names its files from the folder that it was started in, which its store has `known`."""
+    """
+    Locate a file that a table refers to.
+
+    A job records paths relative to the folder it was started in, which need not be the table's folder.
+
+    Args:
+        name: The path as it is written in the table.
+        folder: The folder in which to look for a relative path.
+        known: The locations that the job's store has recorded, from `file_locations`.
+
+    Returns:
+        The first path that exists, trying the known location, `folder` and the working directory. If none does,
+        `folder / name`.
+    """
     places = [*([known[plain(name)]] if plain(name) in known else []), folder / name, Path(name)]
     return next((place for place in places if place.exists()), folder / name)
 
@@ -97,7 +122,7 @@ def _page(row: Row, folder: Path, known: Mapping[str, Path]) -> Path | PageOf:
     path = find_file(image, folder, known)
     number = re.fullmatch(r"(\d+)([.,]0*)?", plain(row.get("page")))
     turn = re.search(r" rotate=(\d+)", plain(row.get("settings")))
-    # What a document does not say, its first page does not say.
+    # If the document has no answer, neither has its first page, so that page can stand for the document.
     is_absent = row.get("answers") in ("", [], [""]) and "evidence_pages" not in row
     if not (number or turn or is_absent):
         return path

@@ -1,4 +1,4 @@
-"""A job's output, which is the user's, who may edit it and save it again. Here it is CSV or JSON Lines."""
+"""A job's output table, which the user may edit and save at any time: the base class, CSV and JSON Lines."""
 
 import contextlib
 import csv
@@ -29,17 +29,33 @@ Row = dict[str, Any]
 
 @dataclass(eq=False)
 class TableLine:
-    """A row's `values` by column, and its `text` in the file, which is written back as it is."""
+    """
+    One row as it is in a table file.
+
+    Args:
+        values: The row's cells by column.
+        text: The row's text in the file, which is written back verbatim unless a cell changes. In a workbook, this is
+            the row number instead.
+    """
 
     values: Row
     text: str
 
     def cell(self, column: str) -> str:
+        """Return the cell in `column` as plain text, which is empty if there is no such cell."""
         return plain(self.values.get(column))
 
 
 class Change(NamedTuple):
-    """`cells` for a `line`, or for a new one, with the `path` of its file and the names of its `flagged` values."""
+    """
+    A request to update one line of a table, or to add one.
+
+    Args:
+        cells: The values to write, by column.
+        line: The line to update, or `None` to add a new one.
+        path: The location of the row's file. A workbook links to it if it is a `Path`.
+        flagged: The columns with doubtful values, which a workbook highlights.
+    """
 
     cells: Row
     line: TableLine | None = None
@@ -48,23 +64,26 @@ class Change(NamedTuple):
 
 
 class TableChanged(Exception):
-    """Someone else has saved the table since it was read."""
+    """Raised when a table cannot be written because someone else has saved it since it was read."""
 
 
 @dataclass(frozen=True)
 class TableLayout:
     """
+    The columns of one kind of output table, and the role that each plays.
+
     Args:
-        command: The one that writes such a table.
-        columns: Ours, in order. An output keeps those that it has, and any of the user's.
-        required: Those by which a file is known as such a table.
-        key: The column that tells the rows of one file apart, if it has several.
-        answers: The columns of which a row that has not failed fills at least one.
-        results: Those in which a change is a person's correction.
-        sheet: The name of a workbook's sheet, unless it is the first.
-        first_key: The key that a row without one is taken to have.
+        command: The inksift command that writes such a table, for error messages.
+        columns: The columns that inksift writes, in order. An existing table keeps the columns it has, including any
+            that the user added.
+        required: The columns by which a file is recognised as such a table.
+        key: The column that tells apart the rows of one file, if a file can have several.
+        answers: The columns that hold answers. A row with an error counts as failed only if all of them are empty.
+        results: The columns in which an edit counts as a user's correction.
+        sheet: The name of the workbook sheet, or `None` for the main table.
+        first_key: The key assumed for a row that has none.
         later: The columns that tables of an earlier format lack.
-        is_nested: Whether the `answers` are the entries of one column, `fields`, each with its `value`.
+        is_nested: Whether the `answers` are entries of a single column, `fields`, each with its own `value`.
     """
 
     command: str
@@ -79,24 +98,26 @@ class TableLayout:
     is_nested: bool = False
 
     def key_of(self, values: Row) -> str:
+        """Return the key of the row `values`. It is empty if the row has no key, or if its key is `first_key`."""
         key = plain(values.get(self.key)) if self.key else ""
         # pandas saves a column of counts with gaps as 1.0, 2.0 and so on.
         key = re.sub(r"^(\d+)[.,]0+$", r"\1", key) if self.key != "question" else key
         return "" if key == self.first_key else key
 
     def is_error(self, values: Row) -> bool:
+        """Return whether the row `values` records a failure, that is, has an error and no answer."""
         return bool(plain(values.get("error"))) and not any(
             plain(self.flat(values).get(name)) for name in self.answers
         )
 
     def flat(self, values: Row) -> Row:
-        """A row with each of its answers under its own name."""
+        """Return the row `values` with each nested answer copied to the top level, under its own name."""
         if not (self.is_nested and isinstance(fields := values.get("fields"), dict)):
             return values
         return values | {name: each.get("value") if isinstance(each, dict) else each for name, each in fields.items()}
 
     def edited(self, values: Row, typed: Row) -> Row:
-        """The row `values` with some of its `flat` cells replaced."""
+        """Return a copy of the row `values` with the cells in `typed` replaced. `typed` is in the form of `flat`."""
         if not self.is_nested:
             return values | typed
         fields = dict(values.get("fields") or {})
@@ -105,19 +126,26 @@ class TableLayout:
         return values | {name: value for name, value in typed.items() if name not in self.answers} | {"fields": fields}
 
     def is_header(self, names: list[str]) -> bool:
+        """Return whether the lower-case `names` include every required column."""
         return {name.lower() for name in self.required} <= set(names)
 
     def own_names(self, header: list[str]) -> list[str]:
-        """Of a `header` in lower case. Columns without a name of their own are known by their place."""
+        """
+        Return the column names for a lower-case `header`, with inksift's own columns in their original case.
+
+        A column that repeats an earlier name, even an empty one, is named by its position, as in `#3`.
+        """
         ours = {name.lower(): name for name in self.columns}
         return [ours.get(name, name) if header.index(name) == at else f"#{at}" for at, name in enumerate(header)]
 
     @property
     def refusal(self) -> str:
+        """Return the error message for a file that is not this kind of table."""
         return f"not written by inksift {self.command}"
 
     @property
     def no_header(self) -> str:
+        """Return the error message for a file in which no header with the required columns was found."""
         return f"line 1: {self.refusal}, or it has lost one of the columns {', '.join(self.required)}"
 
 
@@ -133,18 +161,35 @@ BATCH = TableLayout(
 
 
 def plain(value: object) -> str:
-    """A value as any table would give it back."""
+    """
+    Return `value` as text that every table format preserves: one stripped line of valid Unicode.
+
+    `None` becomes the empty string.
+    """
     text = "" if value is None else str(value)
     return " ".join(text.splitlines()).strip().encode(errors="backslashreplace").decode()
 
 
 def loosely(text: str) -> str:
-    """What is left of `text` in any legacy encoding."""
+    """
+    Return the part of `text` that survives any legacy encoding, for comparing texts that may have been re-encoded.
+
+    That is its printable ASCII, without the `?` that such an encoding puts in place of other characters.
+    """
     return re.sub(r"[^ -~]+|\?+", "", text)
 
 
 class ResultTable(ABC):
-    """It is replaced in one step, and only the given cells ever change. The caller holds a lock."""
+    """
+    Base class of an output table that both inksift and the user edit.
+
+    A write changes only the cells it is given, and replaces the file atomically. The caller must hold a lock. The
+    table is empty until `refresh` fills its `columns` and `lines` from the file.
+
+    Args:
+        path: The table's file, which need not exist yet.
+        layout: The columns that inksift writes, and their roles.
+    """
 
     def __init__(self, path: Path, layout: TableLayout) -> None:
         self.path, self.layout, self.is_saved = path, layout, False
@@ -153,7 +198,7 @@ class ResultTable(ABC):
         self._read(b"")
 
     def refresh(self) -> bool:
-        """Reads the file if anyone else has written it, and says whether so."""
+        """Read the file if it has changed since this object last read or wrote it, and return whether it was read."""
         if (stamp := self._stamp()) == self._seen:
             return False
         with errors_named(self.path):
@@ -166,11 +211,16 @@ class ResultTable(ABC):
         return True
 
     def forget(self) -> None:
-        """Makes the next `refresh` read the file."""
+        """Make the next `refresh` read the file, even if it has not changed."""
         self._seen = ()
 
     def write(self, changes: Sequence[Change]) -> list[TableLine]:
-        """Gives each change its line. It raises `TableChanged` in place of losing what someone has just saved."""
+        """
+        Apply `changes`, save the file, and return the line that each change updated or added.
+
+        Raises:
+            TableChanged: If someone has saved the file since it was read. Nothing is written, so their edits are kept.
+        """
         if not changes and self.is_saved:
             return []
         seen, self._seen = self._seen, ()
@@ -184,7 +234,11 @@ class ResultTable(ABC):
         return lines
 
     def lines_of(self, label: str, key: str) -> list[TableLine]:
-        """The rows of this file and key, or else those in which a legacy encoding may have changed their letters."""
+        """
+        Return the lines whose `file` cell is `label` and whose key is `key`.
+
+        If none matches exactly, return those that match once the changes of a legacy encoding are allowed for.
+        """
         if self._index is None:
             self._index = defaultdict(list)
             for line in self.lines:
@@ -195,7 +249,7 @@ class ResultTable(ABC):
         return exact or [line for line, *own in keys if self.shows(label, own[0]) and self.shows(key, own[1])]
 
     def shows(self, value: Any, cell: Any) -> bool:
-        """Whether `cell` is what becomes of `value` in this kind of table."""
+        """Return whether `cell` is what `value` becomes when it is saved in this kind of table and read back."""
         return value == cell or plain(value) == plain(cell)
 
     def _read(self, content: bytes) -> None:
@@ -216,14 +270,16 @@ class ResultTable(ABC):
 
     @abstractmethod
     def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
-        """The line of each change, and the file's new content if it has any."""
+        """Apply `changes`. Return the line of each, and the file's new content or `None` if it needs no saving."""
 
     @abstractmethod
     def _load(self, content: bytes) -> list[TableLine]: ...
 
 
 class TextTable(ResultTable):
-    # What a file starts with, and what a row ends with.
+    """Base class of the text formats, CSV and JSON Lines. Rows that do not change keep their exact text."""
+
+    # The byte-order mark that starts a file, if any, and the line ending of a row.
     _mark: str
     _line_end: str
 
@@ -253,13 +309,13 @@ class TextTable(ResultTable):
             whole = self._mark + self._head + "".join(line.text for line in self.lines)
             self._content, self._encoding = whole.encode(), "utf-8"
         else:
-            # A table that was saved in another encoding keeps it for as long as that has all its letters.
+            # A table that the user saved in another encoding keeps it, as long as that can encode the new rows.
             self._content += text.encode(self._encoding)
         return lines, self._content if added or is_edited or not self.is_saved else None
 
     @abstractmethod
     def _without_cut_row(self, content: bytes) -> bytes:
-        """`content` without the start of a row at which it was cut short."""
+        """Return `content` without its last row if that row was only partly written."""
 
     @abstractmethod
     def _parse(self, content: bytes) -> list[TableLine]: ...
@@ -269,16 +325,25 @@ class TextTable(ResultTable):
 
 
 class CsvTable(TextTable):
-    # Without the byte-order mark, Excel takes a file for its own legacy encoding.
+    """
+    An output table in CSV. An existing file keeps its delimiter.
+
+    Args:
+        path: The table's file, which need not exist yet.
+        layout: The columns that inksift writes, and their roles.
+        locale: The locale whose conventions Excel expects. It decides the decimal mark and a new file's delimiter.
+    """
+
+    # Without the byte-order mark, Excel reads a file in the system's legacy encoding.
     _mark, _line_end = "\ufeff", "\r\n"
 
     def __init__(self, path: Path, layout: TableLayout, locale: babel.Locale | None = None) -> None:
-        """A new file is spelt as Excel expects it in `locale`."""
         self._has_decimal_comma = locale is not None and babel.numbers.get_decimal_symbol(locale) == ","
         self._new_delimiter = ";" if self._has_decimal_comma or (locale and locale.territory in ("CH", "LI")) else ","
         super().__init__(path, layout)
 
     def shows(self, value: Any, cell: Any) -> bool:
+        """Return whether `cell` stands for `value`, allowing for a decimal comma and for characters saved as `?`."""
         written, found = plain(self._spelt(value)), plain(cell)
         is_mangled = "?" in found and not written.isascii() and loosely(written) == loosely(found)
         return written == found or is_mangled
@@ -297,7 +362,8 @@ class CsvTable(TextTable):
             return content if content.endswith(b"\n") else b""
         (whole, _, last), before = content.rpartition(b"\n"), columns.index("settings")
         is_ours = content.startswith(self._header(columns[: before + 1])) and whole.count(b'"') % 2 == 0
-        # A row in our own spelling that stops inside a cell or before its settings. Three cells may be a person's.
+        # Match a row that is quoted as inksift writes it, and ends inside a cell or before the `settings` column. A
+        # row of exactly three cells is kept, since the user may have typed it.
         cut = rf'(?=")(?!(?:{_CELL},){{2}}{_CELL}\Z)'
         cut += rf"(?:(?:{_CELL},)*{_OPEN_CELL}|(?:{_CELL},){{0,{before - 1}}}{_CELL},?)"
         return whole + b"\n" if is_ours and re.fullmatch(cut.encode(), last) else content
@@ -323,12 +389,14 @@ class CsvTable(TextTable):
             cells.append(
                 as_text_cell(plain(value)) if name in self.layout.columns and isinstance(value, str) else value
             )
-        # Quoted throughout, since a spreadsheet that splits at another delimiter would find a cell inside a bare one.
+        # Quote all text, or a spreadsheet that splits at a different delimiter could start a new cell inside it.
         csv.writer(line := io.StringIO(), delimiter=self._delimiter, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
         return line.getvalue()
 
 
 class JsonLinesTable(TextTable):
+    """An output table in JSON Lines, with one object per row."""
+
     _mark, _line_end = "", "\n"
 
     def _without_cut_row(self, content: bytes) -> bytes:
@@ -336,7 +404,8 @@ class JsonLinesTable(TextTable):
         with contextlib.suppress(ValueError):
             json.loads(last.decode(errors="replace"))
             return content
-        # A flat row that ends in its brace is whole, and a person's slip. A nested one has braces within.
+        # A flat row that ends in a closing brace is complete, so its invalid JSON is the user's typo. A nested row has
+        # inner braces, so the same test cannot be used for it.
         is_whole = self.layout is BATCH and re.search(rb'[\w" \]]}\s*\Z', last)
         is_cut = b'{"file":'.startswith(last[:8]) and not is_whole
         return content.removesuffix(last) if is_cut else content
@@ -362,12 +431,12 @@ class JsonLinesTable(TextTable):
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """In one step, so that a full disk or a crash leaves the old one whole."""
+    """Write `content` to `path` atomically, so that a full disk or a crash leaves the old file intact."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.partial")
     try:
         draft.unlink(missing_ok=True)
-        # Until it has the mode of the old one, only its owner may read it.
+        # Keep the draft private to its owner until it is given the old file's permissions.
         draft.touch(0o600 if target.exists() else 0o666)
         with draft.open("wb") as file:
             file.write(content)
@@ -381,6 +450,14 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def open_table(path: Path, layout: TableLayout = BATCH, locale: babel.Locale | None = None) -> ResultTable:
+    """
+    Create the CSV or JSON Lines table for `path`, chosen by its suffix. Call `refresh` on it to read the file.
+
+    Args:
+        path: The table's file, which must end in `.csv` or `.jsonl`.
+        layout: The table's layout, by default that of `inksift batch`.
+        locale: The locale that decides the decimal mark and the delimiter of a CSV file.
+    """
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise ValueError(f"{path}: the output must end in .jsonl or .csv")
     return CsvTable(path, layout, locale) if path.suffix.lower() == ".csv" else JsonLinesTable(path, layout)

@@ -1,4 +1,4 @@
-"""The SQLite file beside a job's table, which holds what was read and what was corrected. The table is its export."""
+"""The store: an SQLite file beside a job's table that holds the results and corrections. The table is its export."""
 
 import contextlib
 import datetime
@@ -15,7 +15,8 @@ from ..documents.files import errors_named
 from .result_table import Row
 
 STORE_VERSION = 2
-# A label is what the table calls a file, and a name is its last part. A place is a URL, or a path from the store.
+# In `files`, `label` is the file's name in the table, `name` is the label's last component, and `place` is a URL or a
+# path relative to the store's folder. `content` is always the digest of a file's content.
 _TABLES = """
     meta (key TEXT PRIMARY KEY, value TEXT)
     files (id INTEGER PRIMARY KEY, label TEXT UNIQUE, name TEXT, place BLOB UNIQUE)
@@ -30,16 +31,20 @@ _TYPES: dict[str, Any] = {"$date": datetime.date.fromisoformat, "$Decimal": Deci
 @dataclass
 class StoredRow:
     """
+    One table row as the store keeps it, with the history needed to detect the user's edits.
+
     Args:
-        file: The id of its file.
-        sheet: The name of its list of rows. That of the main table is empty.
-        key: What tells it from its file's other rows.
-        content: The digest of the file when it was read. It is empty if that is not known.
-        cells: What the table should show.
-        exports: What the table has shown, with the latest last. There is none until the row is first written.
-        is_annotated: Whether a person has typed in a column of their own beside it.
-        is_found: Whether the table had it before the store did, so that nobody can tell what in it was typed.
-        is_pending: Whether `cells` have yet to be written.
+        file: The id of the row's file.
+        sheet: The name of the list field whose table has the row, or an empty string for the main table.
+        key: The key that tells the row apart from the other rows of its file.
+        content: The digest of the file when it was read, or an empty string if that is unknown.
+        cells: The cells that the table should show.
+        exports: The versions of the row that the table has shown, oldest first. Empty until the row is first written.
+        is_annotated: Whether the user has typed something on this row in a column of their own.
+        is_found: Whether the row was in the table before it was in the store, so that there is no telling which of its
+            cells the user typed.
+        is_pending: Whether `cells` have yet to be written to the table.
+        id: The row's id in the store, or `None` until it is saved.
     """
 
     file: int
@@ -56,8 +61,15 @@ class StoredRow:
 
 class Correction(NamedTuple):
     """
-    A person's `value` for the column or field `name`, in the row with this `key` of any file with this `content`. The
-    `lesson` is what further documents can learn from it, once that has been worked out.
+    A value that the user entered. It applies to every file with the same content.
+
+    Args:
+        content: The digest of the file.
+        key: The key of the corrected row.
+        name: The corrected column or field.
+        value: The user's value.
+        lesson: The `LearnedRule` that the correction gives for further documents, as a dict. It is empty if there is
+            no such rule, and `None` until that has been worked out.
     """
 
     content: str
@@ -68,24 +80,26 @@ class Correction(NamedTuple):
 
 
 class Store:
-    """One transaction, from `open_store`."""
+    """One transaction on a store. Get it from `open_store`."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.execute = connection.execute
 
     def one(self, query: str, *values: object) -> Any:
-        """The first cell that `query` finds, or `None`."""
+        """Run `query` with the parameters `values`, and return the first cell of its first row, or `None`."""
         found = self.execute(query, values).fetchone()
         return found and found[0]
 
     def meta(self, key: str) -> str | None:
+        """Return the metadata value for `key`, or `None` if it is not set."""
         return self.one("SELECT value FROM meta WHERE key = ?", key)
 
     def set_meta(self, key: str, value: str) -> None:
+        """Save `value` as the metadata for `key`, replacing any earlier value."""
         self.execute("REPLACE INTO meta VALUES (?, ?)", [key, value])
 
     def rows(self, **equal: object) -> list[StoredRow]:
-        """Those whose columns have the given values, in the order in which they were added."""
+        """Return the rows that match the keyword arguments, as in `rows(file=1)`, in the order they were added."""
         where = " AND ".join(f"{name} = :{name}" for name in equal) or "1"
         query = f"SELECT id, file, sheet, key, content, is_pending, data FROM rows WHERE {where} ORDER BY id"
         return [
@@ -94,48 +108,61 @@ class Store:
         ]
 
     def save(self, row: StoredRow) -> None:
-        """A new row takes the place of any with its file, sheet and key."""
+        """Insert or update `row` and set its `id`. It replaces any other row with the same file, sheet and key."""
         data = dumps({name: getattr(row, name) for name in ("cells", "exports", "is_annotated", "is_found")})
         values = row.id, row.file, row.sheet, row.key, row.content, row.is_pending, data
         row.id = self.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", values).lastrowid
 
     def delete(self, row: StoredRow) -> None:
+        """Delete `row` from the store. Its corrections are kept."""
         self.execute("DELETE FROM rows WHERE id = ?", [row.id])
 
     def delete_unused(self) -> None:
-        """Files and documents that have no row. Corrections stay, for when their document is read again."""
+        """Delete the files and results that no row uses. Corrections are kept in case the document is read again."""
         self.execute("DELETE FROM files WHERE id NOT IN (SELECT file FROM rows)")
         self.execute("DELETE FROM documents WHERE content NOT IN (SELECT content FROM rows)")
 
     def result(self, content: str) -> str | None:
-        """What was read from a file with this `content`."""
+        """Return the serialised result for the file whose digest is `content`, or `None` if there is none."""
         return self.one("SELECT result FROM documents WHERE content = ?", content)
 
     def save_result(self, content: str, result: str) -> None:
+        """Save the serialised `result` for the file whose digest is `content`."""
         self.execute("REPLACE INTO documents VALUES (?, ?)", [content, result])
 
     def corrections(self, content: str | None = None) -> list[Correction]:
-        """All, or those of one `content`, with the latest last."""
+        """Return the corrections of the file whose digest is `content`, or by default of all files, oldest first."""
         query = f"SELECT * FROM corrections {'' if content is None else 'WHERE content = :content'} ORDER BY rowid"
         found = self.execute(query, {"content": content})
         return [Correction(own, key, name, loads(value), loads(lesson)) for own, key, name, value, lesson in found]
 
     def save_correction(self, correction: Correction) -> None:
+        """Save `correction`, replacing any earlier one with the same content, key and name."""
         *place, value, lesson = correction
         self.execute("REPLACE INTO corrections VALUES (?, ?, ?, ?, ?)", [*place, dumps(value), dumps(lesson)])
 
     def save_lesson(self, correction: Correction, lesson: Any) -> None:
+        """Attach `lesson`, a `LearnedRule` as a dict or an empty dict for none, to the saved `correction`."""
         query = "UPDATE corrections SET lesson = ? WHERE (content, key, name) = (?, ?, ?)"
         self.execute(query, [dumps(lesson), *correction[:3]])
 
 
 def store_path(table: Path) -> Path:
+    """Return the path of the hidden store file beside the output `table`."""
     return table.with_name(f".{table.name}.store")
 
 
 @contextlib.contextmanager
 def open_store(table: Path) -> Iterator[Store]:
-    """That of the output `table`. What the block does is saved whole or not at all. Only its owner can read it."""
+    """
+    Open the store of the output `table` for one transaction, which is rolled back if the block raises.
+
+    A missing store is created, readable only by its owner.
+
+    Raises:
+        ValueError: If the store has a format that this version does not know.
+        OSError: If the store cannot be used or is damaged.
+    """
     path = store_path(table)
     with errors_named(path):
         if not path.exists():
@@ -158,11 +185,13 @@ def open_store(table: Path) -> Iterator[Store]:
 
 
 def progress_path(table: Path, sheet: str | None = None) -> Path:
+    """Return the path of the progress file, the format 1 predecessor of the store, for `table` or its `sheet`."""
     return table.with_name(f".{table.name}.{sheet}.progress" if sheet else f".{table.name}.progress")
 
 
 @contextlib.contextmanager
 def open_progress(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open the format 1 progress file `path` and yield its SQLite connection. SQLite errors become `OSError`."""
     try:
         with contextlib.closing(sqlite3.connect(path)) as progress:
             # A run may have been killed before it made its tables.
@@ -174,7 +203,7 @@ def open_progress(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def file_locations(table: Path) -> dict[str, Path]:
-    """Where the files in the output `table` are, by their labels, as far as its store or its progress file knows."""
+    """Return the path of each file in the output `table` by its label, as recorded in the store or progress file."""
     found = []
     if (path := progress_path(table)).exists():
         with open_progress(path) as progress:
@@ -186,12 +215,14 @@ def file_locations(table: Path) -> dict[str, Path]:
 
 
 def dumps(value: Any) -> str:
-    """JSON in which dates and amounts keep their types. Any other object, such as a time, becomes text."""
+    """
+    Serialise `value` as JSON in which dates and decimals keep their types. Other objects, like times, become text.
+    """
     return json.dumps(value, default=lambda each: {tag: str(each)} if (tag := _tag(each)) in _TYPES else str(each))
 
 
 def loads(text: str) -> Any:
-    """The reverse of `dumps`."""
+    """Parse JSON `text` that `dumps` wrote, restoring its dates and decimals."""
     return json.loads(text, object_hook=_typed)
 
 

@@ -1,4 +1,4 @@
-"""A job's output as a sheet of an XLSX workbook, in which dates and amounts are real cells."""
+"""A job's output table as a sheet of an XLSX workbook, in which dates and amounts are typed cells."""
 
 import datetime
 import io
@@ -26,11 +26,15 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 class WorkbookTable(ResultTable):
-    """A line's `text` is the number of its row. A file becomes a link, and flagged values are coloured."""
+    """
+    An output table in one sheet of an XLSX workbook.
+
+    File names become links, and flagged values are highlighted. The `text` of each line is its row number.
+    """
 
     def _load(self, content: bytes) -> list[TableLine]:
         self._content, self._title, self._header = content, self.layout.sheet or _MAIN_SHEET, 1
-        # The rows in which a person has typed, or has put a formula into one of our columns.
+        # Rows that a new line must not overwrite: they have a value, or a formula in one of inksift's columns.
         self._taken: set[int] = set()
         sheets = _read_sheets(content, self.layout.sheet) if content else {}
         self.is_saved = bool(sheets)
@@ -45,7 +49,12 @@ class WorkbookTable(ResultTable):
         return []
 
     def _line(self, number: int, row: Sequence[tuple[Any, bool]]) -> TableLine | None:
-        """A formula that was filled down one of the user's columns takes no row, and is no note."""
+        """
+        Convert a sheet row to a line, or return `None` if it is empty.
+
+        Formulas in the user's own columns are ignored: one that was filled down neither occupies a row nor counts as a
+        note.
+        """
         names = [*self.columns, *(f"#{at}" for at in range(len(self.columns), len(row)))]
         cells = zip(names, row, strict=False)
         values = {
@@ -59,6 +68,7 @@ class WorkbookTable(ResultTable):
         return TableLine(values, str(number))
 
     def shows(self, value: Any, cell: Any) -> bool:
+        """Return whether `cell` stands for `value`, allowing for a workbook's limits on digits and text."""
         return plain(_from_cell(_to_cell(value))) == plain(cell)
 
     def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
@@ -83,7 +93,7 @@ class WorkbookTable(ResultTable):
         return lines, self._content
 
     def _fill(self, sheet: SheetEditor, line: TableLine, change: Change) -> bool:
-        """Says whether the sheet has changed."""
+        """Write the values, link and highlights of `change` to `line`, and return whether the sheet changed."""
         own, row = {name: _to_cell(value) for name, value in self._own(change.cells).items()}, int(line.text)
         line.values |= {name: _from_cell(value) for name, value in own.items()}
         is_linked, is_changed = "file" in own and isinstance(change.path, Path), bool(own)
@@ -98,6 +108,14 @@ class WorkbookTable(ResultTable):
 
 
 def open_any_table(path: Path, layout: TableLayout, locale: babel.Locale | None = None) -> ResultTable:
+    """
+    Create the XLSX, CSV or JSON Lines table for `path`, chosen by its suffix. Call `refresh` on it to read the file.
+
+    Args:
+        path: The table's file, which must end in `.xlsx`, `.csv` or `.jsonl`.
+        layout: The columns that inksift writes, and their roles.
+        locale: The locale that decides the decimal mark and the delimiter of a CSV file.
+    """
     if path.suffix.lower() not in (".xlsx", ".csv", ".jsonl"):
         raise ValueError(f"{path}: must end in .xlsx, .csv or .jsonl")
     return WorkbookTable(path, layout) if path.suffix.lower() == ".xlsx" else open_table(path, layout, locale)
@@ -111,12 +129,12 @@ def _empty_book() -> bytes:
 
 
 def _read_sheets(content: bytes, only: str | None) -> dict[str, list[list[tuple[Any, bool]]]]:
-    """By title, the rows of all sheets or of `only` one. A cell is its value, and whether that is a formula."""
+    """Return the rows of every sheet, or of the sheet `only`, by title. Each cell is `(value, is_formula)`."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             is_small = sum(each.file_size for each in archive.infolist()) <= MAX_WORKBOOK_BYTES
         if is_small:
-            # It warns of all that it would drop in saving, which is not left to it.
+            # openpyxl warns about everything it would drop on saving, but it never saves this workbook.
             with warnings.catch_warnings(action="ignore"):
                 sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True).worksheets
                 return {sheet.title: _cells(sheet) for sheet in sheets if only in (None, sheet.title)}
@@ -126,7 +144,7 @@ def _read_sheets(content: bytes, only: str | None) -> dict[str, list[list[tuple[
 
 
 def _cells(sheet: Any) -> list[list[tuple[Any, bool]]]:
-    # Some programs state a wrong size.
+    # Some programs record the wrong dimensions for a sheet.
     sheet.reset_dimensions()
     return [[(cell.value, cell.data_type == "f") for cell in row] for row in sheet.rows]
 
@@ -143,7 +161,7 @@ def _from_cell(value: Any) -> Any:
 
 
 def _link(file: Path, table: Path) -> str:
-    """Relative where it can be, so that the folder may move."""
+    """Return the link from `table` to `file`. It is relative if possible, so that their folder can be moved."""
     file, folder = file.resolve(), table.resolve().parent
     if file.drive != folder.drive:
         return file.as_uri()

@@ -1,8 +1,8 @@
 """
-Changing cells of an XLSX workbook, and nothing else in it.
+Editing cells of an XLSX workbook while preserving everything else in it.
 
-openpyxl writes a workbook anew from what it understands, which drops the results of formulas, dropdowns that refer to
-other sheets, and drawings. So the XML of one sheet is edited here, and the other parts are copied as they are.
+openpyxl rebuilds a workbook from the parts it understands, which drops the results of formulas, dropdowns that refer
+to other sheets, and drawings. So this module edits the XML of one sheet, and copies the other parts unchanged.
 """
 
 import bisect
@@ -20,10 +20,10 @@ from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_bo
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900, to_excel
 from openpyxl.xml.constants import CONTYPES_NS, PKG_REL_NS, REL_NS, SHEET_MAIN_NS, WORKSHEET_TYPE, XML_NS
 
-# Excel's limit for a sheet.
+# Excel's limit on the hyperlinks in one sheet.
 _MOST_LINKS = 65_530
 _FIRST_OWN_FORMAT = 164
-# The elements of a sheet that may come before its links, of which the order is fixed.
+# A sheet's elements have a fixed order, and `hyperlinks` must come after these.
 _BEFORE_LINKS = """
     sheetData sheetCalcPr sheetProtection protectedRanges scenarios autoFilter sortState dataConsolidate
     customSheetViews mergeCells phoneticPr conditionalFormatting dataValidations
@@ -40,7 +40,13 @@ Element = Any
 
 
 class SheetEditor:
-    """The sheet `title` of the workbook `content`. It is added if there is none. Rows and columns count from 1."""
+    """
+    An editor for one sheet of an XLSX workbook, in memory. Rows and columns are counted from 1.
+
+    Args:
+        content: The bytes of the workbook.
+        title: The name of the sheet, which is added if it does not exist.
+    """
 
     def __init__(self, content: bytes, title: str) -> None:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -60,7 +66,18 @@ class SheetEditor:
         self._targets: dict[str, Element] | None = None
 
     def set_value(self, row: int, column: int, value: Any, font: str | None = None) -> None:
-        """Whatever it starts with, text is no formula, and keeps its leading zeros when it is typed over."""
+        """
+        Replace the value or formula of a cell.
+
+        A string is never taken for a formula, whatever it starts with. Its cell is formatted as text, so leading zeros
+        are also kept when the user types over it.
+
+        Args:
+            row: The cell's row.
+            column: The cell's column.
+            value: A string, a date or a number, or `None` to clear the cell.
+            font: `bold` or `link`, or `None` to keep the cell's font.
+        """
         cell = self._cell(row, column)
         if cell.find(_tag("f")) is not None:
             self._forget_order_of_formulas()
@@ -82,7 +99,18 @@ class SheetEditor:
         self._restyle(cell, numFmtId=number_format, fontId=font)
 
     def set_colour(self, row: int, column: int, colour: str, is_on: bool) -> bool:
-        """Gives a cell this fill, or takes it away and leaves any other. Says whether that changed anything."""
+        """
+        Add or remove a cell's background colour.
+
+        Args:
+            row: The cell's row.
+            column: The cell's column.
+            colour: The colour in hexadecimal, as `RRGGBB`.
+            is_on: Whether to add the colour or to remove it. Removing it leaves a fill of any other colour alone.
+
+        Returns:
+            Whether the cell changed.
+        """
         cell, fills = self._cell(row, column), self._styles.find(_tag("fills"))
         fill = fills[int(self._styles.find(_tag("cellXfs"))[int(cell.get("s", 0))].get("fillId", 0))]
         if is_on == any(each.get("rgb", "").endswith(colour) for each in fill.iter(_tag("fgColor"))):
@@ -91,6 +119,7 @@ class SheetEditor:
         return True
 
     def set_link(self, row: int, column: int, target: str) -> None:
+        """Link the cell at `row` and `column` to the URL `target`. No new link is added beyond Excel's limit."""
         place, relations = f"{get_column_letter(column)}{row}", self._relations(self._name)
         self._targets = self._targets or {each.get("Id"): each for each in relations}
         if (link := self._links.get(place)) is None:
@@ -109,14 +138,14 @@ class SheetEditor:
         self._targets[name].set("Target", target)
 
     def set_widths(self, widths: list[int]) -> None:
-        """In characters, from the first column on. Widths that a person has set stay."""
+        """Set the column `widths` in characters, from the first column on, unless the sheet already has any set."""
         if self._sheet.find(_tag("cols")) is None:
             self._data.addprevious(columns := etree.Element(_tag("cols")))
             for at, width in enumerate(map(str, widths), start=1):
                 etree.SubElement(columns, _tag("col"), min=str(at), max=str(at), width=width, customWidth="1")
 
     def extend_ranges(self, header: int, last: int) -> None:
-        """Makes the Excel table and the filter that start at the row `header` reach the row `last`."""
+        """Extend the Excel tables and filters that start at the row `header`, so that they reach the row `last`."""
         tables = (self._part(name) for name in self._related(self._name, "table").values())
         # A table with a row of totals could grow only by moving cells.
         growing = [each for each in tables if each.get("totalsRowCount", "0") == "0"]
@@ -126,7 +155,7 @@ class SheetEditor:
                 each.set("ref", f"{get_column_letter(left)}{top}:{get_column_letter(right)}{max(bottom, last)}")
 
     def content(self) -> bytes:
-        """The workbook. Its formulas keep their last results, and are computed again when it is opened."""
+        """Return the edited workbook. Formulas keep their last results, and are recalculated when it is opened."""
         for each in self._sheet.findall(_tag("dimension")):
             each.set("ref", self._extent())
         for each in self._book.iter(_tag("calcPr")):
@@ -166,7 +195,7 @@ class SheetEditor:
         return cell
 
     def _restyle(self, cell: Element, **changes: str | None) -> None:
-        """Gives `cell` a copy of its style with another number format, font or fill, by the names of their ids."""
+        """Give `cell` a copy of its style with `changes`, whose keys are `numFmtId`, `fontId` or `fillId`."""
         key = cell.get("s", "0"), *changes.items()
         if key not in self._derived:
             style = copy.deepcopy(self._styles.find(_tag("cellXfs"))[int(cell.get("s", 0))])
@@ -193,7 +222,7 @@ class SheetEditor:
         return str(known[given])
 
     def _listed(self, name: str, entry: Element) -> str:
-        """The index of `entry` in one of the lists of styles, to which it is added if it is new."""
+        """Return the index of `entry` in the style list `name`, appending it if it is new."""
         entries = self._styles.find(_tag(name))
         outlines = [_outline(each) for each in entries]
         if (own := _outline(entry)) not in outlines:
@@ -202,7 +231,7 @@ class SheetEditor:
         return str([*outlines, own].index(own))
 
     def _sheet_named(self, title: str) -> str:
-        """The name of its part."""
+        """Return the name of the archive part that holds the sheet `title`, adding the sheet if it is missing."""
         sheets, parts = self._book.find(_tag("sheets")), self._related(self._book_name, "worksheet")
         for sheet in (each for each in sheets if each.get("name") == title):
             return parts[sheet.get(f"{{{REL_NS}}}id")]
@@ -220,7 +249,11 @@ class SheetEditor:
         return name
 
     def _forget_order_of_formulas(self) -> None:
-        """Excel calls a workbook damaged if that list has a cell without a formula. It makes a missing one anew."""
+        """
+        Remove the workbook's calculation chain.
+
+        Excel reports a workbook as damaged if the chain lists a cell without a formula, but rebuilds a missing chain.
+        """
         for relation, name in self._related(self._book_name, "calcChain").items():
             self._parts.pop(name, None)
             for listing, key, value in (
@@ -240,7 +273,7 @@ class SheetEditor:
         return self._part(name)
 
     def _related(self, owner: str, kind: str) -> dict[str, str]:
-        """The names of the parts of this `kind` that the part `owner` refers to, by the relation's id."""
+        """Return the names of the parts of this `kind` that the part `owner` refers to, by relationship id."""
         folder = "/" + posixpath.dirname(owner)
         return {
             each.get("Id"): posixpath.normpath(posixpath.join(folder, each.get("Target"))).lstrip("/")
