@@ -30,6 +30,7 @@ CUT = "cut short by the limit; raise --max-new-tokens"
 
 
 def ask(options: Namespace) -> None:
+    """Run `inksift ask`: print the best answer to each question, and warn of those that are cut short or unsure."""
     check(options, options.questions)
     source = _source(options)
     qa = load(options, options.device, pack_weights=False)
@@ -45,6 +46,7 @@ def ask(options: Namespace) -> None:
 
 
 def draw(options: Namespace) -> None:
+    """Run `inksift explain`: save a picture of where the answer was read, and print the answer."""
     output = options.output
     if Image.registered_extensions().get(output.suffix.lower()) not in ("PNG", "JPEG", "WEBP"):
         raise ValueError(f"{output}: the picture's name must end in .png, .jpg or .webp")
@@ -62,7 +64,7 @@ def draw(options: Namespace) -> None:
 
 
 def check(options: Namespace, questions: list[str]) -> None:
-    """Refuses bad input before the model is loaded."""
+    """Validate `questions` and the reading flags in `options`, so that bad input fails before the model loads."""
     for question in questions:
         check_question(question)
     check_probability("min_score", getattr(options, "min_score", None) or 0)
@@ -72,9 +74,9 @@ def check(options: Namespace, questions: list[str]) -> None:
 
 
 def _source(options: Namespace) -> PageSource:
-    """The document, checked before the model is loaded."""
+    """Return the document as a source that can be reopened, after checking it before the model loads."""
     source, chosen = reopenable(options.file), DocumentOptions(options.pages, options.password)
-    # Any warning comes again when the page is read.
+    # Silence warnings, since they are raised again when the page is read.
     with open_document(source, chosen) as document, warnings.catch_warnings(action="ignore"):
         document.check()
         if len(document.numbers) == 1:
@@ -83,6 +85,14 @@ def _source(options: Namespace) -> PageSource:
 
 
 def load(options: Namespace, device: str | torch.device | None, **kwargs: Any) -> InksiftPipeline:
+    """
+    Load the pipeline that a command's flags describe.
+
+    Args:
+        options: The parsed flags. Those that the command lacks, or that were not given, keep the pipeline's defaults.
+        device: The device, or `None` to choose one.
+        **kwargs: Further arguments for `inksift.pipeline`. A flag of the same name overrides them.
+    """
     given = {name: getattr(options, name, None) for name in (*_PASSED_ON, *SPEED, *_SEARCH)}
     kwargs |= {name: value for name, value in given.items() if value is not None}
     kwargs |= (server := server_arguments(options))
@@ -92,7 +102,7 @@ def load(options: Namespace, device: str | torch.device | None, **kwargs: Any) -
 
 
 def server_arguments(options: Namespace) -> dict[str, Any]:
-    """Those of `inksift.pipeline` for a model behind a server. There are none for a local model."""
+    """Return the arguments of `inksift.pipeline` for a model behind a server. There are none for a local model."""
     return {name: value for name in _SERVER if (value := getattr(options, name, None))}
 
 

@@ -14,13 +14,14 @@ from ..conversion_scripts.source import Source
 
 
 def run(options: Namespace) -> None:
+    """Run `inksift convert`: convert a checkpoint, write and check the result, and optionally push it to the Hub."""
     source, repo = Source(options.source), options.push_to_hub
     check_output(options.output, source)
     if repo is not None:
         validate_repo_id(repo)
     elif options.private:
         raise ValueError("--private needs --push-to-hub")
-    # Being terminated then clears the half-written files, as Ctrl-C does.
+    # Treat SIGTERM like Ctrl-C, so that it removes the half-written files too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     detail = ""

@@ -36,6 +36,7 @@ _FOR_QUESTIONS += " images columns split subset"
 
 
 def evaluate(options: Namespace) -> None:
+    """Run `inksift eval`: score answers, or fields with `--schema`, or page orientation with `--orientation`."""
     if options.schema is not None:
         return _evaluate_fields(options)
     with tempfile.TemporaryDirectory() as folder:
@@ -47,6 +48,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def bench(options: Namespace) -> None:
+    """Run `inksift bench`: time each page's first question, or whole files with `--throughput`, and print a table."""
     if options.throughput:
         return _bench_throughput(options)
     if _speed(options):

@@ -35,12 +35,13 @@ from ..tables.result_table import open_table
 from .ask import CUT, check, load
 from .bar import FolderBar
 
-# What a resumed run must repeat, so that its rows can be compared. The password is never written down.
+# The options that a resumed run must repeat, so that all rows are comparable. The password is never recorded.
 _RECORDED = "model compression pages rotate min_score downscale max_new_tokens instruction"
 _RECORDED += " min_confidence max_pages reranker locale"
 
 
 def batch(options: Namespace) -> None:
+    """Run `inksift batch`: ask the same questions about many files, and write or resume a table of the answers."""
     questions = options.question + (read_question_list(options.questions) if options.questions else [])
     if not (questions := list(dict.fromkeys(questions))):
         raise ValueError("give --question or --questions")
@@ -54,6 +55,7 @@ def batch(options: Namespace) -> None:
 
 
 def extract(options: Namespace) -> None:
+    """Run `inksift extract`: write or resume a table of each document's fields, and count the values to review."""
     extractor = Extractor(load_schema(options.schema), parse_locale(options.locale))
     check(options, [])
     if options.review:
@@ -78,13 +80,13 @@ def extract(options: Namespace) -> None:
 
 
 def _from_launcher(name: str, default: int = 0) -> int:
-    """`RANK`, `LOCAL_RANK` or `SIZE`, as torchrun or mpirun set it. The processes share only the output."""
+    """Read `RANK`, `LOCAL_RANK` or `SIZE` as torchrun or mpirun sets it. The processes share only the output."""
     own = "WORLD_SIZE" if name == "SIZE" else name
     return int(os.environ.get(own) or os.environ.get(f"OMPI_COMM_WORLD_{name}") or default)
 
 
 def _share(options: Namespace, with_xml: bool = False) -> Listing:
-    """This process's files."""
+    """List the input files, and keep this process's share of them."""
     attachments = options.output.with_name(f".{options.output.name}.attachments")
     listing = list_files(map(as_file, options.files), with_xml, attachments)
     count = _from_launcher("SIZE", 1)
@@ -92,6 +94,7 @@ def _share(options: Namespace, with_xml: bool = False) -> Listing:
 
 
 def _recorded(options: Namespace) -> str:
+    """Describe the settings that are stored with the table, and that a resumed run must repeat."""
     given = {name: getattr(options, name, None) for name in _RECORDED.split()}
     given["server"] = options.base_url and public_address(options.base_url)
     given["extra_body"] = digest_of(options.extra_body)[:8] if options.extra_body else None
@@ -114,7 +117,7 @@ def _run(
         if options.ray is None:
             runner = local_runner(load_own, bar.on_page, without_model)
         else:
-            # An actor starts in another folder, and sees only its own GPU.
+            # A Ray actor starts in another working directory, and sees only its own GPU.
             model = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
             remote = functools.partial(
                 load, Namespace(**vars(options) | {"model": model}), options.device, cached_pages=0

@@ -1,4 +1,4 @@
-"""The commands: answers and tables go to standard output, everything else to standard error."""
+"""The entry point of `inksift`. Answers and tables go to standard output, and everything else to standard error."""
 
 import gc
 import io
@@ -28,9 +28,19 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """
+    Run one command, and return its exit status.
+
+    Args:
+        arguments: The command line without the program's name. By default it is taken from `sys.argv`, and the process
+            is assumed to be inksift's own, so its garbage collection and format of warnings are changed.
+
+    Returns:
+        0 on success, 1 after printing an `OSError` or a `ValueError` as one line, and 130 after Ctrl-C.
+    """
     options = parse_arguments(arguments)
     if arguments is None:
-        # Imports make many objects and no garbage. A process of our own saves two seconds by never searching them.
+        # Imports create many objects and no garbage, so keeping the collector away from them saves two seconds.
         gc.disable()
         warnings.formatwarning = lambda message, *_, **__: f"inksift: warning: {message}\n"
     # An answer may have letters that the terminal's encoding lacks.
@@ -49,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         if arguments is None and "torch" in sys.modules:
-            # The model runs in a thread that Python would wait for. This ends it at its next layer.
+            # Python would wait for the model's thread before it exits, so stop that thread at its next layer.
             sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook(_interrupt)
         return 130
     return 0

@@ -49,7 +49,16 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_arguments(arguments: Sequence[str] | None = None) -> argparse.Namespace:
-    """The options. For `train`, `training_flags` has those that are left for `TrainingArguments`."""
+    """
+    Parse a command line, and exit with status 2 if it is invalid.
+
+    Args:
+        arguments: The command line without the program's name, by default from `sys.argv`.
+
+    Returns:
+        The options. For `train`, `training_flags` holds the flags that are left for `TrainingArguments`. For any other
+        command, `arguments` holds the command line without its API key and the credentials in URLs.
+    """
     parser, arguments = _build_parser(), list(sys.argv[1:] if arguments is None else arguments)
     options, rest = parser.parse_known_args(arguments)
     if options.command != "train":
@@ -69,7 +78,7 @@ def parse_arguments(arguments: Sequence[str] | None = None) -> argparse.Namespac
 
 
 def _recipe_flags(recipe: str) -> Iterator[str]:
-    """The flags that a YAML file of defaults, given by its name or its path, stands for."""
+    """Yield the command-line flags for `recipe`, which is a built-in recipe's name or the path of a YAML file."""
     if not (path := RECIPES.get(recipe, Path(recipe))).is_file():
         raise FileNotFoundError(f"{recipe}: no such file, and not one of the recipes {', '.join(RECIPES)}")
     if path.stat().st_size > MAX_RECIPE_BYTES:
@@ -185,7 +194,7 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _shown_arguments(arguments: Sequence[str]) -> list[str]:
-    """A command's `arguments` as they may be written down, without a key or an address's password."""
+    """Return `arguments` with the API key and the credentials in URLs removed, so that they can be recorded."""
     line = re.sub(r"(?<=\0--api-key[=\0])[^\0]*", "***", "\0".join(arguments))
     return re.sub(r"(?<=://)[^/\0]*@", "", line).split("\0")
 
@@ -321,7 +330,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     command.description = "Train or fine-tune a model. Any of Transformers' TrainingArguments may follow as flags."
 
     def add(flag: str, text: str, **kwargs: Any) -> None:
-        # TrainingArguments are known by both spellings.
+        # Accept both hyphens and underscores, as the flags of `TrainingArguments` do.
         command.add_argument(*dict.fromkeys([f"--{flag}", f"--{flag.replace('-', '_')}"]), help=text, **kwargs)
 
     files: dict[str, Any] = {"metavar": "FILE", "nargs": "+", "type": Path}

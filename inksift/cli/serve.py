@@ -20,6 +20,7 @@ _LOCAL_PORTS = range(7860, 7960)
 
 
 def serve(options: Namespace) -> None:
+    """Run `inksift serve`: answer and extract over HTTP. If `INKSIFT_API_KEY` is set, clients must send that key."""
     _need("serve")
     from ..serving.forms import Limits
     from ..serving.service import build_service
@@ -28,13 +29,14 @@ def serve(options: Namespace) -> None:
     if not key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         print("inksift: warning: anyone who reaches this address can use it; set INKSIFT_API_KEY", file=sys.stderr)
     if options.base_url and not is_openai(options.base_url):
-        # Here the variable holds the service's own key, which is not for the model's server to know.
+        # Here `INKSIFT_API_KEY` is this service's own key, which must not be sent to the model's server.
         options.api_key = options.api_key or NO_KEY
     limits = Limits(options.max_upload_mb, options.max_document_pages, options.max_queue)
     _run(build_service(load(options, options.device), limits, key), listener)
 
 
 def demo(options: Namespace) -> None:
+    """Run `inksift demo`: serve the demo page on the loopback address."""
     _need("demo")
     from ..serving.demo import build_demo
 
@@ -43,6 +45,7 @@ def demo(options: Namespace) -> None:
 
 
 def review(options: Namespace) -> None:
+    """Run `inksift review`: serve a page for correcting a table of `inksift extract`, on the loopback address."""
     _need("demo")
     from ..serving.review import Review, build_review
 
@@ -69,7 +72,7 @@ def _need(extra: str) -> None:
 
 
 def _bind(host: str, port: int) -> socket.socket:
-    """Before the model loads, so that a port that is taken fails at once."""
+    """Open a listening socket. This is done before the model loads, so that a port that is taken fails at once."""
     with errors_named(f"{host}:{port}"):
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
@@ -78,7 +81,7 @@ def _run(app: Any, listener: socket.socket) -> None:
     import uvicorn
 
     host, port, *_ = listener.getsockname()
-    # Uvicorn finishes the requests in hand, and then passes the signal on to this.
+    # Uvicorn finishes the requests in progress, and then passes the signal on to this handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     print(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -10,6 +10,7 @@ from ..sifting.sift import inked_pages, sift
 
 
 def run(options: Namespace) -> None:
+    """Run `inksift sift`: save the sheet of each page that is not blank, and print the path of each picture."""
     output, written = options.output, 0
     kind = Image.registered_extensions().get(output.suffix.lower())
     if (kind or output.suffix.lower() == ".pdf") and kind not in ("PNG", "JPEG", "WEBP") and not output.is_dir():

@@ -1,4 +1,4 @@
-"""`inksift train`: its own options, and `TrainingArguments` from the flags that are left. Also `inksift data`."""
+"""`inksift train` and `inksift data`."""
 
 import contextlib
 import re
@@ -27,11 +27,12 @@ class _TrainingParser(HfArgumentParser):
 
 
 def run(options: Namespace) -> None:
+    """Run `inksift train`: build `TrainingArguments` from the remaining flags, and start or resume training."""
     parser = _TrainingParser(TrainingArguments, allow_abbrev=False)
     parser.set_defaults(**_DEFAULTS)
     flags = ["--output-dir", str(options.output_dir), *options.training_flags]
     given = parser.parse_args(flags).resume_from_checkpoint
-    # Before the arguments exist, since making them waits for all processes: none can have written anything yet.
+    # Check the folder first. Creating `TrainingArguments` waits for all processes, so none has written to it yet.
     checkpoint = checkpoint_to_resume(options.output_dir, options.resume or given is not None)
     (arguments,) = parser.parse_args_into_dataclasses(flags, look_for_args_file=False)
     arguments.resume_from_checkpoint = given or (checkpoint and str(checkpoint))
@@ -48,9 +49,10 @@ def run(options: Namespace) -> None:
 
 
 def make_data(options: Namespace) -> None:
+    """Run `inksift data`: draw synthetic pages or render PDFs, and write them as a folder of training data."""
     pages: Iterator[LabelledPage]
     if options.kind == "documents":
-        # It needs an extra.
+        # Imported here, since it needs an optional dependency.
         from ..synthetic.documents import draw_documents
 
         pages = draw_documents(options.pages, options.seed, options.fonts)

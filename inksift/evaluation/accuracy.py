@@ -17,8 +17,16 @@ LEGEND = "± is one standard error. Differences are paired with the first row; s
 @dataclass(frozen=True)
 class Outcome:
     """
-    A variant on one set. Scores are x 100. `patches` and `tokens` are the shares kept, `crop_shares` those of each
-    tile's tokens, and `seconds` the mean for a page with all its questions. What is unknown is `None`.
+    The results of one variant on one question set. A figure that is unknown is `None`.
+
+    Args:
+        score: The set's metric, multiplied by 100.
+        difference: The paired difference from the baseline's score. The baseline itself has none.
+        patches: The patches kept, as a share of those in the baseline's uncompressed pages.
+        tokens: The image tokens kept, as a share of those in the baseline's uncompressed pages.
+        seconds: The mean time for a page with all its questions.
+        crop_shares: The share of its tokens that each crop kept, without the global views.
+        tallies: Each question's contribution to `score`. It is empty for a set without labels.
     """
 
     score: Estimate | None
@@ -32,23 +40,37 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A question set and each variant's outcome on it, by the variant's name. The baseline comes first."""
+
     data: QuestionSet
     outcomes: dict[str, Outcome]
 
     @property
     def heading(self) -> str:
+        """Return a title with the set's name and its numbers of questions and pages, or documents."""
         questions = self.data.questions
         unit = "documents" if any(each.evidence_pages for each in questions) else "pages"
         return f"{self.data.name}: {len(questions)} questions on {len(by_page(questions))} {unit}"
 
 
 def compare(sets: list[QuestionSet], results: Results, other_models: Collection[str] = ()) -> list[Comparison]:
-    """One for each set, and one for all together if they share a metric. The first variant is the baseline."""
+    """
+    Score every variant on every set, leaving out the questions that their document does not answer.
+
+    Args:
+        sets: The question sets.
+        results: The predictions of each variant. The first variant is the baseline.
+        other_models: The variants that are different models, whose patches and tokens cannot be compared.
+
+    Returns:
+        A comparison for each set, and one for all sets together if `with_total` can combine them.
+    """
     scored = (each.answerable() for each in with_total(sets))
     return [Comparison(each, _outcomes(each, results, other_models)) for each in scored if each.questions]
 
 
 def with_total(sets: list[QuestionSet]) -> list[QuestionSet]:
+    """Return `sets`, followed by their union if there are several and they are all scored in the same way."""
     if len(sets) > 1 and len({(each.metric, each.protocol, each.is_labelled) for each in sets}) == 1:
         questions = [question for each in sets for question in each.questions]
         words = {page: count for each in sets for page, count in each.words.items()}
@@ -67,7 +89,7 @@ def _outcomes(data: QuestionSet, results: Results, other_models: Collection[str]
     for name, rows in results.items():
         answers = [rows[question]["answer"] for question in data.questions]
         tallies = [(100 * earned, most) for earned, most in data.tally(answers)] if data.is_labelled else []
-        # Another model's patches and tokens are not of the same kind.
+        # Another model's patches and tokens cannot be compared with the baseline's.
         patches, tokens = (
             None
             if name in other_models or not total(first, count)
@@ -88,7 +110,7 @@ def _outcomes(data: QuestionSet, results: Results, other_models: Collection[str]
 
 
 def accuracy_table(comparison: Comparison, detailed: bool = False) -> str:
-    """In Markdown. A `detailed` one also has the bootstrap intervals and the time."""
+    """Format `comparison` as a Markdown table. With `detailed`, add the bootstrap intervals and the time."""
     headers = ["Variant", METRICS[comparison.data.metric], "Difference", "Patches", "Tokens"]
     lines = []
     for name, outcome in comparison.outcomes.items():

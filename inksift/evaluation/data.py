@@ -1,4 +1,4 @@
-"""Labelled questions, and their files, whose rows have an `image`, a `question` and `answers`."""
+"""Labelled questions, and reading them from files whose rows have an `image`, a `question` and `answers`."""
 
 import importlib
 from collections import Counter
@@ -21,9 +21,17 @@ Item = TypeVar("Item")
 @dataclass(frozen=True)
 class Question:
     """
-    A test set may keep its `answers` secret, and know a question by its `id`. Each `subset` counts equally in a score.
-    A question that extracts a field has the DUE benchmark's `fields`, its own first. One about a whole document
-    has `evidence_pages`. If the document does not answer it, there are none, and no `answers`.
+    A question about a page or a whole document, with its labels.
+
+    Args:
+        image: The document, or one page of it.
+        text: The question as it is asked.
+        answers: The correct answers. It is empty if a test set keeps them secret, or if the document has no answer.
+        id: The benchmark's identifier, which a submission needs.
+        subset: The part of the benchmark that it belongs to. Each subset has the same weight in a score.
+        fields: For a question that extracts a field, the labels in the DUE benchmark's format, its own field first.
+        evidence_pages: For a question about a whole document, the pages that answer it, counted from 1. It is empty if
+            the document does not answer it.
     """
 
     image: Path | PageOf
@@ -37,7 +45,16 @@ class Question:
 
 @dataclass(frozen=True)
 class QuestionSet:
-    """Questions, how their benchmark scores them, and for pages with a transcript the number of `words`."""
+    """
+    A benchmark's questions and the way in which they are scored.
+
+    Args:
+        name: The name to show in tables and plots.
+        questions: The questions, with their labels.
+        metric: A metric that `score` accepts.
+        protocol: `"docowl"` for the rules of the DocOwl authors' evaluator, or `None` for the benchmark's own.
+        words: The number of words on each page that has a transcript.
+    """
 
     name: str
     questions: list[Question]
@@ -47,12 +64,15 @@ class QuestionSet:
 
     @property
     def is_labelled(self) -> bool:
+        """Return whether every question has a label or is marked as unanswerable."""
         return all(each.answers or each.fields or each.evidence_pages == () for each in self.questions)
 
     def answerable(self) -> "QuestionSet":
+        """Return a copy without the questions that their document does not answer."""
         return replace(self, questions=[each for each in self.questions if each.evidence_pages != ()])
 
     def tally(self, predictions: list[str]) -> list[Tally]:
+        """Score `predictions`, one for each question, and weight the tallies so that each subset counts equally."""
         pairs = [
             ({next(iter(each.fields)): text}, each.fields)
             if each.fields and self.metric == "due_f1"
@@ -66,7 +86,17 @@ class QuestionSet:
 
 
 def read_questions(path: Path, max_pages: int | None = None, images: Path | None = None) -> list[Question]:
-    """The questions in a file, or in a folder's `questions.jsonl`. Paths start from `images`, or else beside it."""
+    """
+    Read a file of labelled questions, and check that their documents can be opened.
+
+    Args:
+        path: A CSV or JSON Lines file, or a folder with a `questions.jsonl`.
+        max_pages: The most pages to keep, evenly spaced. By default all are kept.
+        images: The folder that image paths are relative to, by default the file's own.
+
+    Returns:
+        The questions, ordered so that those about one page are together.
+    """
     path = path / "questions.jsonl" if path.is_dir() else path
     questions = read_labels(path, _parse, MAX_FILE_BYTES, images)
     return checked_pages(choose_pages(questions, max_pages, path))
@@ -84,19 +114,28 @@ def _parse(row: Mapping[str, Any]) -> Question:
 
 
 def choose_pages(questions: list[Question], max_pages: int | None, source: object) -> list[Question]:
-    """The questions page by page; with `max_pages`, those of evenly spaced pages."""
+    """
+    Order questions page by page, and optionally keep only a sample of the pages.
+
+    Args:
+        questions: The questions, of which there must be at least one.
+        max_pages: The most pages to keep, evenly spaced, or `None` for all.
+        source: What to name in the error if there are no questions.
+    """
     if not questions:
         raise ValueError(f"{source}: has no questions")
     return [each for on_page in evenly_spaced(list(by_page(questions).values()), max_pages) for each in on_page]
 
 
 def evenly_spaced(items: list[Item], most: int | None) -> list[Item]:
+    """Return at most `most` of `items`, taken at even intervals, or all of them if `most` is `None`."""
     return (
         items if most is None or most >= len(items) else [items[index * len(items) // most] for index in range(most)]
     )
 
 
 def checked_pages(questions: list[Question]) -> list[Question]:
+    """Return `questions` unchanged, after opening and checking each of their documents."""
     for image in by_page(questions):
         with open_document(image) as document:
             document.check()
@@ -104,6 +143,7 @@ def checked_pages(questions: list[Question]) -> list[Question]:
 
 
 def by_page(questions: list[Question]) -> dict[Path | PageOf, list[Question]]:
+    """Group `questions` by their `image`, in order of first appearance."""
     pages: dict[Path | PageOf, list[Question]] = {}
     for question in questions:
         pages.setdefault(question.image, []).append(question)
@@ -111,6 +151,7 @@ def by_page(questions: list[Question]) -> dict[Path | PageOf, list[Question]]:
 
 
 def import_extra(module: str) -> Any:
+    """Import a `module` of the extra `eval`. If it is missing, raise a `ValueError` that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

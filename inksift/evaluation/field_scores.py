@@ -1,4 +1,4 @@
-"""`inksift eval --schema`: how many fields are right, and how far the absence of a flag can be trusted."""
+"""`inksift eval --schema`: the accuracy of extracted fields, overall and among those that were not flagged."""
 
 import dataclasses
 import hashlib
@@ -37,7 +37,24 @@ def predict_fields(
     saved: PredictionFile,
     with_plain: bool,
 ) -> dict[str, list[Record]]:
-    """Each document's record, under the name of the way in which it was made. Dates are settled by issuer."""
+    """
+    Extract a record from each document, reusing those that are already saved.
+
+    A date that could be day or month first is resolved from the other dates of the same issuer.
+
+    Args:
+        qa: The pipeline that reads the documents.
+        extractor: The schema and the locale to extract with.
+        documents: The labelled documents.
+        variant: The compression and page size to use.
+        search: How to choose the pages to read in a document that has several.
+        saved: The file that records are reused from and appended to.
+        with_plain: Whether to also run a baseline that asks one question for each field and checks nothing.
+
+    Returns:
+        The records in the order of `documents`, keyed by a suffix for the variant's name: `""` for the full
+        extraction, and `", plain questions"` for the baseline.
+    """
     (model, settings), arguments = model_settings(qa), variant.call_arguments | dataclasses.asdict(search)
     settings |= variant_settings(variant) | dataclasses.asdict(search) | {"locale": str(extractor.locale)}
     ways = {"": qa.read_records} | ({", plain questions": lambda *given: _plain(qa, *given)} if with_plain else {})
@@ -68,16 +85,16 @@ def predict_fields(
 
 
 def _own_records(documents: list[LabelledDocument], found: list[list[Extraction]], schema: Schema) -> list[Record]:
-    """A document that was not told from its file's others has no values."""
+    """Pick each document's record from those of its file. It has no values if the file was split into too few."""
     missed = dict.fromkeys(schema.fields, Field(doubts=("not found",)))
     pairs = zip(documents, found, strict=True)
     records = [own[each.part - 1].record if each.part <= len(own) else missed for each, own in pairs]
-    # Labelled sets hold variants of one invoice on purpose, so duplicates are not flagged.
+    # Labelled sets contain versions of the same invoice on purpose, so duplicates are not flagged.
     return settled_by_issuer(records, schema)
 
 
 def _plain(qa: InksiftPipeline, extractor: Extractor, query: Query) -> list[Extraction]:
-    """What a user gets by asking for each field by its name, and parsing the answer."""
+    """Extract as a user would without `extract`: ask one question for each field, and parse the answer."""
     specs = {name: spec for name, spec in extractor.schema.fields.items() if not spec.fields}
     questions = tuple(spec.questions(name)[0] for name, spec in specs.items())
     answers = qa.forward(dataclasses.replace(query, questions=questions))
@@ -89,7 +106,20 @@ def _plain(qa: InksiftPipeline, extractor: Extractor, query: Query) -> list[Extr
 
 
 def field_figures(documents: list[LabelledDocument], records: list[Record], schema: Schema) -> dict[str, Figure]:
-    """Text is exact if its letters and digits agree. Rows get an F1 for each column, whatever their order."""
+    """
+    Score extracted records against their labels, for each field and for all dates and numbers together.
+
+    Text counts as exact if its letters and digits agree. A field that holds rows gets an F1 for each column, which
+    ignores the order of the rows.
+
+    Args:
+        documents: The labelled documents.
+        records: The record that was extracted from each.
+        schema: The fields to score.
+
+    Returns:
+        The figures by title, such as `"total: exact"` or `"total: exact if unflagged"`.
+    """
     groups: dict[str, list[tuple[LabelledDocument, Field, Any]]] = {name: [] for name in schema.fields}
     for document, record in zip(documents, records, strict=True):
         for name, right in document.values.items():

@@ -12,10 +12,15 @@ from ..pipeline import pipeline
 
 class Inksift(lmms):
     """
+    The lmms-eval model `inksift`, which runs `generate_until` tasks through the pipeline.
+
     Args:
         pretrained: Any model that `inksift.pipeline` takes.
-        compression: A name. Its settings are further arguments, as in `compression=tokencorr,keep_ratio=0.5`.
+        compression: The name of a compression method.
+        device: The device, which is chosen automatically by default.
+        dtype: The dtype, which is chosen automatically by default.
         batch_size: Unused: requests are answered in order, and those on one page share its cache.
+        **settings: The settings of `compression`, as in `compression=tokencorr,keep_ratio=0.5`.
     """
 
     def __init__(
@@ -31,10 +36,11 @@ class Inksift(lmms):
         if settings and compression is None:
             raise ValueError(f"{min(settings)} is no argument of this model, or needs compression= to name a method")
         config = None if compression is None else CompressionConfig.parse({"method": compression} | settings)
-        # A task's prompt says how to answer.
+        # Add no instruction, since a task's own prompt says how to answer.
         self.qa = pipeline(pretrained, compression=config, device=device, dtype=dtype, instruction="")
 
     def generate_until(self, requests: list[Any]) -> list[str]:
+        """Answer each of `requests`, which must have exactly one image, and cut the answer at its stop strings."""
         answers = []
         for request in tqdm(requests, unit="answer"):
             question, generation, to_visuals, index, task, split = request.args
@@ -54,7 +60,9 @@ class Inksift(lmms):
         return answers
 
     def loglikelihood(self, requests: list[Any]) -> list[tuple[float, bool]]:
+        """Raise `NotImplementedError`, since tasks that score given continuations are not supported."""
         raise NotImplementedError("inksift runs the tasks whose output_type is generate_until")
 
     def generate_until_multi_round(self, requests: list[Any]) -> list[str]:
+        """Raise `NotImplementedError`, since tasks with several rounds are not supported."""
         raise NotImplementedError("inksift runs the tasks whose output_type is generate_until")

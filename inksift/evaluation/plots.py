@@ -1,4 +1,4 @@
-"""A report's plots. Each gives `None` if nothing that it shows is known."""
+"""The plots of a report. Each plotting function returns a matplotlib figure, or `None` if it has no data."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,13 @@ _MARKERS = "os^D"
 
 
 def score_by_words(data: QuestionSet, outcome: Outcome) -> dict[int, Estimate]:
-    """The score on the pages that have at least so many words, as in the VisFocus paper's density analysis."""
+    """
+    Score `outcome` on ever denser pages of `data`, as in the VisFocus paper's density analysis.
+
+    Returns:
+        For the word count at each of `WORD_QUANTILES`, the score on the pages that have at least that many words. It
+        is empty if the set has no word counts or no labels.
+    """
     pages = [question.image for question in data.questions]
     counts = [data.words[page] for page in dict.fromkeys(pages) if page in data.words]
     if not counts or not outcome.tallies:
@@ -31,6 +37,12 @@ def score_by_words(data: QuestionSet, outcome: Outcome) -> dict[int, Estimate]:
 
 
 def reliability_plot(data: QuestionSet, results: Results) -> Any:
+    """
+    Plot accuracy on `data` against confidence, for each variant in `results` that has a confidence for every answer.
+
+    Returns:
+        The figure, or `None` if there is no such variant.
+    """
     figure, (plot,) = _panels(1, columns=1)
     names = [
         name
@@ -79,7 +91,7 @@ def _scores(
 
 
 def _kept_shares(comparisons: list[Comparison]) -> Any:
-    """The TokenCorr paper's Figures 5 and 6: a box plot and a histogram over each set's crops."""
+    """Draw a box plot and a histogram of the share that each crop keeps, as in TokenCorr's Figures 5 and 6."""
     names = list(comparisons[0].outcomes)
     shown = [n for n in names if any(min(each.outcomes[n].crop_shares, default=1) < 1 for each in comparisons)]
     if not shown:

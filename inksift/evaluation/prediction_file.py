@@ -14,8 +14,10 @@ Row = dict[str, Any]
 
 class PredictionFile:
     """
-    Rows are found by their settings, page content and question, so one file serves any number of evaluations.
-    Several processes may append, and any may be killed in mid-line.
+    An append-only JSON Lines file of predictions, which is created at `path` if it does not exist.
+
+    A row is looked up by its `settings`, `image_sha256` and `question`, so one file can serve any number of
+    evaluations. Several processes may append to it, and it stays readable if one is killed in the middle of a line.
     """
 
     def __init__(self, path: Path) -> None:
@@ -32,6 +34,7 @@ class PredictionFile:
         return self._rows[_key(request)]
 
     def add(self, rows: list[Row]) -> None:
+        """Load any rows that other processes have appended, and then append those of `rows` that are still missing."""
         with self._lock, self.path.open("a+b") as file:
             file.seek(self._bytes)
             text = ""
@@ -52,7 +55,7 @@ class PredictionFile:
                 raise OSError(f"{place}: has format {version}, which needs a newer inksift")
             self._rows[_key(row)] = row | {name: row[name] for name in ("answer", "compression")}
         except (ValueError, KeyError, TypeError) as error:
-            # Part of a row stays where it is. Its question is simply asked again.
+            # Skip a row that was only partly written. Its question will be asked again.
             if not (isinstance(error, ValueError) and _ROW_START.startswith(line[: len(_ROW_START)])):
                 raise ValueError(f"{place}: not a prediction saved by inksift eval") from error
 

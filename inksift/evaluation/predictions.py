@@ -24,7 +24,7 @@ from .prediction_file import PredictionFile, Row
 from .variants import Variant
 
 _SAMPLED_WEIGHTS = 256
-# At these values a setting stays out of a row's key, so that rows saved without it are still found.
+# A setting with one of these values is left out of a row's key, so that rows saved without it are still found.
 _OMITTED: dict[str, tuple[object, ...]] = {
     "print_size": (None, 0),
     "int8": (None, False),
@@ -46,7 +46,22 @@ def predict(
     instruction: str | None = None,
     search: SearchOptions | None = None,
 ) -> Results:
-    """Each variant's prediction for each question. Only those that are not yet `saved` are computed."""
+    """
+    Answer every question with every variant, computing only the predictions that are not saved yet.
+
+    Args:
+        qa: The pipeline that answers.
+        questions: The questions to ask.
+        variants: The settings to compare.
+        saved: The file that predictions are reused from. New ones are appended after each batch.
+        max_new_tokens: The most tokens in an answer, in place of the pipeline's limit.
+        batch_size: The most pages to read at once, in place of the pipeline's setting.
+        instruction: The text that follows each question, in place of the model's own.
+        search: How to choose the pages to read in a document that has several.
+
+    Returns:
+        The saved row of each prediction, by the variant's name and then by question.
+    """
     limit: dict[str, Any] = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
     model, shared = model_settings(qa)
     limit |= {} if instruction is None else {"instruction": instruction}
@@ -77,7 +92,7 @@ def predict(
 
 
 def model_settings(qa: InksiftPipeline) -> tuple[str, dict[str, Any]]:
-    """The model's name, and what tells its predictions from another's."""
+    """Return the name of the model in `qa`, and the settings that identify that model in a saved prediction."""
     if isinstance(qa.model, Reader):
         body = qa.preprocess([]).reading.generate_kwargs.get("extra_body")
         return repr(qa.model), {"server": repr(qa.model)} | ({"extra_body": digest_of(body)} if body else {})
@@ -85,9 +100,9 @@ def model_settings(qa: InksiftPipeline) -> tuple[str, dict[str, Any]]:
 
 
 def _described(image: Path | PageOf, search: SearchOptions) -> tuple[dict[str, Any], Row]:
-    """The settings that matter to this document alone, and what tells it from others."""
+    """Return the settings that apply only to this document, and the path and hash that identify it."""
     with open_document(image) as document:
-        # In format 1, the key of a document with several pages has `together`.
+        # Format 1 keys a document of several pages with `together` too, so saved rows match only if it is there.
         settings = dataclasses.asdict(search) | {"together": False} if len(document.numbers) > 1 else {}
     if isinstance(image, PageOf):
         settings |= {name: value for name, value in {"page": image.number, "rotate": image.rotate}.items() if value}
@@ -98,8 +113,10 @@ def _answer(
     qa: InksiftPipeline, requests: dict[Path | PageOf, dict[str, Row]], memory: CropMemory, **kwargs: Any
 ) -> list[Row]:
     """
-    `requests`, by page and question, with their answers. They are read together, and share the time evenly. A reused
-    vision encoder pass is charged as if it ran.
+    Answer `requests`, which are keyed by page and question, and return each one merged with its result.
+
+    They are read together, so the elapsed time is divided evenly among them. A reused pass of the vision encoder is
+    counted as if it had run again.
     """
     start = time.perf_counter() + memory.seconds_saved
     by_document = qa.map_documents(functools.partial(_answer_document, qa), requests.items(), **kwargs)
@@ -122,7 +139,8 @@ def _answer_document(qa: InksiftPipeline, query: Query, asked: tuple[Path | Page
 
 @contextlib.contextmanager
 def _sharing_the_encoder(variants: list[Variant]) -> Iterator[CropMemory]:
-    # A caller's own memory may also serve other pages and models.
+    """Cache the vision encoder's output within the block, if several of `variants` can share it."""
+    # Prefer a cache that the caller has set up, since it may also serve other pages and models.
     if (given := CropMemory.in_use.get()) is not None:
         yield given
         return
@@ -136,6 +154,7 @@ def _sharing_the_encoder(variants: list[Variant]) -> Iterator[CropMemory]:
 
 
 def variant_settings(variant: Variant) -> dict[str, Any]:
+    """Return the settings that identify `variant` in a saved prediction."""
     config = variant.compression
     fields = {name: value for name, value in config.to_dict().items() if value not in _OMITTED.get(name, ())}
     compression = fields if config.is_active or config.print_size or config.sift else "none"
@@ -143,7 +162,11 @@ def variant_settings(variant: Variant) -> dict[str, Any]:
 
 
 def _model_digest(qa: InksiftPipeline) -> str:
-    """Tells checkpoints apart by content, since a folder may be trained over. A sample of each tensor is enough."""
+    """
+    Hash the model's prompt, image size, generation config and a sample of each weight tensor.
+
+    A path would not identify a checkpoint, since training may overwrite its folder.
+    """
     generation = qa.model.generation_config.to_diff_dict()
     generation.pop("transformers_version", None)
     size = getattr(qa.image_processor, "max_patches", None) or qa.image_processor.size

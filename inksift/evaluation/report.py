@@ -17,7 +17,12 @@ _FILES = {"report.json", "report.md", "reliability.png", *(f"{name}.png" for nam
 
 
 def check_report_folder(folder: Path) -> None:
-    """Raises before any page is read. Only an earlier report is ever written over."""
+    """
+    Create `folder`, and check that a report can be written there. Call this before any page is read.
+
+    Raises:
+        ValueError: If matplotlib is missing, or if the report would overwrite anything but an earlier report.
+    """
     import_extra("matplotlib")
     folder.mkdir(parents=True, exist_ok=True)
     taken, earlier = [name for name in sorted(_FILES) if (folder / name).exists()], folder / "report.json"
@@ -32,7 +37,16 @@ def write_report(
     results: Results,
     conditions: dict[str, Any],
 ) -> None:
-    """`conditions` has the `command`, `versions`, `hardware` and each variant's `settings`."""
+    """
+    Write `report.json`, `report.md` and the plots for which there is data.
+
+    Args:
+        folder: A folder that `check_report_folder` has accepted.
+        comparisons: The scores of each set, from `compare`.
+        labelled: The sets for which to report page retrieval and confidence. The last one gets a reliability plot.
+        results: The predictions of each variant.
+        conditions: The run's `command`, `versions` and `hardware`, and each variant's `settings`.
+    """
     trust = {each.name: {name: trust_figures(each, rows) for name, rows in results.items()} for each in labelled}
     content = {"inksift_report": FORMAT_VERSION, **conditions, "sets": [_describe(each) for each in comparisons]}
     (folder / "report.json").write_text(
@@ -79,4 +93,5 @@ def _describe_outcome(outcome: Outcome) -> dict[str, Any]:
 
 
 def _literal(text: str) -> str:
+    """Escape the characters that Markdown would interpret."""
     return re.sub(r"([\\`*\[\]<>|&])", r"\\\1", text)

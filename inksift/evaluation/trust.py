@@ -1,4 +1,4 @@
-"""Whether the right page was found, and whether `confidence` can be believed. Both are apart from the score."""
+"""Measures beside the score: page retrieval, the quality of `confidence`, and the detection of page orientation."""
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -16,7 +16,7 @@ from .data import Question, QuestionSet, by_page
 from .prediction_file import Row
 from .uncertainty import estimate
 
-# An answer counts as right from this ANLS on, which forgives one character in ten.
+# The lowest ANLS at which an answer counts as right. It allows one wrong character in ten.
 RIGHT_FROM = 0.9
 BINS = 5
 _RESAMPLES = 500
@@ -24,7 +24,14 @@ _RESAMPLES = 500
 
 @dataclass(frozen=True)
 class Figure:
-    """A `value` from `count` cases, and its standard `error`, for which documents are the samples."""
+    """
+    A measured number for a table.
+
+    Args:
+        value: The measurement.
+        error: Its standard error, clustered by document. It is `None` if there is only one document.
+        count: The number of cases that were measured.
+    """
 
     value: float
     error: float | None
@@ -35,11 +42,21 @@ class Figure:
 
 
 def is_right(answer: str, labels: Sequence[str]) -> bool:
+    """Return whether `answer` reaches an ANLS of `RIGHT_FROM` against `labels`. Without labels it never does."""
     return bool(labels) and anls(answer, labels, docowl=False) >= RIGHT_FROM
 
 
 def trust_figures(data: QuestionSet, rows: Mapping[Question, Row]) -> dict[str, Figure]:
-    """Those that the labels and the rows allow, by their titles."""
+    """
+    Measure how often the evidence pages were read, and how well confidence predicts a right answer.
+
+    Args:
+        data: The labelled questions.
+        rows: One variant's prediction for each question.
+
+    Returns:
+        The figures by title, without those for which the labels or the predictions have no data.
+    """
     rated = [each for each in data.questions if rows[each].get("confidence") is not None]
     right = [each for each in rated if is_right(rows[each]["answer"], each.answers)]
     one, several = (
@@ -48,7 +65,7 @@ def trust_figures(data: QuestionSet, rows: Mapping[Question, Row]) -> dict[str, 
     )
 
     def read(question: Question) -> list[int]:
-        # Rows from before there was a search are of single pages.
+        # A saved row that has no `pages_read` is about a single page.
         return rows[question].get("pages_read", [1])
 
     def was_read(question: Question) -> bool:
@@ -84,19 +101,38 @@ def trust_figures(data: QuestionSet, rows: Mapping[Question, Row]) -> dict[str, 
 
 
 def mean(values: Sequence[float], pages: Sequence[Hashable]) -> Figure:
+    """Return the mean of `values`, with a standard error that is clustered by `pages`, the page of each value."""
     value, error, _ = estimate([(each, 1) for each in values], pages)
     return Figure(value, error, len(values))
 
 
 def auroc(values: np.ndarray, outcomes: np.ndarray) -> float:
-    """The chance that a right answer has a higher value than a wrong one. Both are (answers,)."""
+    """
+    Return the probability that a right answer is rated above a wrong one. A tie counts as half.
+
+    Args:
+        values: The rating of each answer, of shape (answers,).
+        outcomes: Whether each answer is right, of shape (answers,).
+
+    Returns:
+        The area under the ROC curve, or NaN unless there are both right and wrong answers.
+    """
     right, wrong = values[outcomes], np.sort(values[~outcomes])
     beaten = sum(np.searchsorted(wrong, right, side).sum() for side in ("left", "right")) / 2
     return float(beaten / (len(right) * len(wrong))) if len(right) and len(wrong) else math.nan
 
 
 def reliability(confidences: np.ndarray, outcomes: np.ndarray) -> list[tuple[float, float, int]]:
-    """For each bin of confidence that has answers: their mean confidence, the share that is right, and their count."""
+    """
+    Sort answers into `BINS` equally wide bins of confidence, for a reliability diagram.
+
+    Args:
+        confidences: The confidence of each answer from 0 to 1, of shape (answers,).
+        outcomes: Whether each answer is right, of shape (answers,).
+
+    Returns:
+        The mean confidence, the accuracy and the number of answers of each bin that is not empty.
+    """
     bins = np.minimum(confidences * BINS, BINS - 1).astype(int)
     return [
         (confidences[bins == at].mean(), outcomes[bins == at].mean(), int((bins == at).sum()))
@@ -105,6 +141,11 @@ def reliability(confidences: np.ndarray, outcomes: np.ndarray) -> list[tuple[flo
 
 
 def calibration_error(confidences: np.ndarray, outcomes: np.ndarray) -> float:
+    """
+    Return the expected calibration error of `confidences` against `outcomes`, both of shape (answers,).
+
+    This is the gap between confidence and accuracy in each bin of `reliability`, weighted by the bin's size.
+    """
     return float(
         sum(abs(said - right) * count for said, right, count in reliability(confidences, outcomes)) / len(outcomes)
     )
@@ -116,6 +157,7 @@ def _resampled(
     outcomes: np.ndarray,
     pages: Sequence[Hashable],
 ) -> Figure:
+    """Compute `measure`, and its standard error from a bootstrap over whole pages."""
     groups: dict[Hashable, list[int]] = {}
     for at, page in enumerate(pages):
         groups.setdefault(page, []).append(at)
@@ -129,7 +171,11 @@ def _resampled(
 
 
 def orientation_figures(data: QuestionSet) -> dict[str, Figure]:
-    """Every page is taken to be upright as it is stored, and is tried so and in one of the three other ways."""
+    """
+    Measure how often the orientation of the pages in `data` is detected correctly, and return the figures by title.
+
+    Every page is assumed to be stored upright. It is tested as it is, and once turned by 90, 180 or 270 degrees.
+    """
     kept, righted, files = list[bool](), list[bool](), list[Hashable]()
     for image in by_page(data.questions):
         with open_document(image) as document:
@@ -146,7 +192,11 @@ def orientation_figures(data: QuestionSet) -> dict[str, Figure]:
 
 
 def figure_table(columns: Mapping[str, Mapping[str, Figure]]) -> str:
-    """In Markdown, with the number of cases in brackets."""
+    """
+    Format figures as a Markdown table, with the number of cases in brackets.
+
+    `columns` maps the heading of each column to its figures, whose titles become the rows.
+    """
     titles = dict.fromkeys(title for figures in columns.values() for title in figures)
     lines = [[title, *(str(figures.get(title, "")) for figures in columns.values())] for title in titles]
     return tabulate(lines, ["", *columns], "github", disable_numparse=True)

@@ -1,4 +1,4 @@
-"""How far a score can be trusted. Questions on one page rise and fall together, so pages are the samples."""
+"""Standard errors and intervals of scores. They are clustered by page, since a page's questions are correlated."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -13,7 +13,7 @@ CONFIDENCE = 0.95
 
 
 class Estimate(NamedTuple):
-    """A `value`, its standard `error`, and a bootstrap `interval`. One page gives neither of the two."""
+    """A `value` with its standard `error` and bootstrap `interval`. Both are `None` if there is only one page."""
 
     value: float
     error: float | None
@@ -21,10 +21,20 @@ class Estimate(NamedTuple):
 
 
 def estimate(tallies: Sequence[Tally], pages: Sequence[Hashable], baseline: Sequence[Tally] | None = None) -> Estimate:
-    """The score of `tallies`, or with a `baseline` for the same questions, the paired difference from it."""
+    """
+    Estimate a score, or its paired difference from a baseline, with the uncertainty clustered by page.
+
+    Args:
+        tallies: The earned and the possible points of each question. The score is the ratio of their sums.
+        pages: The page of each question.
+        baseline: Another variant's tallies for the same questions, whose score is subtracted.
+
+    Returns:
+        The value, its standard error, and a percentile interval at the level `CONFIDENCE` from a seeded bootstrap.
+    """
     numbers = {page: number for number, page in enumerate(dict.fromkeys(pages))}
     sides = np.array([tallies] if baseline is None else [tallies, baseline], dtype=float).transpose(1, 2, 0)
-    # (pages, earned or possible, sides)
+    # `totals` is (pages, 2, sides): the earned and possible points, of `tallies` and of any `baseline`.
     totals, signs = np.zeros((len(numbers), *sides.shape[1:])), np.array([1, -1][: sides.shape[2]])
     np.add.at(totals, [numbers[page] for page in pages], sides)
 
@@ -43,5 +53,6 @@ def estimate(tallies: Sequence[Tally], pages: Sequence[Hashable], baseline: Sequ
 
 
 def mean_and_error(values: Sequence[float], pages: Sequence[Hashable]) -> tuple[float, float]:
+    """Return the mean of `values` and its standard error clustered by `pages`, which is NaN for a single page."""
     mean, error, _ = estimate([(value, 1) for value in values], pages)
     return mean, math.nan if error is None else error

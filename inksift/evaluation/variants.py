@@ -17,12 +17,22 @@ from ..pipeline.document_qa import InksiftPipeline
 
 @dataclass(frozen=True)
 class Variant:
+    """
+    One configuration to evaluate or time.
+
+    Args:
+        name: The name to show in tables and plots.
+        compression: The compression to answer with.
+        longest_edge: The size in pixels to scale each page's longest edge to, if any.
+    """
+
     name: str
     compression: CompressionConfig
     longest_edge: int | None = None
 
     @property
     def call_arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that make the pipeline use this variant."""
         return {"compression": self.compression, "downscale": self.longest_edge}
 
 
@@ -34,9 +44,18 @@ def list_variants(
     is_served: bool = False,
 ) -> list[Variant]:
     """
-    The `compressions`, or else the model's own, then plain downscaling to each of `longest_edges`.
+    Build the variants that the flags of `eval` and `bench` ask for.
 
-    Each of `sweeps` is a setting and its values, parted by commas. All but `none` are tried with every combination.
+    Args:
+        model: A folder or Hub id, or the name of a model on a server.
+        compressions: The compressions to compare. If there are none, the model's own is used.
+        longest_edges: Sizes in pixels. Each adds a variant that downscales the page and compresses nothing.
+        sweeps: Pairs of a setting and its comma-separated values. Every compression but `none` is tried with every
+            combination of the values.
+        is_served: Whether the model is behind a server, and so has no config to load.
+
+    Returns:
+        The compressions and then the downscaled variants, without duplicates.
     """
     if sweeps and set(compressions) <= {"none"}:
         raise ValueError("a sweep needs --compression to name a method")
@@ -66,7 +85,16 @@ def list_variants(
 def load_pipeline(
     model: str, device_name: str | None, dtype_name: str | None, base_url: str | None = None, **kwargs: Any
 ) -> InksiftPipeline:
-    """A peer, or any model that `inksift.pipeline` takes. As a rule no page is asked about twice, so none is kept."""
+    """
+    Load a pipeline for evaluation. Its page cache is off by default, since a page is rarely read twice.
+
+    Args:
+        model: Any model that `inksift.pipeline` takes, or a stock Donut or Pix2Struct as a baseline.
+        device_name: The device, or `None` to choose one.
+        dtype_name: The dtype, or `None` to choose one.
+        base_url: The address of an OpenAI-compatible server that has the model.
+        **kwargs: Further arguments for the pipeline. Those that are `None` are dropped.
+    """
     kwargs = {"cached_pages": 0} | {name: value for name, value in kwargs.items() if value is not None}
     if base_url or not _is_baseline(model):
         return pipeline(model, device=device_name, dtype=dtype_name, base_url=base_url, **kwargs)
@@ -78,6 +106,6 @@ def load_pipeline(
 
 
 def _is_baseline(model: str) -> bool:
-    """Whether it is a stock Donut or Pix2Struct."""
+    """Return whether `model` is a stock Donut or Pix2Struct."""
     config = {} if adapter_base(model) else PreTrainedConfig.get_config_dict(model)[0]
     return config.get("encoder", {}).get("model_type") == "donut-swin" or config.get("model_type") == "pix2struct"

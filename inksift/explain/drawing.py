@@ -1,4 +1,4 @@
-"""Drawing maps over a page."""
+"""Drawing heat maps, boxes and captions over a page."""
 
 import itertools
 import textwrap
@@ -18,30 +18,45 @@ _FONT_SIZE = 28
 
 
 def _font() -> ImageFont.FreeTypeFont:
-    # Pillow's own has hardly more than ASCII.
+    # Pillow's built-in font covers little more than ASCII.
     return ImageFont.truetype(Path(__file__).with_name("caption-font.ttf"), _FONT_SIZE)
 
 
 class CaptionedImage:
-    """A copy of a page to draw on, with a title and a plain sentence."""
+    """
+    A resized copy of a page to draw on, with its caption. The drawing methods return `self`, so they can be chained.
+
+    Args:
+        page: The image, which is left unchanged.
+        title: The caption's heading.
+        text: A plain sentence that explains the picture.
+    """
 
     def __init__(self, page: Image.Image, title: str, text: str = "") -> None:
         self._scale = _PANEL_SIDE / max(page.size)
         width, height = (max(round(side * self._scale), 1) for side in page.size)
         self.image, self.title, self.text = page.resize((width, height), Image.Resampling.LANCZOS), title, text
-        # What each colour means, and the middle of the box as shares of the width and the height.
+        # `legend` says what each colour means. `focus` is the outlined box's centre, as shares of width and height.
         self.legend: list[tuple[Color, str]] = []
         self.focus: tuple[float, float] | None = None
 
     def tint(self, strength: Tensor, color: Color, meaning: str = "", opacity: float = 0.45) -> "CaptionedImage":
-        """`strength` covers the page, (rows, columns), from 0 to 1. A `meaning` goes into the legend."""
+        """
+        Blend a colour over the page, as a heat map or a mask.
+
+        Args:
+            strength: A grid of values from 0 to 1 that is stretched over the page, of shape (rows, columns).
+            color: The colour, as RGB.
+            meaning: What the colour stands for. If it is given, it is added to the legend.
+            opacity: The colour's opacity where `strength` is 1.
+        """
         self.legend += [(color, meaning)] * bool(meaning)
         mask = Image.fromarray((strength.float() * 255 * opacity).byte().cpu().numpy())
         self.image.paste(color, mask=mask.resize(self.image.size, Image.Resampling.NEAREST))
         return self
 
     def outline(self, box: Sequence[int] | None) -> "CaptionedImage":
-        """`box` is in the page's pixels."""
+        """Draw `box` in red, if there is one. It is (left, top, right, bottom) in pixels of the original page."""
         if box is not None:
             ImageDraw.Draw(self.image).rectangle([edge * self._scale for edge in box], outline=RED, width=4)
             x, y = ((box[at] + box[at + 2]) / 2 * self._scale / self.image.size[at] for at in (0, 1))
@@ -49,7 +64,7 @@ class CaptionedImage:
         return self
 
     def label_tiles(self, values: Tensor) -> "CaptionedImage":
-        """Frames each tile and writes its value, from (rows, columns), in a corner."""
+        """Frame each tile of a grid, and write its value in the corner. `values` is of shape (rows, columns)."""
         draw, font = ImageDraw.Draw(self.image), _font()
         height, width = self.image.height / values.shape[0], self.image.width / values.shape[1]
         for index, value in enumerate(values.flatten().tolist()):
@@ -60,7 +75,7 @@ class CaptionedImage:
 
 
 def side_by_side(panels: Sequence[CaptionedImage]) -> Image.Image:
-    """The panels in a row, under their captions."""
+    """Join `panels` into one picture, in a row and each under its caption, which is cut at ten lines."""
     font, widths = _font(), [max(each.image.width, _PANEL_SIDE // 2) for each in panels]
     captions = [
         [

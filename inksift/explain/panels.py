@@ -24,7 +24,20 @@ from .drawing import BLUE, GREY, ORANGE, RED, WHITE, CaptionedImage, side_by_sid
 def explain(
     qa: InksiftPipeline, source: PageSource, question: str, methods: bool = True, **settings: Any
 ) -> tuple[Answer, Image.Image | None]:
-    """The best answer, and its picture if it comes from a page. `methods` adds the papers' panels."""
+    """
+    Answer a question, and draw a picture of where the answer was read.
+
+    Args:
+        qa: A pipeline for which `can_explain` is true.
+        source: The document.
+        question: The question to ask.
+        methods: Whether to add panels for the papers' methods: blank skipping and token selection, or ViLMA's
+            attention.
+        **settings: Further arguments for the pipeline's call.
+
+    Returns:
+        The best answer and its picture. The picture is `None` if the answer comes from no page.
+    """
     check_question(question)
     query = qa.preprocess([{"image": reopenable(source), "question": question}], **settings)
     best, panels = explain_panels(qa, query, methods)
@@ -36,13 +49,26 @@ def explain(
 
 
 def can_explain(qa: InksiftPipeline) -> bool:
+    """Return whether the model in `qa` can tell where it looked, as SmolVLM, DocOwl and VisFocus can."""
     return isinstance(qa.reader, ChatReader | VisFocusReader)
 
 
 def explain_panels(
     qa: InksiftPipeline, query: Query, methods: bool, marked_from: float = 0
 ) -> tuple[Answer, list[CaptionedImage]]:
-    """The page, its sheet, and with `methods` the papers' panels. Under the confidence `marked_from`, no box."""
+    """
+    Answer a prepared query, and draw the separate panels that explain the answer.
+
+    Args:
+        qa: A pipeline for which `can_explain` is true.
+        query: A query with one question, from `qa.preprocess`.
+        methods: Whether to add panels for the papers' methods.
+        marked_from: The lowest confidence at which the answer's box and the model's attention are drawn.
+
+    Returns:
+        The best answer and its panels: the page, its sheet if it was sifted, and then the methods. There are no panels
+        if the answer comes from no page.
+    """
     query, reader, (question,) = (
         replace(query, reading=replace(query.reading, locate=True)),
         qa.reader,
@@ -88,7 +114,11 @@ def _sheet_panel(
 
 
 def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> list[CaptionedImage]:
-    """Both methods are drawn on the sheet, whatever the model's setting: as it has them, or by default."""
+    """
+    Draw blank skipping and token selection on the sheet, whether or not the answer used them.
+
+    A method that was used is drawn with its actual settings, and one that was not with its defaults.
+    """
     model, own, page, inputs = reader.model, options.compression, sheet.image, reader.page_inputs(sheet, options)
     (layout,), grid = model.page_layouts(inputs), model.vision_encoder().grid
     if not layout.tiles:
@@ -127,7 +157,7 @@ def _vilma_panels(reader: VisFocusReader, page: Image.Image, question: str) -> l
     stages = model.encode(inputs["input_ids"], inputs["pixel_values"], output_vilma_attentions=True).vilma_attentions
     panels = []
     for stage, attention in zip(model.config.vilma_stages or (), stages or (), strict=True):
-        # The prompt's last token closes it, and takes the attention that no word wants.
+        # Leave out the prompt's end token, which absorbs the attention that goes to no word.
         words = attention[0, ..., :-1].float().sum(-1).mean(0).cpu()
         heat = words.flatten()[reader.token_map(page.size, question, words.shape)]
         heat = (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=1e-12)

@@ -15,7 +15,7 @@ _ITEMS = [
 
 
 def draw_invoice() -> Image.Image:
-    """An A4 page at 150 dpi."""
+    """Draw the invoice that `SAMPLE_ANSWERS` is about, as an A4 page at 150 dpi."""
     page = Image.new("RGB", (1240, 1754), "white")
     draw = ImageDraw.Draw(page)
 
@@ -38,12 +38,14 @@ def draw_invoice() -> Image.Image:
 
 
 def draw_receipt() -> Image.Image:
+    """Draw a cafe's receipt with two items, tax and a total."""
     lines = ["Example Corner Cafe", "12 Sample Street, Exampleton", "", "Date: 21/03/2025 09:41", ""]
     lines += ["Coffee\t3.20", "Cheese roll\t4.80", "", "Subtotal\t8.00", "Tax\t0.80", "TOTAL\t8.80", "Cash\t10.00"]
     return _typed([*lines, "Change\t1.20", "", "Thank you"], (620, 960), margin=60)
 
 
 def draw_letter() -> Image.Image:
+    """Draw a short business letter, as an A4 page at 150 dpi."""
     lines = [
         "Example Stationery Ltd",
         "",
@@ -59,7 +61,7 @@ def draw_letter() -> Image.Image:
 
 
 def _typed(lines: list[str], size: tuple[int, int], margin: int) -> Image.Image:
-    """What follows a tab stands at the right."""
+    """Draw `lines` on a white page of `size` (width, height). Text after a tab is aligned to the right."""
     page, font = Image.new("RGB", size, "white"), ImageFont.load_default(30)
     for row, line in enumerate(lines):
         for text, x, anchor in zip(line.split("\t"), (margin, size[0] - margin), ("la", "ra"), strict=False):

@@ -22,7 +22,7 @@ _FIELDS: dict[str, Callable[[random.Random], str]] = {
     "weight": lambda rng: f"{rng.randrange(1, 1000)}kg",
     "year": lambda rng: str(rng.randrange(1950, 2030)),
 }
-# In font sizes.
+# These lengths are multiples of the font size. The smallest sizes are (height, width).
 _LINE_HEIGHT, _COLUMN_WIDTH = 1.5, 4.5
 _SMALLEST_PAGE, _SMALLEST_FORM = (7, 11), (7, 8.5)
 
@@ -94,7 +94,23 @@ LAYOUTS = {"form": _form, "table": _table, "paragraph": _paragraph}
 def draw_pages(
     count: int, seed: int, size: tuple[int, int], font_size: int, layouts: list[str], jitter: bool = True
 ) -> Iterator[LabelledPage]:
-    """Pages of (height, width), each with those of `layouts` that fit, in random order. No two seeds share a page."""
+    """
+    Draw clean greyscale pages with their words, questions and answers.
+
+    Args:
+        count: The number of pages.
+        seed: The random seed. Each page has its own generator, so different seeds do not repeat each other's pages.
+        size: The (height, width) of a page in pixels.
+        font_size: The size of the text in pixels.
+        layouts: Names from `LAYOUTS`. Each page has as many of them as fit, in random order.
+        jitter: Whether the text starts at a slightly different point on each page.
+
+    Yields:
+        One page at a time.
+
+    Raises:
+        ValueError: If the page is too small for the font size.
+    """
     smallest = _SMALLEST_FORM if set(layouts) == {"form"} else _SMALLEST_PAGE
     height, width = (math.ceil(least * font_size) for least in smallest)
     if size[0] < height or size[1] < width:
@@ -104,7 +120,7 @@ def draw_pages(
         rng = random.Random(f"{seed}/{number}")
         writer, goods = _Writer(size, font_size, jitter, rng), rng.sample(_GOODS, len(_GOODS))
         for index, layout in enumerate(rng.sample(layouts, len(layouts))):
-            # Each part has its own goods, so that a question has one answer.
+            # Each layout gets different goods, so that no question has two answers.
             if writer.lines_left >= 3:
                 LAYOUTS[layout](writer, goods[index :: len(layouts)])
                 writer.top += rng.randint(font_size, 3 * font_size)

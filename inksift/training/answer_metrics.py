@@ -1,4 +1,4 @@
-"""Scoring real answers while training."""
+"""Scoring generated answers during training."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,31 @@ class AnswerMetrics:
     """
     A `compute_metrics` that asks the pipeline each example's first question, and reports `anls` and `exact_match`.
 
-    The logits go unused, so also pass `preprocess_logits_for_metrics=AnswerMetrics.drop_logits`.
+    It does not use the logits, so also give `drop_logits` to the `Trainer`, which would otherwise gather them all.
+
+    Args:
+        model: The model that is being trained, or a `PeftModel` around it.
+        processor: The model's processor.
+        rows: The examples or dataset rows to score.
+        **pipeline_kwargs: Arguments for each call of the pipeline, such as `max_new_tokens`.
+
+    Example:
+
+    ```python
+    from transformers import Trainer
+    from inksift.training import AnswerMetrics, read_examples
+
+    held_out = read_examples("pages/test.jsonl")
+    trainer = Trainer(
+        model,
+        arguments,
+        collator,
+        eval_dataset=held_out,
+        compute_metrics=AnswerMetrics(model, processor, held_out),
+        preprocess_logits_for_metrics=AnswerMetrics.drop_logits,
+    )
+    print(trainer.evaluate()["eval_anls"])
+    ```
     """
 
     def __init__(
@@ -28,7 +52,12 @@ class AnswerMetrics:
         self.examples = [as_example(row) for row in rows]
 
     def __call__(self, _: Any = None, compute_result: bool = True) -> dict[str, float]:
-        """With `batch_eval_metrics`, `Trainer` calls this for each batch, and wants a result only from the last."""
+        """
+        Answer the questions with the model's current weights, and return both metrics, from 0 to 1.
+
+        With `batch_eval_metrics`, `Trainer` calls this for each batch and sets `compute_result` only for the last. The
+        other calls return an empty dict.
+        """
         if not compute_result:
             return {}
         qa = InksiftPipeline(self.model, processor=self.processor, device=self.model.device)
@@ -44,5 +73,5 @@ class AnswerMetrics:
 
     @staticmethod
     def drop_logits(logits: Any, labels: Tensor) -> Tensor:
-        """Leaves `Trainer` one number for each row to gather, in place of (batch, length, vocabulary)."""
+        """Replace `logits` of shape (batch, length, vocabulary) with zeros of shape (batch,), which gather cheaply."""
         return labels.new_zeros(len(labels))

@@ -19,14 +19,27 @@ from .data import Example, as_example
 
 class ChatCollator(Collator):
     """
-    Turns examples, or rows with a question or with messages, into a batch in which only the answers carry loss.
+    A data collator for DocOwl and SmolVLM, which makes batches in which only the answers carry loss.
 
-    The prompts and the sheets are those of the pipeline. Of several right answers, one is drawn.
+    It takes examples, or dataset rows with a question or with messages. Prompts and sheets are made as the pipeline
+    makes them. If a question has several right answers, one is drawn at random.
 
     Args:
         config: The model's config, whose `compression` says whether pages are sifted.
         processor: The model's processor.
         max_length: The most tokens in a row, counted before compression. Only the end of the text is ever cut.
+
+    Example:
+
+    ```python
+    from transformers import Trainer, TrainingArguments
+    from inksift.training import ChatCollator, read_examples
+
+    collator = ChatCollator(model.config, processor)
+    examples = read_examples("pages/train.jsonl")
+    # Listing the collator as a callback makes a resumed run repeat its random draws.
+    Trainer(model, TrainingArguments("out/tuned"), collator, examples, callbacks=[collator]).train()
+    ```
     """
 
     def __init__(self, config: Any, processor: Any, max_length: int | None = None) -> None:
@@ -41,11 +54,12 @@ class ChatCollator(Collator):
         Make one batch.
 
         Args:
-            rows: Examples or rows of a dataset. A list of examples about one page, as `group_by_page` gives, is
-                packed into one row, which has the loss of separate rows for the cost of one page.
+            rows: Examples or rows of a dataset. A list of examples about one page, as `group_by_page` gives, is packed
+                into one row, which has the same loss as separate rows but encodes the page only once.
 
         Returns:
-            The processor's tensors and `labels`, and `segment_ids` if any row is packed.
+            The processor's tensors and `labels`, and `segment_ids` if any row is packed. Like `input_ids`, those two
+            are of shape (batch, length).
         """
         groups = [row if isinstance(row, list) else [as_example(row)] for row in rows]
         make_sheet = SheetMaker.of(self.processor, self._config.resolve_compression())
@@ -79,14 +93,18 @@ class ChatCollator(Collator):
         }
 
     def _template(self, messages: int) -> str:
-        """A chat with a placeholder for each text. After a question, it ends where the answer would start."""
+        """Render a chat with a placeholder for each message. If the last is a question, add the generation prompt."""
         text = {"type": "text", "text": PLACEHOLDER}
         chat = [{"role": "user", "content": [{"type": "image"}, text]}]
         chat += [{"role": "assistant" if index % 2 else "user", "content": [text]} for index in range(1, messages)]
         return self.processor.apply_chat_template(chat, add_generation_prompt=messages % 2 == 1)
 
     def _encode_text(self, example: Example) -> tuple[list[int], list[int]]:
-        """The ids and labels after the page. The texts pass through no template, so special tokens stay text."""
+        """
+        Return the token ids and the labels of the text that follows the page.
+
+        The texts are filled in after the template is rendered, so a special token inside them stays plain text.
+        """
         texts = self._texts(example, self.answer_instruction)
         template, tokenizer = self._template(len(texts)), self.processor.tokenizer
         answer_starts = [len(self._template(count)) for count in range(1, len(texts), 2)]
@@ -107,7 +125,7 @@ class ChatCollator(Collator):
                 starts = [start - position for start in answer_starts if 0 <= start - position <= len(piece)]
                 cut, answering = starts[0] if starts else len(piece), bool(starts)
                 prompt, answer = fill(piece[:cut]), fill(piece[cut:])
-                # An absent answer is the end token alone, without the space that would lead into a text.
+                # An empty answer is trained as the end token alone, without the template's leading space.
                 answer = answer if answer.strip() else ""
                 tokens = tokenizer(
                     prompt + answer, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True

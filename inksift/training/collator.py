@@ -1,4 +1,4 @@
-"""What the collators share: their random draws."""
+"""The base class of the collators, which makes their random choices reproducible."""
 
 import random
 from typing import Any
@@ -10,9 +10,11 @@ from .data import Example
 
 class Collator(TrainerCallback):
     """
-    Also listed in a `Trainer`'s `callbacks`, a collator draws from the seed, the epoch and the example alone.
+    A base class for data collators whose random choices can be repeated when a run is resumed.
 
-    A resumed run then repeats an unbroken one. The global generator cannot do that, since batches are made ahead.
+    If the collator is also listed in a `Trainer`'s `callbacks`, its choices depend only on the seed, the epoch and the
+    example, so a resumed run matches an uninterrupted one. The global generator cannot guarantee that, since batches
+    are prepared ahead of the step that uses them.
     """
 
     _epoch_seed: tuple[int, int] | None = None
@@ -20,10 +22,11 @@ class Collator(TrainerCallback):
     def on_epoch_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        """Record the seed and the epoch, from which this epoch's random choices are derived."""
         self._epoch_seed = args.seed, int(state.epoch or 0)
 
     def _texts(self, example: Example, instruction: str) -> list[str]:
-        """Each question, with the `instruction` unless it is a message, and then one of its answers."""
+        """List each question followed by one of its answers. Outside a conversation, questions get `instruction`."""
         draws, ending = self._draws(example), "" if example.is_conversation else instruction
         return [text for turn in example.turns for text in (turn.question + ending, draws.choice(turn.answers))]
 

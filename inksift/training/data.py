@@ -21,10 +21,14 @@ MAX_PACKED_EXAMPLES = 32
 
 
 def raster_text(words: list[tuple[str, Box]]) -> str:
-    """Lines from top to bottom, each from left to right. A box is (left, top, right, bottom)."""
+    """
+    Join `words` into one text, with the lines from top to bottom and each line from left to right.
+
+    Each word comes with its box, as (left, top, right, bottom).
+    """
     placed, line, line_bottom = [], 0, -float("inf")
     for word, (left, top, _, bottom) in sorted(words, key=lambda pair: pair[1][1] + pair[1][3]):
-        # A word is on the line if its middle is above the foot of the line's first word.
+        # A word belongs to the current line if its middle is above the bottom of the line's first word.
         if (top + bottom) / 2 > line_bottom:
             line, line_bottom = line + 1, bottom
         placed.append((line, left, word.strip()))
@@ -32,13 +36,23 @@ def raster_text(words: list[tuple[str, Box]]) -> str:
 
 
 class Turn(NamedTuple):
+    """A `question` and its right `answers`. An empty answer means that the page does not give one."""
+
     question: str
     answers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Example:
-    """A page with either `turns` or its `text`. The questions of a conversation are whole prompts, never added to."""
+    """
+    A page to train on, with either its questions or its text.
+
+    Args:
+        image: The page.
+        turns: The questions and answers, for the stage `qa`.
+        text: The page's words in raster order, for the stages `ltr` and `lmpm`.
+        is_conversation: Whether the questions are complete prompts, to which no instruction is appended.
+    """
 
     image: PageSource
     turns: tuple[Turn, ...] = ()
@@ -48,11 +62,26 @@ class Example:
 
 def read_examples(path: str | os.PathLike[str], stage: str = "qa") -> list[Example]:
     """
-    Reads a CSV or JSON Lines file. Every page is decoded, so that training cannot stop halfway on a bad one.
+    Read training examples from a CSV or JSON Lines file.
+
+    Every page is decoded once here, so that a damaged one cannot stop training halfway.
 
     Args:
         path: The file, or a folder with `questions.jsonl` for the stage `qa` and `ocr.jsonl` for the others.
         stage: `qa` takes questions or messages; `ltr` and `lmpm` take words and boxes.
+
+    Returns:
+        An example for each row. The list can be a `Trainer`'s `train_dataset`.
+
+    Example:
+
+    ```python
+    from inksift.training import read_examples
+
+    # Each line is like {"image": "invoice.png", "question": "What is the total due?", "answers": ["$86.20"]}
+    examples = read_examples("pages/train.jsonl")
+    print(examples[0].turns[0].question)
+    ```
     """
     check_stage(stage)
     file = Path(path)
@@ -77,10 +106,19 @@ def group_by_page(examples: Sequence[Example]) -> list[list[Example]]:
     Group the examples that are about the same page, for `ChatCollator` to pack into one row.
 
     Args:
-        examples: What `read_examples` gave.
+        examples: The result of `read_examples`.
 
     Returns:
         Groups of at most `MAX_PACKED_EXAMPLES`, in the order in which their pages first appear.
+
+    Example:
+
+    ```python
+    from inksift.training import ChatCollator, group_by_page, read_examples
+
+    groups = group_by_page(read_examples("pages/train.jsonl"))
+    batch = ChatCollator(model.config, processor)(groups[:2])  # Two rows, each with a page and its questions.
+    ```
     """
     pages: dict[PageSource, list[Example]] = {}
     for example in examples:
@@ -92,12 +130,20 @@ def group_by_page(examples: Sequence[Example]) -> list[list[Example]]:
 
 
 def check_stage(stage: str) -> None:
+    """Raise a `ValueError` unless `stage` is one of `STAGES`."""
     if stage not in STAGES:
         raise ValueError(f"stage must be one of {', '.join(STAGES)}, got {stage!r}")
 
 
 def as_example(row: Example | Mapping[str, Any], stage: str = "qa") -> Example:
-    """A row of a file or of a dataset. An empty answer teaches that the page does not say."""
+    """
+    Validate a row of a file or a dataset, and convert it to an `Example`.
+
+    Args:
+        row: A row with an `image`, or an `Example`, which is returned as it is if it suits the stage.
+        stage: For `qa` the row needs `messages`, or a `question` and its `answers`; an empty answer teaches the model
+            that the page does not give one. For the other stages it needs `words` and `boxes`.
+    """
     if isinstance(row, Example):
         if bool(row.turns) != (stage == "qa"):
             raise ValueError(f"{source_name(row.image)}: was read for another stage than {stage}")
@@ -133,7 +179,7 @@ def _conversation(messages: Any) -> tuple[Turn, ...]:
         raise ValueError('"messages" must alternate between user and assistant, and end with an answer')
     if not all(isinstance(text, str) for text in texts) or not all(text.strip() for text in texts[::2]):
         raise ValueError('every message needs a text as its "content"')
-    # Wherever the marker stands, the page goes first, as it does when the model is asked.
+    # Drop the image token wherever it is, since the page always goes first, as it does at inference.
     texts[0] = texts[0].replace(IMAGE_TOKEN, "", 1)
     pairs = zip(texts[::2], texts[1::2], strict=True)
     return tuple(Turn(question.strip(), (answer.strip(),)) for question, answer in pairs)

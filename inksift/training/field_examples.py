@@ -37,9 +37,18 @@ _DATE_STYLES += ["%b %d, %Y", "%B %d, %Y"]
 
 def field_examples(path: Path, extractor: Extractor) -> list[Example]:
     """
-    A page's fields share one example, since the page is most of a step's cost. Each page comes twice, in opposite
-    orders and with other wordings, so that no answer is learnt from the one before it. It says on standard
-    error how many cells are learnt, and how many are skipped.
+    Turn a corrected table of fields into training examples.
+
+    A page's fields share one example, since encoding the page is most of a step's cost. Each page is used twice, with
+    its questions in opposite orders and in different wordings, so that the model cannot learn an answer from the one
+    before it. The numbers of cells used and skipped are printed to standard error.
+
+    Args:
+        path: A corrected output of `inksift extract`, or another file that `read_field_labels` reads.
+        extractor: The schema and the locale of the table.
+
+    Raises:
+        ValueError: If the table has no value to learn from.
     """
     examples, generator, specs = [], random.Random(0), extractor.schema.fields
     documents = read_field_labels(path, extractor.schema, extractor.locale)
@@ -59,7 +68,7 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
                 learnt += _cells(value) * bool(own)
                 continue
             if specs[name].type == "yes_no" and specs[name].captions:
-                # The model is asked for the title, which the table does not hold.
+                # For such a field the model is asked for the document's title, which the table does not hold.
                 continue
             answer = _as_printed(specs[name].type, value, document.printed[name], extractor)
             if number := _page_with(answer, texts):
@@ -81,20 +90,24 @@ def field_examples(path: Path, extractor: Extractor) -> list[Example]:
 
 
 def _cells(value: Any) -> int:
-    """How many cells that are not empty a field's `value` takes."""
+    """Count the non-empty cells that a field's `value` fills."""
     return (
         sum(_cells(cell) for row in value for cell in row.values()) if isinstance(value, list) else value is not None
     )
 
 
 def _page_with(answer: str, texts: dict[int, str], start: int = 0) -> int | None:
-    """The only page, or else the first from `start` on that has `answer` as text."""
+    """Return the number of the only page, or else of the first page from `start` on whose text has `answer`."""
     pages = (number for number, text in texts.items() if number >= start and bare(answer) in text)
     return next(iter(texts) if len(texts) == 1 else pages, None)
 
 
 def _row_examples(path: Path, name: str, spec: FieldSpec, rows: list[Row], texts: dict[int, str]) -> list[Example]:
-    """Each page's rows are one answer. With a row missing, that would teach the model to skip rows."""
+    """
+    Make an example for each page, whose answer is all the rows on that page.
+
+    If any row cannot be found, make none, since an incomplete answer would teach the model to skip rows.
+    """
     by_page: dict[int, list[Row]] = {}
     for row in rows:
         title = str(next(iter(row.values())) or "")
@@ -109,7 +122,11 @@ def _row_examples(path: Path, name: str, spec: FieldSpec, rows: list[Row], texts
 
 
 def _as_printed(kind: str, value: Any, printed: str, extractor: Extractor) -> str:
-    """A model copies more easily than it converts, so a corrected value is spelt in the style of the misread one."""
+    """
+    Write `value` as the page probably prints it, since a model copies more easily than it converts.
+
+    A corrected value takes the format of `printed`, the text that was misread.
+    """
     if isinstance(value, bool):
         return "Yes" if value else "No"
     if not isinstance(value, Decimal | datetime.date):

@@ -14,9 +14,10 @@ from ..modeling.visfocus.model import VisFocusForConditionalGeneration
 
 
 class AdapterModel(PeftModel):
-    """Saves the model's config beside the adapter, so that it loads with the compression that it was trained for."""
+    """A `PeftModel` that saves the model's config too, so that it loads with the compression it was trained for."""
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        """Save the adapter in `save_directory` and, in the main process, the base model's config beside it."""
         super().save_pretrained(os.fspath(save_directory), *args, **kwargs)
         if kwargs.get("is_main_process", True):
             save_adapter_config(self.get_base_model().config, os.fspath(save_directory))
@@ -28,7 +29,8 @@ def add_lora(
     """
     Freeze a model, and put LoRA on every linear layer of its language model but the head.
 
-    In DocOwl that is both modality branches. In VisFocus the ViLMA layers and the projector are also trained, whole.
+    In DocOwl that includes both modality branches. In VisFocus the ViLMA layers and the projector are also trained, in
+    full.
 
     Args:
         model: A model that was loaded from a folder or the Hub, which the adapter will name as its base.
@@ -39,6 +41,17 @@ def add_lora(
 
     Returns:
         A `PeftModel` that saves the model's compression beside the adapter.
+
+    Example:
+
+    ```python
+    from inksift import TokenCorrIdefics3ForConditionalGeneration
+    from inksift.training import add_lora
+
+    model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained("HuggingFaceTB/SmolVLM-500M-Instruct")
+    model = add_lora(model, rank=8)
+    model.print_trainable_parameters()
+    ```
     """
     if not model.name_or_path:
         raise ValueError("an adapter needs a saved base model: save this one and load it again, or train it whole")

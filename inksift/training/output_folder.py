@@ -1,4 +1,4 @@
-"""The folder of a training run, which is never written over unasked, and the vision encoder's cache in it."""
+"""The output folder of a training run: guarding its files, finding a checkpoint, and caching the vision encoder."""
 
 import contextlib
 import json
@@ -16,16 +16,31 @@ from ..modeling.compression.crop_cache import CropStore
 # `Trainer` does not upload names that start with an underscore.
 CACHE_FOLDER = "_tower_cache"
 RUN_FILE = "inksift_run.json"
-# What a run may write before its first checkpoint is whole.
+# What a run may write before its first checkpoint is complete.
 _EARLY_FILES = ("checkpoint-*", "runs", CACHE_FOLDER, RUN_FILE)
 
 
 @contextlib.contextmanager
 def cache_tower(model: Any, folder: str | os.PathLike[str]) -> Iterator[None]:
     """
-    In this block, training keeps the output of DocOwl's or SmolVLM's frozen vision encoder on disk.
+    Cache the output of DocOwl's or SmolVLM's frozen vision encoder on disk, for the duration of the block.
 
-    The files go in a subfolder of `folder`, which is removed at the end. They are reused after a killed run.
+    Args:
+        model: The model, or a `PeftModel` around it.
+        folder: Where to create the cache's subfolder. That is removed at the end of the block, but if the process is
+            killed, the next run reuses it.
+
+    Raises:
+        ValueError: If any weight of the vision encoder is trainable.
+
+    Example:
+
+    ```python
+    from inksift.training import cache_tower
+
+    with cache_tower(trainer.model, trainer.args.output_dir):
+        trainer.train()
+    ```
     """
     host = model.get_base_model() if isinstance(model, PeftModel) else model
     weights = list(host.model.vision_model.parameters())
@@ -40,7 +55,13 @@ def cache_tower(model: Any, folder: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def checkpoint_to_resume(folder: Path, resume: bool) -> Path | None:
-    """The last whole checkpoint in `folder`, or `None` to start afresh. Raises if that would replace other files."""
+    """
+    Return the last complete checkpoint in `folder`, or `None` if training should start from the beginning.
+
+    Raises:
+        FileExistsError: If training would overwrite other files: `folder` is a file, or is not empty although `resume`
+            is false, or has no checkpoint but files that an interrupted run would not have left.
+    """
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(f"{folder}: is a file; give a new or empty folder")
     contents = list(folder.iterdir()) if folder.exists() else []

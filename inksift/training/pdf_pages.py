@@ -10,7 +10,20 @@ from ..synthetic.canvas import LabelledPage
 
 
 def read_pdf_pages(path: Path, longest_edge: int, password: str | None = None) -> Iterator[LabelledPage]:
-    """Renders one page at a time. Those without text, such as scans, are left out."""
+    """
+    Render a PDF one page at a time, leaving out the pages without a text layer, such as scans.
+
+    Args:
+        path: The PDF.
+        longest_edge: The size in pixels of each image's longest edge.
+        password: The password of an encrypted PDF.
+
+    Yields:
+        Each page with its words and their boxes.
+
+    Raises:
+        ValueError: If no page has a text layer.
+    """
     found = False
     with errors_named(path), path.open("rb") as file:
         pages = PdfPages(file, password, str(path))

@@ -1,4 +1,4 @@
-"""What a training run records of itself, so that only the same run resumes it."""
+"""Recording a training run's data and settings, so that it cannot be resumed with different ones."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from .output_folder import RUN_FILE
 RUN_VERSION = 1
 _OWN_OPTIONS = """compression instruction max_length lora lora_rank lora_alpha lora_dropout stage vilma_stages
 prompt_dropout prompt_encoder lora_vision pack_questions"""
-# The arguments that shape the weights. A run's length may change, and so may what it logs, saves and evaluates.
+# The arguments that affect the weights. A run's length may change, and so may what it logs, saves and evaluates.
 _SHAPING = re.compile(
     r"learning_rate|lr_scheduler.*|warmup.*|optim.*|adam.*|weight_decay|max_grad_norm|(data_)?seed|(bf|fp)16"
     r"|train_sampling_strategy|neftune.*|dataloader_drop_last"
@@ -23,7 +23,14 @@ _SHAPING = re.compile(
 
 
 class RunRecord(TrainerCallback):
-    """Saved in the output folder after the first step."""
+    """
+    A callback that saves a run's settings and a hash of its data in the output folder, after the first step.
+
+    Args:
+        options: The parsed flags of `inksift train`.
+        arguments: The run's `TrainingArguments`, of which only those that affect the weights are recorded.
+        examples: The training data. The hash covers file names, page numbers and labels, but not pixels.
+    """
 
     def __init__(self, options: Namespace, arguments: TrainingArguments, examples: list[Example]) -> None:
         rows = [
@@ -38,7 +45,7 @@ class RunRecord(TrainerCallback):
         self.settings, self.path = json.loads(json.dumps(settings)), Path(arguments.output_dir, RUN_FILE)
 
     def check(self) -> None:
-        """Raises if the folder's run had other data or settings. One that recorded none is taken on trust."""
+        """Raise a `ValueError` if the saved run had other data or settings. A folder without a record is accepted."""
         if not self.path.exists():
             return
         try:
@@ -55,6 +62,7 @@ class RunRecord(TrainerCallback):
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
     ) -> None:
+        """Write the record after the first step, in the process that saves checkpoints."""
         if args.should_save and state.global_step == 1:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.write_text(json.dumps({"inksift_run": RUN_VERSION} | self.settings, indent=2))

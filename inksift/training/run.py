@@ -35,7 +35,13 @@ _STAGE_OPTIONS = ("vilma_stages", "prompt_dropout", "prompt_encoder")
 
 
 def train(options: Namespace, arguments: TrainingArguments) -> None:
-    """`options` are the command's own, and `arguments` the rest."""
+    """
+    Train a model as `inksift train` does, save it, and evaluate it if there is held-out data.
+
+    Args:
+        options: The command's own parsed flags.
+        arguments: The `TrainingArguments` that were built from the remaining flags.
+    """
     config = load_config(options.model)
     is_chat = not config.is_encoder_decoder
     _check_options(options, arguments, config)
@@ -92,7 +98,12 @@ def _read(paths: list[Path], options: Namespace) -> list[Example]:
 
 
 def _instruction(given: str | None, own: str, examples: list[Example]) -> str:
-    """What the tuned model is asked with. Messages are whole prompts, so if they lack it, it learns to go without."""
+    """
+    Choose the instruction that the tuned model appends to questions: `given`, or else the model's `own`.
+
+    Conversations are complete prompts. If no example has the instruction, the model learns to answer without one, and
+    so is saved without one.
+    """
     if given is not None:
         return as_instruction(given)
     is_seen = any(not each.is_conversation or each.turns[0].question.endswith(own.strip()) for each in examples)

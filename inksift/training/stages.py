@@ -21,15 +21,29 @@ def start_stage(
     prompt_encoder: str | None = None,
 ) -> VisFocusForConditionalGeneration:
     """
-    The model for a stage: `model` itself, or a new one with its weights if ViLMA layers come or go.
+    Prepare a VisFocus model for a stage of training, adding or dropping ViLMA layers as the stage needs.
 
     Args:
-        model: The result of the stage before, or of a converter.
-        stage: `ltr` drops any ViLMA layers, `lmpm` adds them to a model with none, and `qa` keeps what there is.
+        model: The result of the previous stage, or of a converter.
+        stage: `ltr` drops any ViLMA layers, `lmpm` adds them to a model with none, and `qa` keeps them as they are.
         vilma_stages: The Swin stages that get ViLMA layers, in place of that rule.
-        prompt_dropout: By default 0.5 in `lmpm`, and otherwise 0.
+        prompt_dropout: The share of batches in which only the ViLMA layers get the prompt. By default it is 0.5 in
+            `lmpm`, and otherwise 0.
         prompt_encoder: The T5 that becomes the frozen prompt encoder of a model without one. By default it is a copy
             of the language model's encoder.
+
+    Returns:
+        `model` itself with its config updated, or a new model with its weights if the ViLMA layers change.
+
+    Example:
+
+    ```python
+    from inksift import VisFocusForConditionalGeneration
+    from inksift.training import start_stage
+
+    model = VisFocusForConditionalGeneration.from_pretrained("out/ltr")
+    model = start_stage(model, "lmpm")
+    ```
     """
     check_stage(stage)
     old = model.config

@@ -1,4 +1,4 @@
-"""Batches for any other image-text-to-text model with a chat template."""
+"""Batches for stock image-text-to-text models that have a chat template."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,11 @@ from .data import Example, as_example
 
 
 class StockCollator(Collator):
-    """As [`ChatCollator`], with prompts that the model's own template and processor make."""
+    """
+    A data collator for stock models, whose prompts are made by the model's own chat template and processor.
+
+    It takes the same arguments as `ChatCollator`, and likewise puts loss only on the answers. It does not pack rows.
+    """
 
     def __init__(self, config: Any, processor: Any, max_length: int | None = None) -> None:
         if processor.chat_template is None:
@@ -40,7 +44,7 @@ class StockCollator(Collator):
         for chat, ids, mask, labels in zip(
             chats, batch["input_ids"], batch["attention_mask"], batch["labels"], strict=True
         ):
-            # The page's tokens come before all answers, so an answer's place is the same without them, from the end.
+            # The image tokens come before all answers, so they shift every answer by the same offset.
             page_tokens = int(mask.sum()) - self._length(chat)
             for turn in range(1, len(chat), 2):
                 answer = slice(page_tokens + self._length(chat[:turn]), page_tokens + self._length(chat[: turn + 1]))
@@ -54,7 +58,7 @@ class StockCollator(Collator):
         return batch
 
     def _length(self, chat: Chat) -> int:
-        """In tokens, with the page as its placeholder."""
+        """Count the tokens of `chat`, with the image placeholder not yet expanded."""
         arguments = template_arguments(self.processor) | {"add_generation_prompt": len(chat) % 2 == 1}
         text = self.processor.apply_chat_template(chat, **arguments)
         return len(self.processor.tokenizer.encode(text, add_special_tokens=False))

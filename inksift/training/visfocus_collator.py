@@ -22,12 +22,25 @@ MEAN_GAP_TOKENS = 4
 
 class VisFocusCollator(Collator):
     """
-    Turns examples, or rows with a question or with words and boxes, into a batch for one stage.
+    A data collator for one stage of VisFocus's training.
+
+    It takes examples, or dataset rows with a question or with words and boxes.
 
     Args:
         processor: The model's processor.
-        stage: `ltr` reads the page out, `lmpm` fills gaps in a span of its text, and `qa` answers a question.
+        stage: What the model learns: `ltr` to transcribe the page, `lmpm` to fill gaps in a span of its text, and `qa`
+            to answer a question.
         max_length: The most tokens in a target.
+
+    Example:
+
+    ```python
+    from inksift import VisFocusProcessor
+    from inksift.training import VisFocusCollator, read_examples
+
+    collator = VisFocusCollator(VisFocusProcessor.from_pretrained("out/new"), stage="ltr", max_length=512)
+    batch = collator(read_examples("data/reports", stage="ltr")[:2])
+    ```
     """
 
     def __init__(self, processor: Any, stage: str = "qa", max_length: int | None = None) -> None:
@@ -37,6 +50,7 @@ class VisFocusCollator(Collator):
         self.processor, self.stage, self.max_length = processor, stage, max_length
 
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+        """Make one batch from `rows`: the processor's tensors, and `labels` of shape (batch, target length)."""
         examples = [as_example(row, self.stage) for row in rows]
         pages = [load_page(example.image) for example in examples]
         if self.stage == "qa":
@@ -73,12 +87,23 @@ class VisFocusCollator(Collator):
 
 
 def mask_span(ids: Sequence[int], sentinels: Sequence[int], draws: random.Random) -> tuple[list[int], list[int]]:
-    """A local span of `ids` with a sentinel for each gap in it, and the target: each gap's sentinel and tokens."""
+    """
+    Choose a random span of a page's tokens and mask gaps in it, as in T5's span corruption.
+
+    Args:
+        ids: The tokens of the page's text. The span has at most `SPAN_TOKENS` of them.
+        sentinels: The token ids that stand for the gaps, in order.
+        draws: The source of all random choices.
+
+    Returns:
+        The prompt, which is the span with a sentinel in place of each gap, and the target, which is each sentinel
+        followed by the tokens of its gap.
+    """
     start = draws.randrange(max(len(ids) - SPAN_TOKENS, 0) + 1)
     span = ids[start : start + SPAN_TOKENS]
     masked = max(round(len(span) * MASKED_SHARE), 1)
     gaps = max(round(masked / MEAN_GAP_TOKENS), 1)
-    # Distinct places among the shown tokens, both ends included, so that no two gaps touch.
+    # Give each gap its own position between the unmasked tokens or at either end, so that no two gaps touch.
     places = sorted(draws.sample(range(len(span) - masked + 1), gaps))
     bounds = [0, *sorted(draws.sample(range(1, masked), gaps - 1)), masked]
 

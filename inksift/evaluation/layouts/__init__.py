@@ -11,7 +11,18 @@ from . import chartqa, docdownstream, docvqa
 
 
 def read_sets(path: Path, max_pages: int | None = None, images: Path | None = None) -> list[QuestionSet]:
-    """The sets in a file or a folder. `images` is where their image paths start, if not in the usual place."""
+    """
+    Read the question sets in a file or a folder, detecting its layout.
+
+    Args:
+        path: A file of labelled questions or its folder, or DocDownstream, DocVQA, InfographicVQA or ChartQA as it is
+            published.
+        max_pages: The most pages to keep of each set, evenly spaced. By default all are kept.
+        images: The folder that image paths are relative to, if it is not the layout's usual one.
+
+    Returns:
+        One set, or for DocDownstream's folder one for each of its test files.
+    """
     if sets := _read_published(path, images):
         return [replace(each, questions=checked_pages(choose_pages(each.questions, max_pages, path))) for each in sets]
     questions, folder = read_questions(path, max_pages, images), path if path.is_dir() else path.parent
@@ -37,11 +48,11 @@ def _read_published(path: Path, images: Path | None) -> list[QuestionSet]:
 
 def _count_words(transcripts: Path, images: Path) -> dict[Path, int]:
     def count(row: dict[str, Any]) -> tuple[Path, int]:
-        # An entry may be a whole line.
+        # An entry of `words` may be a whole line of text.
         return images / text_at(row, "image"), sum(len(str(entry).split()) for entry in list_at(row, "words"))
 
     try:
         return dict(read_json_lines(transcripts, count, MAX_FILE_BYTES))
     except (OSError, ValueError):
-        # Only one plot needs them, and a file of that name may be anything.
+        # Only one plot needs the word counts, and an unrelated file may have the same name.
         return {}

@@ -10,13 +10,20 @@ from ..data import MAX_FILE_BYTES, Question, QuestionSet
 
 
 def test_files(folder: Path) -> list[Path]:
-    """Those of a split's folder, or of the test split in the data set's."""
+    """Return ChartQA's question files in `folder`, or in its subfolder `test` if it has one."""
     split = folder / "test" if (folder / "test").is_dir() else folder
     return sorted([*split.glob("*_human.json"), *split.glob("*_augmented.json")])
 
 
 def read(name: str, files: list[Path], images: Path | None) -> QuestionSet:
-    """The score is the mean of the scores of `files`."""
+    """
+    Read ChartQA's questions as one set, whose score is the mean of the scores of its files.
+
+    Args:
+        name: The name of the set.
+        files: The JSON files, each of which becomes a subset.
+        images: The folder of the charts, or `None` for the folder `png` beside each file.
+    """
     questions = []
     for file in files:
         if not isinstance(entries := read_json(file, MAX_FILE_BYTES), list):

@@ -1,4 +1,4 @@
-"""A data set that the `datasets` library loads, with its columns named."""
+"""Reading questions from the columns of a data set that the `datasets` library loads."""
 
 import hashlib
 import warnings
@@ -20,7 +20,20 @@ ROLES = (*USUAL_COLUMNS, "choices", "id")
 def read_columns(
     name: str, columns: Mapping[str, str], split: str, subset: str | None, max_pages: int | None, folder: Path
 ) -> QuestionSet:
-    """Pages that are stored in the data set are written to `folder`, undecoded, and only once each."""
+    """
+    Read one split of a data set as a question set.
+
+    Args:
+        name: A Hub id, a local folder or a CSV file.
+        columns: The column for each of `ROLES`. The image, question and answers default to columns of those names.
+        split: The split to read.
+        subset: The name of one of the data set's configurations, if it has several.
+        max_pages: The most pages to keep, evenly spaced, or `None` for all.
+        folder: Where to write the images that are embedded in the data set. Each is written once, without decoding.
+
+    Returns:
+        The set. Its metric is exact match if rows have choices or a list of questions, and otherwise ANLS.
+    """
     if unknown := columns.keys() - set(ROLES):
         raise ValueError(f"a column cannot be the {min(unknown)!r}; the roles are {', '.join(ROLES)}")
     if tables := _tables(name, split, subset):
@@ -47,7 +60,7 @@ def read_columns(
 
 
 def _tables(name: str, split: str, subset: str | None) -> list[Path]:
-    """The split's labels, if they are in local CSV files. `datasets` would turn 86.20 into 86.2."""
+    """Return the split's local CSV files. They are read directly, since `datasets` would turn 86.20 into 86.2."""
     if is_table(Path(name)) and Path(name).is_file():
         return [Path(name)]
     datasets = import_extra("datasets")
@@ -68,7 +81,7 @@ def _parse_cells(row: Mapping[str, Any], columns: Mapping[str, str]) -> list[Que
 
 
 def _load(name: str, columns: Mapping[str, str], split: str, subset: str | None) -> tuple[Any, Any]:
-    """The labels and the undecoded pictures, with their columns named by role."""
+    """Load the labels and the undecoded images as two data sets, with each column renamed to its role."""
     datasets = import_extra("datasets")
     with errors_named(name):
         try:

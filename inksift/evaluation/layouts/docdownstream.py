@@ -23,7 +23,7 @@ METRICS = {
     "TextCaps": "cider",
     "VisualMRC": "cider",
 }
-# These take their labels from the DUE benchmark's files, and not from the test lines.
+# Sets with these metrics take their labels from the DUE benchmark's files, and not from the test file.
 DUE_METRICS = ("anls", "due_f1", "wtq")
 FIELDS = {
     "DeepForm": ("advertiser", "flight_from", "flight_to", "gross_amount", "contract_num"),
@@ -43,17 +43,28 @@ Annotations = list[tuple[str, list[dict[str, Any]]]]
 
 
 def test_files(folder: Path) -> list[Path]:
+    """Return the test files that exist in `folder`, which is the root of DocDownstream."""
     return [file for name in METRICS if (file := folder / "test" / f"{name}{SUFFIX}").exists()]
 
 
 def is_test_file(path: Path) -> bool:
-    """A question file may have the same name, but has no `messages`."""
+    """
+    Return whether `path` is one of DocDownstream's test files.
+
+    The rows are checked for `messages` too, since an ordinary file of questions may have the same name.
+    """
     if path.name not in [f"{name}{SUFFIX}" for name in METRICS]:
         return False
     return any(read_json_lines(path, lambda row: "messages" in row and "question" not in row, MAX_FILE_BYTES))
 
 
 def read(path: Path, images: Path | None) -> QuestionSet:
+    """
+    Read the test file `path` as a set with its benchmark's metric and the protocol `docowl`.
+
+    Image paths are relative to `images`, or else to the root of DocDownstream. The sets of the DUE benchmark take
+    their labels from the folder `meta` in that root.
+    """
     name, root = path.name.removesuffix(SUFFIX), path.absolute().parent.parent
     questions = read_json_lines(path, lambda row: _parse(row, images or root), MAX_FILE_BYTES)
     if METRICS[name] in DUE_METRICS:
@@ -70,7 +81,7 @@ def _parse(row: dict[str, Any], folder: Path) -> Question:
 
 
 def _with_due_labels(questions: list[Question], name: str, folder: Path) -> list[Question]:
-    """Documents pair up by position, and the questions within one by their sorted keys."""
+    """Label `questions` from DUE's gold files, matching documents by position and their questions by sorted key."""
     asked = read_json_lines(folder / "metadata.jsonl", lambda row: _document_and_key(row, name), MAX_FILE_BYTES)
     if len(asked) != len(questions):
         raise ValueError(f"{folder / 'metadata.jsonl'}: has {len(asked)} lines for {len(questions)} questions")

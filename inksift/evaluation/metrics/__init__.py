@@ -11,7 +11,7 @@ from .fields import count_fields
 from .vqa import vqa_accuracy
 from .wtq import wtq
 
-# What a prediction earned, and the most that it could have. Every corpus score is the ratio of their sums.
+# The points that a prediction earned, and the points possible. Every corpus score is the ratio of their sums.
 Tally = tuple[float, float]
 
 _BY_ANSWER: dict[str, Callable[[Any, Sequence[str], bool], float]] = {
@@ -21,7 +21,7 @@ _BY_ANSWER: dict[str, Callable[[Any, Sequence[str], bool], float]] = {
 
 def score(metric: str, predictions: Sequence[Any], answers: Sequence[Any], protocol: str | None = None) -> float:
     """
-    The corpus score, from 0 to 1. CIDEr, by its definition, goes up to 10.
+    Score predictions against their labels with a benchmark's metric.
 
     Args:
         metric: `anls`, `relaxed_accuracy`, `exact_match`, `due_f1`, `wtq`, `vqa_accuracy` or `cider`.
@@ -29,13 +29,24 @@ def score(metric: str, predictions: Sequence[Any], answers: Sequence[Any], proto
         answers: For each question, the answers that count as right; for `wtq`, all that must be given. For a document,
             `{field: [{"value": ..., "value_variants": [...]}]}`, as in the DUE benchmark.
         protocol: By default the benchmark's own rules; `"docowl"` follows the DocOwl authors' evaluator.
+
+    Returns:
+        The score over all questions, from 0 to 1. CIDEr, by its definition, goes up to 10.
+
+    Example:
+
+    ```python
+    from inksift.evaluation import score
+
+    score("anls", ["$86.20", "2041"], [["$86.20", "86.20"], ["20417"]])  # 0.9
+    ```
     """
     earned, possible = map(math.fsum, zip(*tally(metric, predictions, answers, protocol), strict=True))
     return earned / possible if possible else 0.0
 
 
 def tally(metric: str, predictions: Sequence[Any], answers: Sequence[Any], protocol: str | None) -> list[Tally]:
-    """Each prediction's part in `score`."""
+    """Return the earned and the possible points of each prediction. The arguments are the same as for `score`."""
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {', '.join(METRICS)}, got {metric!r}")
     if protocol not in (None, "docowl"):

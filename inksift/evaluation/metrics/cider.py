@@ -1,4 +1,4 @@
-"""CIDEr-D, as pycocoevalcap computes it. That package needs Java, for a tokenizer whose common cases are here."""
+"""CIDEr-D, as pycocoevalcap computes it. Its tokenizer needs Java, so the common cases are reimplemented here."""
 
 import math
 import re
@@ -26,12 +26,19 @@ Ngrams = Counter[tuple[str, ...]]
 
 
 def tokenize(text: str) -> list[str]:
-    """The Penn Treebank's tokens, in lower case and without punctuation."""
+    """Split `text` into Penn Treebank tokens, in lower case and without punctuation."""
     return [_BRACKETS.get(token, token) for token in _TOKEN.findall(text.lower().replace("\u2019", "'"))]
 
 
 def cider(predictions: Sequence[str], answers: Sequence[Sequence[str]], docowl: bool) -> list[float]:
-    """Each prediction's score, from 0 to 10. An n-gram weighs less the more of the samples' `answers` have it."""
+    """
+    Compute the CIDEr-D of each prediction, from 0 to 10.
+
+    Args:
+        predictions: One text for each sample.
+        answers: The reference texts of each sample. The more samples have an n-gram here, the less it weighs.
+        docowl: Whether to clean the texts as the DocOwl authors' evaluator does.
+    """
     pairs = (cleaned(*pair, docowl) for pair in zip(predictions, answers, strict=True))
     samples = [(_ngrams(prediction), [_ngrams(answer) for answer in right]) for prediction, right in pairs]
     frequency = Counter(

@@ -7,7 +7,18 @@ from ...answering.matching import docowl_prediction
 
 
 def count_fields(prediction: Any, answers: Mapping[str, Any] | Sequence[str], docowl: bool) -> tuple[float, float]:
-    """Twice the matches, and the values on both sides. Summed over documents, their ratio is the pooled F1."""
+    """
+    Count one document's contribution to the pooled F1. Values are compared without regard to case.
+
+    Args:
+        prediction: The extracted `{field: answer}`, or the answer for a single field.
+        answers: The labels by field in DUE's format, or the accepted spellings of the single field.
+        docowl: Whether to follow the DocOwl authors' evaluator, in which the answer "None" means no value.
+
+    Returns:
+        Twice the number of matches, and the number of predicted values plus labels. Summed over documents, their ratio
+        is the F1.
+    """
     if isinstance(prediction, Mapping) != isinstance(answers, Mapping):
         raise ValueError("due_f1 needs a dict of fields on both sides, or on neither")
     if not isinstance(answers, Mapping):

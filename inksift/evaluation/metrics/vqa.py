@@ -29,7 +29,17 @@ _DIGITS = {"none": "0"} | {word: str(digit) for digit, word in enumerate(_NUMBER
 
 
 def vqa_accuracy(prediction: str, answers: Sequence[str], docowl: bool) -> float:
-    """How many agree, up to three, averaged over leaving each one out. Of fewer than four answers, any will do."""
+    """
+    Score a prediction from 0 to 1 by how many annotators gave the same answer.
+
+    Three matches earn the full score, and the result is averaged over leaving out each annotator in turn. With fewer
+    than four answers, one match is enough.
+
+    Args:
+        prediction: The model's answer.
+        answers: Each annotator's answer.
+        docowl: Whether to clean the prediction as the DocOwl authors' evaluator does.
+    """
     given = _normalize(docowl_prediction(prediction) if docowl else prediction)
     agrees = [_normalize(answer) == given for answer in answers]
     if len(agrees) <= AGREEING_ANNOTATORS:

@@ -14,7 +14,7 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u201c\u201d", '"')
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
 )
-# A citation, a remark in brackets, or quotes around it all. The first group is what stays.
+# These match a citation, a remark in brackets, and quotes around the whole text. Only the first group is kept.
 _DECORATIONS = (
     re.compile(r"(?:(?<!^)\[[^\]]*\]|^\[\d+\]|[•♦†‡*#+])()$"),
     re.compile(r"(?<!^) \([^)]*\)()$"),
@@ -35,7 +35,14 @@ class _Value(NamedTuple):
 
 
 def wtq(prediction: str | Sequence[str], answers: Sequence[str], docowl: bool) -> float:
-    """All of `answers` must be given: as a list, or parted by tabs or bars. DocOwl's evaluator sees one value."""
+    """
+    Return 1 if a prediction has exactly the set of values in `answers`, and otherwise 0.
+
+    Args:
+        prediction: A list of values, or a text in which tabs or `|` separate them.
+        answers: The values that must all be given.
+        docowl: Whether to follow the DocOwl authors' evaluator, which takes a text for a single value.
+    """
     if isinstance(prediction, str):
         prediction = [docowl_prediction(prediction)] if docowl else re.split(r"[\t|]", prediction)
     given, right = (_distinct(map(str.upper, texts) if docowl else texts) for texts in (prediction, answers))
@@ -50,6 +57,7 @@ def _distinct(texts: Iterable[str]) -> list[_Value]:
 
 
 def _meaning(text: str) -> tuple[float | None, tuple[int | None, ...] | None]:
+    """Parse `text` as (number, date), with `None` for what it is not. A date with only a year is a number."""
     if match := _DATE.fullmatch(text):
         year, month, day = (None if "x" in part else int(part) for part in match.groups())
         if month is None and day is None:

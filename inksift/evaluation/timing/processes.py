@@ -1,4 +1,4 @@
-"""The processes that take turns in a benchmark: ours or the stock model's, or another runtime's."""
+"""The child processes that a benchmark times: one for each model variant, and one for each external runtime."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ from .timed_model import Timing
 _MEMORY_SAMPLING_SECONDS, _SAMPLES_A_SEARCH = 0.02, 50
 _EXIT_SECONDS = 10
 
-# From a question and the most tokens in its answer.
+# Times one answer, given the question and `max_new_tokens`.
 Timer = Callable[[Question, int], Timing]
 
 
@@ -33,6 +33,12 @@ Timer = Callable[[Question, int], Timing]
 def model_process(
     model: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, server: Mapping[str, Any] = {}
 ) -> Iterator[Timer]:
+    """
+    Load a model in a new process, which lasts as long as the block. The arguments are those of `timed_model.load`.
+
+    Yields:
+        A function that times one answer in that process, and measures its peak memory.
+    """
     with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
         worker.submit(timed_model.load, model, variant, device, dtype, server).result()
         process = psutil.Process(worker.submit(os.getpid).result())
@@ -43,7 +49,18 @@ def model_process(
 
 @contextlib.contextmanager
 def runtime_process(name: str, command: str, instruction: str) -> Iterator[Timer]:
-    """`command` reads a line of `{"image", "prompt", "max_new_tokens"}`, prints one of `{"answer"}`, and so on."""
+    """
+    Start an external program that answers questions, and stop it at the end of the block.
+
+    Args:
+        name: The name to use in errors.
+        command: The command line. For each JSON line of `{"image", "prompt", "max_new_tokens"}` on its standard input,
+            the program must print one of `{"answer"}`.
+        instruction: The text to append to each question.
+
+    Yields:
+        A function that times one answer of the program, and measures its peak memory.
+    """
     child = subprocess.Popen(shlex.split(command), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
     def exchange(question: Question, limit: int) -> Timing:
@@ -73,7 +90,7 @@ def _watch(turn: futures.Future[Timing], process: psutil.Process) -> Timing:
 
 
 def peak_memory(turn: futures.Future[Any], process: psutil.Process) -> int:
-    """The highest resident size of `process` and its children until `turn` is done."""
+    """Wait until `turn` is done, and return the peak resident size of `process` and its children, in bytes."""
     family, resident = [process], 0
     for sample in itertools.count():
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -86,7 +103,9 @@ def peak_memory(turn: futures.Future[Any], process: psutil.Process) -> int:
 
 
 def conditions(model: str, device: torch.device, dtype: torch.dtype | None) -> str:
-    """What a benchmark ran on, in words. A served model has no `dtype`."""
+    """
+    Describe a benchmark's model, hardware and library versions in one line. `dtype` is `None` for a served model.
+    """
     machine, software, precision = hardware(device), versions(), str(dtype or "served").removeprefix("torch.")
     return (
         f"{model}, {precision}, {machine['device']}, {machine['threads']} threads, "

@@ -1,4 +1,4 @@
-"""`inksift bench`: the stock model, ours and other runtimes, taking turns on the same pages."""
+"""`inksift bench`: timing the stock model, inksift's variants and external runtimes in turn on the same pages."""
 
 import contextlib
 import statistics
@@ -28,7 +28,14 @@ from .timed_model import PHASES, Timing
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Each process's `timings` of the `questions`, the baseline first, and the `conditions` in words."""
+    """
+    The measurements of one run of `benchmark`.
+
+    Args:
+        timings: For each variant or runtime, a timing of each of `questions`. The baseline comes first.
+        questions: The timed questions, with each listed once for every repeat.
+        conditions: A line that describes the model, hardware, software and sample.
+    """
 
     timings: dict[str, list[Timing]]
     questions: list[Question]
@@ -48,9 +55,19 @@ def benchmark(
     server: Mapping[str, Any] = {},
 ) -> Benchmark:
     """
-    Times the first of `questions` on each page, or else one on a drawn page, after a warm-up on the drawn page.
+    Time the first question on each page for a baseline and for each variant, each in a process of its own.
 
-    Each of `runtimes` is a name and a command for `runtime_process`. `server` has the pipeline's arguments for one.
+    Args:
+        model: A folder or Hub id, or the name of a model on the server.
+        questions: The questions to choose from. If there are none, one about a drawn invoice is timed.
+        variants: The settings to compare with the baseline.
+        repeats: How many times each page is timed.
+        max_new_tokens: The most tokens in an answer.
+        device_name: The device, or `None` to choose one.
+        dtype_name: The dtype, or `None` to choose one.
+        warm_up: Whether each process first answers a question about the drawn invoice, untimed.
+        runtimes: The name and the command of each external program to time too. See `runtime_process`.
+        server: The pipeline's arguments for a model behind a server. It is empty for a local model.
     """
     device = choose_device(device_name)
     config = None if server else load_config(model)
@@ -78,7 +95,7 @@ def benchmark(
                 timers[name](sample, max_new_tokens)
                 progress.update()
         for turn, question in enumerate(pages * repeats):
-            # The order rotates, so that nobody always follows the same rival.
+            # Rotate the order, so that no process always runs in the same position.
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
                 timings[name].append(timers[name](question, max_new_tokens))
                 progress.update()
@@ -88,7 +105,7 @@ def benchmark(
 
 
 def _baseline(model: str, config: transformers.PreTrainedConfig | None) -> dict[str, Variant | None]:
-    """The stock classes, where Transformers has them, or else ours with no compression."""
+    """Choose the baseline: Transformers' stock classes where it has them, or else inksift's without compression."""
     if config is None or is_stock_family(config):
         return {"none": Variant("none", CompressionConfig("none"))}
     if config.is_encoder_decoder:
@@ -99,6 +116,7 @@ def _baseline(model: str, config: transformers.PreTrainedConfig | None) -> dict[
 
 
 def speed_table(result: Benchmark) -> str:
+    """Format `result` as a Markdown table of median times, with its conditions, a legend and the mean times."""
     baseline, lines = next(iter(result.timings.values())), []
     for name, timings in result.timings.items():
         ratios = [base.seconds / own.seconds for base, own in zip(baseline, timings, strict=True)]
@@ -121,7 +139,7 @@ def speed_table(result: Benchmark) -> str:
 
 
 def _means(result: Benchmark) -> str:
-    """What a folder of such pages costs, which a median hides."""
+    """Describe the mean times. They predict the time for a whole folder, which medians do not."""
     baseline, pages = next(iter(result.timings.values())), [question.image for question in result.questions]
     parts = []
     for name, timings in result.timings.items():
@@ -135,7 +153,7 @@ def _means(result: Benchmark) -> str:
 def _anls(timings: list[Timing], questions: list[Question]) -> str:
     if not all(question.answers for question in questions):
         return ""
-    # The pipeline drops a final full stop, and so the others' answers lose theirs.
+    # The pipeline drops a final full stop, so drop it from every answer to compare them fairly.
     answers = [timing.answer.strip().removesuffix(".") for timing in timings]
     tallies = tally("anls", answers, [question.answers for question in questions], None)
     value, error, _ = estimate(tallies, [question.image for question in questions])

@@ -1,4 +1,4 @@
-"""What the benchmarks compare with: a model that is used as its card shows, through its processor and `generate`."""
+"""The baseline of the benchmarks: a model that is run as its card shows, through its processor and `generate`."""
 
 import functools
 from collections.abc import Sequence
@@ -17,9 +17,15 @@ from ...processing.stock import chat_about, encode_chats
 
 class StockModel:
     """
-    It has the stock classes where Transformers has them, and otherwise ours with no compression.
+    A model with Transformers' stock classes where it has them, or else with inksift's and no compression.
 
-    `encode` turns pages and a question into a batch. It does not hold the model, so a data loader's worker can run it.
+    The attribute `encode(pages, question)` makes a batch for `answer`. It holds no reference to the model, so a data
+    loader's worker can run it.
+
+    Args:
+        name: A folder or Hub id.
+        device: The device to run on.
+        dtype: The dtype of the weights.
     """
 
     def __init__(self, name: str, device: torch.device, dtype: torch.dtype) -> None:
@@ -36,7 +42,7 @@ class StockModel:
         self.encode = functools.partial(_encode, self.processor, instruction)
 
     def answer(self, inputs: BatchFeature, max_new_tokens: int) -> list[str]:
-        """The greedy answer for each row of `inputs`."""
+        """Generate a greedy answer of at most `max_new_tokens` tokens for each row of `inputs`."""
         inputs = inputs.to(self.model.device, self.model.dtype)
         tokens = self.model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False)
         start = 0 if self.model.config.is_encoder_decoder else inputs["input_ids"].shape[1]

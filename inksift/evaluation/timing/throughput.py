@@ -1,4 +1,4 @@
-"""`inksift bench --throughput`: files to rows, by `inksift batch` and by stock Transformers in batches."""
+"""`inksift bench --throughput`: the pages a second of `inksift batch` and of batched stock Transformers."""
 
 import functools
 import json
@@ -33,13 +33,24 @@ from ..variants import Variant
 from .processes import conditions, peak_memory
 from .stock_model import StockModel
 
-# Writes the rows for some files to a path.
+# An implementation to time. It answers the question for the given files, and writes the rows to the given path.
 Contender = Callable[[Sequence[Path], Path], None]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Every page of `files` is asked the `question`. `speed` has the pipeline's `batch_size` and the like."""
+    """
+    The job that every run of a throughput benchmark does.
+
+    Args:
+        model: A folder or Hub id.
+        files: The documents, of which every page is read.
+        question: The question to ask of each page.
+        max_new_tokens: The most tokens in an answer.
+        device: The device to run on.
+        dtype: The dtype of the weights.
+        speed: The pipeline's arguments that affect speed, such as `batch_size` and `num_workers`.
+    """
 
     model: str
     files: Sequence[Path]
@@ -52,14 +63,27 @@ class Workload:
 
 @dataclass(frozen=True)
 class Run:
-    """Its `seconds`, and the most bytes that its processes held."""
+    """The duration of one run in `seconds`, and the peak `memory` of its processes in bytes."""
 
     seconds: float
     memory: int
 
 
 def throughput(work: Workload, variants: Sequence[Variant], repeats: int, warm_up: bool) -> str:
-    """The table. Each run has a process of its own, and leaves out the loading of the model."""
+    """
+    Time a workload from files to rows, for the stock model at two batch sizes and for each variant.
+
+    Each run has a process of its own, and the time to load the model is not counted.
+
+    Args:
+        work: The files, the question and the model.
+        variants: The settings to compare with the stock model.
+        repeats: How many times each is run.
+        warm_up: Whether each run first reads a drawn invoice, untimed.
+
+    Returns:
+        A Markdown table of pages a second, speed-ups and peak memory, with its conditions and a legend.
+    """
     count = len(_pages(work.files))
     size = work.speed.get("batch_size") or (CPU_BATCH_SIZE if work.device.type == "cpu" else BATCH_SIZE)
     # Padding can make a smaller batch the faster one.

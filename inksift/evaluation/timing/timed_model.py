@@ -1,4 +1,4 @@
-"""A model whose phases are timed. Each lives in a process of its own, so that its memory can be told apart."""
+"""Timing the phases of an answer. Each model runs in its own process, so that its memory is measured separately."""
 
 import itertools
 import time
@@ -23,7 +23,16 @@ PHASES = ("prepare", "vision", "compress", "prefill", "decode")
 
 @dataclass(frozen=True)
 class Timing:
-    """An `answer`, its `seconds` in all and in each of `PHASES`, and in bytes the prompt's cache and the memory."""
+    """
+    The measurements of one answer.
+
+    Args:
+        answer: The text of the answer.
+        seconds: The total time.
+        phases: The seconds in each of `PHASES`. It is empty for a server or an external runtime.
+        cache_size: The bytes in the prompt's key-value cache, or 0 if that was not measured.
+        peak_memory: The peak memory in bytes, if it is known.
+    """
 
     answer: str
     seconds: float
@@ -33,7 +42,15 @@ class Timing:
 
 
 class TimedModel:
-    """Answers with a `variant` of our pipeline or, given `None`, with the stock classes as their model card shows."""
+    """
+    A model with hooks that record when each of `PHASES` starts.
+
+    Args:
+        name: A folder or Hub id.
+        variant: The settings of inksift's pipeline, or `None` to run the stock classes as their model card shows.
+        device: The device to run on.
+        dtype: The dtype of the weights.
+    """
 
     def __init__(self, name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
@@ -43,11 +60,11 @@ class TimedModel:
         if variant is None:
             model, self._answer = _stock(name, device, dtype)
         else:
-            # Every turn has to be the page's first question.
+            # Turn the page cache off, so that every run is timed as a page's first question.
             qa = pipeline(name, device=device, dtype=dtype, cached_pages=0, **variant.call_arguments)
             model, self._answer = qa.model, lambda *args, **kwargs: qa(*args, **kwargs)[0]["answer"]
         model.get_output_embeddings().register_forward_hook(self._after_logits)
-        # Ours makes logits at the end of the page too, and no token of them.
+        # Prefilling a page for a shared cache also computes logits, which do not mark the start of decoding.
         self._unused_logits = variant is not None and isinstance(qa.reader, CachedReader) and qa.reader.shares_cache
         if variant is not None and is_stock_family(model.config):
             # Such a model compresses nothing, and its connector counts as vision.
@@ -55,16 +72,16 @@ class TimedModel:
             model.get_decoder().register_forward_pre_hook(lambda *_: self._start("compress"))
             model.get_decoder().register_forward_pre_hook(lambda *_: self._start("prefill"))
             return
-        # Ours embeds the text before it looks at the crops, and the stock model after.
+        # inksift's model embeds the text before it encodes the crops, and the stock model does so afterwards.
         for module in (model.get_input_embeddings(), model.model.vision_model):
             module.register_forward_pre_hook(lambda *_: self._start("vision"))
-        # The vision encoder ends once for each crop, and the last time counts.
+        # This hook fires once for each crop, and the vision phase ends with the last.
         model.model.vision_model.post_layernorm.register_forward_hook(lambda *_: self._start("compress", again=True))
         model.model.connector.register_forward_pre_hook(lambda *_: self._start("prefill"))
         model.model.text_model.register_forward_hook(self._measure_cache)
 
     def _start(self, phase: str, again: bool = False) -> None:
-        # The blank page that confidence is judged against is read after the answer has started.
+        # Ignore restarts once decoding has begun: they come from the blank page that confidence is measured against.
         if (again and "decode" not in self._starts) or phase not in self._starts:
             if self.device.type != "cpu":
                 torch.accelerator.synchronize(self.device)
@@ -80,10 +97,11 @@ class TimedModel:
             self._cache_size = cache_bytes(output.cache)
 
     def time(self, image: PageSource, question: str, max_new_tokens: int) -> Timing:
+        """Answer `question` about `image` in at most `max_new_tokens` tokens, and return the time of each phase."""
         self._starts.clear()
         self._start("prepare")
         answer = self._answer(image, question, max_new_tokens=max_new_tokens)
-        # A blank page ends before the model starts.
+        # A blank page never reaches the model, so some phases may not have started.
         for phase in (*PHASES, "end"):
             self._start(phase)
         seconds = tuple(self._starts[end] - self._starts[start] for start, end in itertools.pairwise((*PHASES, "end")))
@@ -106,6 +124,16 @@ _in_this_process: list[Callable[[PageSource, str, int], Timing]] = []
 def load(
     name: str, variant: Variant | None, device: torch.device, dtype: torch.dtype, server: Mapping[str, Any]
 ) -> None:
+    """
+    Load the model that `time_answer` will use in this process.
+
+    Args:
+        name: A folder or Hub id, or the name of a model on the server.
+        variant: The settings of inksift's pipeline, or `None` for the stock classes.
+        device: The device of a local model.
+        dtype: The dtype of a local model.
+        server: The pipeline's arguments for a model behind a server. It is empty for a local model.
+    """
     transformers.logging.disable_progress_bar()
     if not server or variant is None:
         _in_this_process.append(TimedModel(name, variant, device, dtype).time)
@@ -120,4 +148,5 @@ def load(
 
 
 def time_answer(image: PageSource, question: str, max_new_tokens: int) -> Timing:
+    """Time one answer to `question` about `image`, with the model that `load` last loaded in this process."""
     return _in_this_process[-1](image, question, max_new_tokens)
