@@ -1,3 +1,5 @@
+"""The entry point of `python -m inksift`."""
+
 import sys
 
 from .cli.main import main

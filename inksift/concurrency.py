@@ -1,4 +1,4 @@
-"""Straight-line work on many items at once."""
+"""Helpers that run ordinary blocking code on many items at once, in threads."""
 
 import contextvars
 import functools
@@ -15,10 +15,16 @@ def in_order(
     work: Callable[[Item], Result], items: Iterable[Item], concurrency: int, ahead: int = 0
 ) -> Iterator[Result]:
     """
-    `map`, on up to `concurrency` items at once, each in a thread.
+    Apply `work` to each item in a pool of threads, and yield the results in the order of the items.
 
-    The items are drawn in the caller's thread. While a slow one holds up the results, only `ahead` more are drawn. An
-    error in drawing comes after the results of the items before it.
+    Items are taken from the iterable in the caller's thread. If the iterable raises, the results of the earlier items
+    are yielded first.
+
+    Args:
+        work: The function to apply. In the pool, it runs in a copy of the caller's context variables.
+        items: The items, which are consumed lazily.
+        concurrency: The most items to work on at once. With 1, the work runs in the caller's thread.
+        ahead: How many items beyond `concurrency` may be taken while a slow item holds up the results.
     """
     if concurrency == 1:
         yield from map(work, items)
@@ -44,7 +50,11 @@ def in_order(
 
 
 def submit(pool: Executor, work: Callable[[], Result]) -> Future[Result]:
-    """Pools take no work once the main thread has ended. A thread that outlives it then does the work itself."""
+    """
+    Submit `work` to `pool` and return its future, or run it in the calling thread if the pool has shut down.
+
+    Pools refuse work once the main thread has ended, so a thread that outlives it has to do the work itself.
+    """
     try:
         return pool.submit(work)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Registering with a library as soon as it is imported, without being the one to import it."""
+"""An import hook that registers inksift with a library as soon as something else imports that library."""
 
 import importlib
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def import_with(library: str, module: str) -> None:
-    """Imports `module` now if `library` is loaded, and otherwise when it has been."""
+    """Import `module` at once if `library` is already loaded, and otherwise right after `library` is imported."""
     if library in sys.modules:
         importlib.import_module(module)
     else:
@@ -16,7 +16,12 @@ def import_with(library: str, module: str) -> None:
 
 
 class _Watcher:
-    """It also waits for our own modules, since one that is importing the library is not yet fit to be imported."""
+    """
+    A `sys.meta_path` finder that imports `module` once `library` has been imported, and then removes itself.
+
+    It also waits for inksift's own modules to finish loading. If one of them is what imports the library, it is still
+    half initialised at that point, and `module` could not import from it.
+    """
 
     def __init__(self, library: str, module: str) -> None:
         self._library, self._module = library, module

@@ -1,1 +1,1 @@
-"""A config per model, and the compression settings that they share."""
+"""The config of each model, and the compression settings that they share."""

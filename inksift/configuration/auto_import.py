@@ -6,15 +6,20 @@ from typing import Any, ClassVar
 
 
 class AutoImportMixin:
-    """Saves a one-line module that imports the class from the installed package, and names it in `auto_map`."""
+    """
+    A mixin for configs and processors that lets an Auto class load them without `import inksift`.
+
+    Saving writes a one-line module that imports the class from the installed package, and names it in `auto_map`.
+    """
 
     auto_import: ClassVar[tuple[str, str]]  # The Auto class, and the name under which inksift exports ours.
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = None) -> None:
-        """Does nothing: once registered, saving would copy inksift's source into the checkpoint."""
+        """Do nothing, because saving a registered class would copy inksift's source into the checkpoint."""
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+        """Save as usual, and also write the one-line module that `auto_map` points to."""
         auto_class, name = self.auto_import
         module = f"inksift_{auto_class.removeprefix('Auto').lower()}"
         self.auto_map = {auto_class: f"{module}.{name}"}

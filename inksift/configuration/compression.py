@@ -1,4 +1,4 @@
-"""The `compression=` setting."""
+"""The `compression=` setting: its fields, how it is parsed and validated, and how a model fills in its defaults."""
 
 import dataclasses
 import inspect
@@ -11,7 +11,8 @@ from .defaults import PRINT_SIZE
 
 # The built-in methods, which the command line has to know before any model code is imported.
 ALL_METHODS = ("none", "sift", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+", "question")
-# Every method but these is a `SelectionMethod`, and enters the registry when its class is defined.
+# These methods select no tokens in the vision encoder. Every other method is a `SelectionMethod`, which is added to
+# the registry when its class is defined.
 _WITHOUT_SELECTION = ("none", "sift", "skip-blank", "fast", "question")
 _REGISTRY: dict[str, Any] = {}
 
@@ -25,51 +26,70 @@ _FLAGS += ("global_branch", "local_branch", "normalize_merge")
 _RANGES = {"keep_ratio": (0, 1), "similarity_threshold": (-1, 1), "ink_threshold": (0, 1)}
 _LAYERS = ("low_layer", "deep_layer")
 _QUESTION_KEEP_RATIO = 0.2
-# The share of a decoder's layers after which the question has found its words on the page.
+# The default `question_layers`, as a share of the decoder's layers. By this depth, the question attends to its own
+# words on the page.
 _QUESTION_DEPTH = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
 class CompressionConfig:
     """
-    What a model is shown of a page, which patches its vision encoder computes, and which tokens reach its decoder.
+    The settings that decide how much of a page a model has to compute.
 
-    A field left at `None` takes the host model's calibrated value. Layers count from 1, and from the end if negative.
-    The token selection is that of TokenCorr (https://huggingface.co/papers/2407.14439).
+    They control the image that the model is shown, which patches its vision encoder computes, and which image tokens
+    reach its decoder. The token selection follows TokenCorr (https://huggingface.co/papers/2407.14439).
+
+    A page is cut into square *crops*, and a crop into *patches*. A *cell* is the block of patches that becomes one
+    image token of the decoder. A field left at `None` takes the value that was calibrated for the model. Layers are
+    counted from 1, or from the end if negative.
 
     Args:
         method: `none`, `sift`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge`, `prumerge+`, or the name of
-            a [`SelectionMethod`] of your own.
-        sift: Whether the pipeline and training take the blank out of a page before the processor sees it. Combines
-            with any method, and `sift` implies it. With plain `generate`, pass `sift=True` to the processor.
-        skip_blank: Whether the vision encoder skips blank paper. Works with any method; `skip-blank`, `fast` and
-            `question` imply it.
-        drop_blank_cells: Whether cells of bare paper also stay out of the decoder.
-        ink_threshold: The contrast, as a share of full scale, above which a patch is ink however noisy the page.
-        ink_margin: How many patches left and right of the ink are computed too. Cells this close to it are kept.
-        print_size: The height in pixels to which a page's smaller print is scaled, which implies `sift`. 0 leaves it
-            as large as the processor would.
-        int8: Whether the vision encoder multiplies in 8 bits, on an x86 CPU with AVX2 and outside training. With
-            VNNI, `inksift.pipeline` also prefills a page so.
-        keep_ratio: A fixed share for the local branch, in place of each crop's information density. For
-            `question`, the share of the page's cells that it may keep, by default 0.2.
-        similarity_threshold: The cosine similarity of keys above which two patches are alike (the paper's alpha).
-        similarity_limit: A patch is redundant if more than this many are like it (the paper's k).
-        low_layer: The layer whose keys give the density and whose attention guides the local branch.
-        deep_layer: The layer whose attention gives the outliers and the merge weights.
+            your own [`SelectionMethod`].
+        sift: Whether the pipeline and training remove a page's blank space before the processor sees it. It combines
+            with any method, and the method `sift` implies it. When you call `generate` yourself, pass `sift=True` to
+            the processor.
+        skip_blank: Whether the vision encoder skips blank paper. It combines with any method, and `skip-blank`, `fast`
+            and `question` imply it.
+        drop_blank_cells: Whether the cells that `skip_blank` finds blank are also kept out of the decoder.
+        ink_threshold: The contrast, from 0 to 1, above which a patch counts as ink however noisy the page is.
+        ink_margin: How many patches to the left and right of ink are also computed. Cells within this distance of ink,
+            in any direction, are kept.
+        print_size: The height in pixels to which a page's smaller print is scaled. A positive value implies `sift`,
+            and 0 leaves the print as large as the processor would.
+        int8: Whether the vision encoder uses 8-bit matrix products. This takes effect on an x86 CPU with AVX2, outside
+            training. With VNNI, `inksift.pipeline` also prefills the page in 8 bits.
+        keep_ratio: A fixed share of each crop for `tokencorr` or `prumerge+` to sample. `tokencorr` otherwise samples
+            a share equal to the crop's information density. For `question`, it is the largest share of the page's
+            cells to keep, by default 0.2.
+        similarity_threshold: The cosine similarity of keys above which two patches are similar (the paper's alpha).
+        similarity_limit: A patch is redundant if more than this many patches are similar to it (the paper's k).
+        low_layer: The vision layer whose keys give the information density and whose attention guides the sample.
+        deep_layer: The vision layer whose attention gives the outliers and the merge weights.
         global_branch: Whether `tokencorr` keeps the outliers of the deep layer's attention.
-        local_branch: Whether `tokencorr` keeps a sample of the crop.
+        local_branch: Whether `tokencorr` keeps a sample of each crop.
         sampling: How that sample is drawn: `guided` by attention, `random`, or `uniform` over the grid.
         unit: What is selected: single patches (`patch`), which are then packed into cells, or whole cells (`cell`).
-        merge_neighbors: How many nearest patches are merged into each kept one. 0 turns merging off.
+        merge_neighbors: How many of its most similar patches are merged into each kept patch. 0 turns merging off.
         normalize_merge: Whether the merge is an attention-weighted mean, rather than a sum with raw weights.
-        positions: Whether kept tokens stay at their `original` distances in the decoder or are `renumbered`.
-            By default only repacked patches are renumbered.
-        seed: The seed of the draws outside training.
-        question_layers: How many layers of the decoder read the whole page for `question`. By default three tenths.
-        global_view: Whether a page of several crops is also shown whole, on one more crop.
-        method_settings: The names and values of the further settings that a method of your own has. In a name with
-            fields, a dict or `config.json`, they stand beside the others.
+        positions: Whether kept tokens stay at their `original` distances in the decoder or are `renumbered` without
+            gaps. By default they are renumbered only if single patches were packed into cells.
+        seed: The seed for sampling outside training.
+        question_layers: How many decoder layers read the whole page for the method `question`. The default is three
+            tenths of the layers.
+        global_view: Whether a page of several crops is also shown whole, scaled down to one more crop.
+        method_settings: The extra settings of your own method, as (name, value) pairs. In a string, a dict or
+            `config.json`, they are written beside the other fields.
+
+    Example:
+
+    ```python
+    import inksift
+
+    compression = inksift.CompressionConfig("tokencorr", keep_ratio=0.5)
+    print(compression.to_string())  # tokencorr,keep_ratio=0.5
+    qa = inksift.pipeline(compression=compression)  # That string would do as well.
+    ```
     """
 
     method: str = "tokencorr"
@@ -125,22 +145,31 @@ class CompressionConfig:
 
     @property
     def selects_tokens(self) -> bool:
-        """Whether tokens are chosen from the vision encoder's keys and attention."""
+        """Whether the method is a [`SelectionMethod`], which chooses by the vision encoder's keys and attention."""
         return self.method not in _WITHOUT_SELECTION
 
     @property
     def follows_question(self) -> bool:
-        """Whether each question chooses its own cells."""
+        """Whether the cells to keep are chosen separately for each question."""
         return self.method == "question"
 
     @property
     def is_active(self) -> bool:
-        """Whether the model treats its crops in any other way than the host's own."""
+        """Whether the model computes its crops differently from the uncompressed model. Sifting does not count."""
         return self.skip_blank or self.selects_tokens or bool(self.int8) or not self.global_view
 
     @classmethod
     def parse(cls, setting: "CompressionLike") -> "CompressionConfig":
-        """Reads a config, a dict of its fields, a name, or a name with fields: `"tokencorr,keep_ratio=0.5"`."""
+        """
+        Build a config from any value that `compression=` accepts.
+
+        Args:
+            setting: A config, a dict of its fields, a method's name, or a name followed by fields, such as
+                `"tokencorr,keep_ratio=0.5"`.
+
+        Raises:
+            ValueError: If the method or a field is unknown, or a value is invalid.
+        """
         if isinstance(setting, CompressionConfig):
             return setting
         if isinstance(setting, str):
@@ -157,18 +186,19 @@ class CompressionConfig:
         return cls(**{name: setting[name] for name in shared if name in setting}, method_settings=own)
 
     def build_method(self) -> Any:
-        """The [`SelectionMethod`] that this names, with its settings."""
+        """Create the [`SelectionMethod`] that `method` names, with the settings of this config that it takes."""
         settings = {name: value for name, value in self.to_dict().items() if value is not None}
         return _REGISTRY[self.method](
             **{name: settings[name] for name in _settings_of(self.method) if name in settings}
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields as a flat dict, with the entries of `method_settings` beside the others."""
         settings = dataclasses.asdict(self)
         return settings | dict(settings.pop("method_settings"))
 
     def to_string(self) -> str:
-        """The method and the settings that are not its defaults, as `parse` reads them."""
+        """Return the method and the settings that differ from its defaults, as a string that `parse` accepts."""
         defaults = CompressionConfig(self.method).to_dict()
         changed = (f"{name}={value}" for name, value in self.to_dict().items() if value != defaults.get(name))
         return ",".join([self.method, *changed])
@@ -178,14 +208,29 @@ CompressionLike = CompressionConfig | str | Mapping[str, Any]
 
 
 def resolve_compression(config: Any, setting: CompressionLike | None = None) -> CompressionConfig:
-    """`setting`, or else the one that a model's `config` has saved, with that model's defaults filled in."""
+    """
+    Return the compression to use for any model, with that model's defaults filled in.
+
+    Args:
+        config: The model's config. A model that is not one of inksift's supports only `sift` and `none`.
+        setting: The compression that was asked for. By default it is the one saved in `config`.
+    """
     if hasattr(config, "resolve_compression"):
         return config.resolve_compression(setting)
     return sift_or_none(setting or getattr(config, "compression", None), f"a {config.model_type} model")
 
 
 def sift_or_none(setting: CompressionLike | None, model: str) -> CompressionConfig:
-    """For a `model` whose inside is out of reach, so that only its picture can change."""
+    """
+    Resolve the compression for a model whose layers inksift cannot reach, so that only its image can change.
+
+    Args:
+        setting: The compression that was asked for, by default `sift`.
+        model: How an error message refers to the model, such as `"a server"`.
+
+    Raises:
+        ValueError: If `setting` asks for anything but sifting or no compression.
+    """
     config = CompressionConfig.parse("sift" if setting is None else setting)
     if config.is_active or config.method not in ("none", "sift"):
         setting = "int8" if config.int8 else "skip_blank" if config.skip_blank else "global_view=false"
@@ -195,6 +240,7 @@ def sift_or_none(setting: CompressionLike | None, model: str) -> CompressionConf
 
 
 def register_method(name: str, method: type) -> None:
+    """Make the class `method` available as `compression=name`. A built-in method cannot be replaced."""
     if name in _WITHOUT_SELECTION or (name in ALL_METHODS and name in _REGISTRY):
         raise ValueError(f"compression: {name} is the name of a built-in method")
     _REGISTRY[name] = method
@@ -231,23 +277,37 @@ def _check(name: str, value: Any) -> None:
 
 
 class CompressionHostConfigMixin:
-    """Gives a host's config a `compression` field that takes any spelling and is saved in `config.json`."""
+    """
+    A mixin for the config of a host, which is a model that reads crops and can have its tokens compressed.
+
+    It adds a `compression` field, which accepts anything that [`CompressionConfig.parse`] does and is saved in
+    `config.json`. A subclass sets `compression_defaults` to the values calibrated for its model.
+    """
 
     compression: Any
     vision_config: Any
     text_config: Any
     compression_defaults: ClassVar[Mapping[str, Any]]
-    # The defaults that a method has on this host.
+    # Further defaults that apply to one method only, by the method's name.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, CompressionConfig.parse(value) if name == "compression" else value)
 
     def to_dict(self) -> dict[str, Any]:
+        """Serialise the config, with `compression` as a plain dict."""
         return super().to_dict() | {"compression": self.compression.to_dict()}  # type: ignore[misc]
 
     def resolve_compression(self, setting: CompressionLike | None = None) -> CompressionConfig:
-        """`setting`, or else this config's own, with the host's defaults filled in and layers counted from 1."""
+        """
+        Fill in this model's defaults for `setting`, or for the config's own `compression` if it is `None`.
+
+        Returns:
+            A *resolved* config, as the modeling code needs it. Its layer numbers are positive and count from 1.
+
+        Raises:
+            ValueError: If the setting is invalid, or names a layer that the model does not have.
+        """
         config = CompressionConfig.parse(self.compression if setting is None else setting)
         depth = self.vision_config.num_hidden_layers
         # The default layer is calibrated on the released encoder; a shallower one uses its last.
@@ -266,7 +326,7 @@ class CompressionHostConfigMixin:
         fields = config.to_dict()
         fields |= {name: value for name, value in defaults.items() if fields[name] is None}
         if fields["positions"] is None:
-            # Repacked patches have no place on the page to keep.
+            # A token made of repacked patches has no original position to keep.
             fields["positions"] = "renumbered" if config.selects_tokens and fields["unit"] == "patch" else "original"
         for name in _LAYERS:
             if abs(fields[name]) > depth:

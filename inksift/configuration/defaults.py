@@ -2,14 +2,14 @@
 
 TASK = "document-question-answering"
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-# That model's crops: the side of one, and the most in a row or a column.
+# The default model's crops: the side of one in pixels, and the most crops in a row or a column.
 DEFAULT_CROPS = (512, 4)
-# The height of a page's smaller print on its sheet, in pixels.
+# The height in pixels to which sifting scales a page's smaller print.
 PRINT_SIZE = 9
 BRIEF_ANSWER = "\nGive a very brief answer."
-# The requests that are in flight to a server.
+# How many requests are sent to a server at once.
 CONCURRENCY = 4
-# The most pages in a batch. A CPU gains only in the steps of decoding, and a few pages take most of that gain.
+# The most pages in a batch. On a CPU, batching speeds up only decoding, and a few pages give most of that gain.
 BATCH_SIZE, CPU_BATCH_SIZE = 32, 4
 CACHED_PAGES = 5
 MAX_PAGES_READ = 3
@@ -21,9 +21,10 @@ SWINV2_MODEL = "microsoft/swinv2-small-patch4-window16-256"
 T5_MODELS = {"small": "google-t5/t5-small", "base": "google-t5/t5-base"}
 # The limits of `inksift serve`.
 MAX_UPLOAD_MB, MAX_SERVED_PAGES, MAX_QUEUE = 25, 500, 32
-# Those of each set that `inksift bench` times one by one.
+# How many pages of each data set `inksift bench` times, one at a time.
 TIMED_PAGES = 5
 SCHEMAS = ("receipt", "invoice", "receipt-items", "invoice-items")
+# The training stages of VisFocus: learning to read, masked prompts, and question answering.
 STAGES = ("ltr", "lmpm", "qa")
 SYNTHETIC_LAYOUTS = ("form", "table", "paragraph")
 # Each metric's name, and its title in a table.

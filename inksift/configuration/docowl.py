@@ -23,15 +23,24 @@ VISION_DEFAULTS = {
 @strict
 class TokenCorrDocOwlConfig(AutoImportMixin, CompressionHostConfigMixin, PreTrainedConfig):
     """
-    The defaults are those of the released 8B models.
+    The configuration of [`TokenCorrDocOwlForConditionalGeneration`]. The defaults match the released 8B models.
 
     Args:
-        vision_config (`CLIPVisionConfig` or `dict`): The vision encoder.
-        text_config (`LlamaConfig` or `dict`): The decoder.
-        cell_width (`int`): How many patches, side by side, the H-Reducer turns into one token.
-        image_token_id (`int`): The id that stands for an image token in a prompt.
-        compression (`CompressionConfig` or `str`): The compression used by calls that name none.
-        answer_instruction (`str`): What the pipeline appends to a question.
+        vision_config: The vision encoder's `CLIPVisionConfig`, or a dict of its fields.
+        text_config: The decoder's `LlamaConfig`, or a dict of its fields.
+        cell_width: How many patches, side by side, the H-Reducer turns into one token.
+        image_token_id: The id that stands for an image token in a prompt.
+        compression: The compression for calls that do not pass one, as a [`CompressionConfig`] or a string.
+        answer_instruction: The text that the pipeline appends to each question.
+
+    Example:
+
+    ```python
+    from inksift import TokenCorrDocOwlConfig
+
+    config = TokenCorrDocOwlConfig(compression="tokencorr,keep_ratio=0.5")
+    print(config.compression.keep_ratio, config.image_seq_length)  # 0.5 257
+    ```
     """
 
     model_type = "tokencorr_docowl"
@@ -65,9 +74,10 @@ class TokenCorrDocOwlConfig(AutoImportMixin, CompressionHostConfigMixin, PreTrai
 
     @property
     def patches_per_side(self) -> int:
+        """The number of patches along each side of a crop."""
         return self.vision_config.image_size // self.vision_config.patch_size
 
     @property
     def image_seq_length(self) -> int:
-        """The tokens of one crop: its cells, and one that closes it."""
+        """The number of image tokens in an uncompressed crop: one for each cell, and one that ends the crop."""
         return self.patches_per_side**2 // self.cell_width + 1

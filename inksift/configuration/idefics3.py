@@ -17,13 +17,20 @@ STOCK_TYPES = ("idefics3", "smolvlm")
 @strict
 class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefics3Config):
     """
-    [`Idefics3Config`], plus:
+    The configuration of [`TokenCorrIdefics3ForConditionalGeneration`]: an [`Idefics3Config`] with two more fields.
 
     Args:
-        compression (`CompressionConfig` or `str`, defaults to `"sift"`):
-            The compression used by calls that name none.
-        answer_instruction (`str`):
-            What the pipeline appends to a question to get a short answer.
+        compression: The compression for calls that do not pass one, as a [`CompressionConfig`] or a string.
+        answer_instruction: The text that the pipeline appends to each question to get a short answer.
+
+    Example:
+
+    ```python
+    from inksift import TokenCorrIdefics3Config
+
+    config = TokenCorrIdefics3Config.from_pretrained("HuggingFaceTB/SmolVLM-500M-Instruct", compression="fast")
+    print(config.compression.method)  # fast
+    ```
     """
 
     model_type = "tokencorr_idefics3"
@@ -47,8 +54,9 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
 
     @classmethod
     def get_config_dict(cls, *args: Any, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Read a saved config, and give one of stock Idefics3 or SmolVLM this class's `model_type`."""
         config_dict, kwargs = super().get_config_dict(*args, **kwargs)
-        # A stock checkpoint is ours as it stands, so it loads without the warning about another model type.
+        # A stock checkpoint needs no conversion, so it should load without a warning about its model type.
         if config_dict.get("model_type") in STOCK_TYPES:
             config_dict["model_type"] = cls.model_type
             config_dict.get("vision_config", {}).pop("model_type", None)
@@ -56,18 +64,24 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        """Build the config from a dict, upgrading compression settings that were saved in an older format."""
         if isinstance(saved := config_dict.get("compression"), dict):
             config_dict = config_dict | {"compression": _migrate_scaling(saved)}
         return super().from_dict(config_dict, **kwargs)
 
 
 def _migrate_scaling(saved: dict[str, Any]) -> dict[str, Any]:
-    """Settings from before `global_view` could scale a page's lines without sifting it. Such pages are now sifted."""
+    """
+    Upgrade compression settings in the older format, which is recognised by its lack of `global_view`.
+
+    That format could scale a page without sifting it, and its `print_size` was then the height of a line. Such
+    settings become sifting to the equivalent print size.
+    """
     method, line_height = saved.get("method"), saved.get("print_size")
     was_sifted = saved.get("sift") or (method == "fast" and saved.get("sift", False) is None)
     if "global_view" in saved or was_sifted or not (method == "fast" or line_height):
         return saved
     if line_height == 0:
         return saved | {"sift": False}
-    # Lines of 14 pixels have print of 9.
+    # A line that is 14 pixels high has print that is 9 pixels high.
     return saved | {"sift": True, "print_size": line_height and round(line_height * 9 / 14)}

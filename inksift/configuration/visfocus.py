@@ -27,21 +27,38 @@ _LANGUAGE_MODELS = {"swinv2": "t5", "donut-swin": "mbart"}
 @strict
 class VisFocusConfig(AutoImportMixin, PreTrainedConfig):
     """
-    The defaults are those of VisFocus-S (https://huggingface.co/papers/2407.12594). See also `from_size`.
+    The configuration of [`VisFocusForConditionalGeneration`].
+
+    The defaults match VisFocus-S (https://huggingface.co/papers/2407.12594), and `from_size` gives either of the
+    paper's sizes. A ViLMA (vision-language merging attention) layer lets the visual tokens attend to the prompt. It is
+    part of the patch merging that ends a Swin stage, or follows the last stage, which has no merging.
 
     Args:
-        vision_config (`Swinv2Config`, `DonutSwinConfig` or `dict`): Its `image_size` is (height, width).
-        text_config (`T5Config`, `MBartConfig` or `dict`): T5 goes with SwinV2, and mBART with Donut's Swin.
-        prompt_config (`T5Config` or `dict`): The frozen prompt encoder. By default it has the shape of T5's encoder.
-        vilma_stages (`list[int]`): The stages, counted from 1, that end in a ViLMA layer. By default all; `[]` is
-            the paper's baseline.
-        vilma_alpha (`float`): ViLMA's share in the output of SwinV2's last stage. In a merge it is one half.
-        vilma_positions (`bool`): Whether ViLMA adds a learned table of positions to its queries.
-        freeze_merge_queries (`bool`): Whether ViLMA's query projections in merges are frozen, as the authors' are.
-        prompt_in_encoder (`bool`): Whether T5's encoder reads the prompt too. It does not while learning to read.
-        prompt_dropout (`float`): The share of training batches in which only ViLMA gets the prompt.
-        projector_dropout (`float`): The dropout between the vision encoder and T5.
-        task_token_ids (`list[int]`): The tokens that follow the visual ones into T5's encoder.
+        vision_config: The vision encoder's `Swinv2Config` or `DonutSwinConfig`, or a dict. Its `image_size` is
+            (height, width).
+        text_config: The language model's `T5Config` or `MBartConfig`, or a dict. T5 goes with SwinV2, and mBART with
+            Donut's Swin.
+        prompt_config: The frozen prompt encoder's `T5Config`, or a dict. By default it has the shape of the language
+            model's encoder if that is a T5.
+        vilma_stages: The stages, counted from 1, that end in a ViLMA layer. By default all do, and `[]` gives the
+            paper's baseline.
+        vilma_alpha: The weight of ViLMA's output after SwinV2's last stage. In patch merging it is always one half.
+        vilma_positions: Whether ViLMA adds learned position embeddings to its queries.
+        freeze_merge_queries: Whether the query projections of the ViLMA layers in patch merging are frozen, as they
+            are in the authors' code.
+        prompt_in_encoder: Whether T5's encoder also reads the prompt. It does not in the learning-to-read stage.
+        prompt_dropout: The share of training batches in which only ViLMA gets the prompt, and T5's encoder does not.
+        projector_dropout: The dropout between the vision encoder and T5.
+        task_token_ids: The tokens that follow the visual tokens in the input of T5's encoder.
+
+    Example:
+
+    ```python
+    from inksift import VisFocusConfig, VisFocusForConditionalGeneration
+
+    config = VisFocusConfig.from_size("base", vilma_stages=[3, 4])
+    model = VisFocusForConditionalGeneration(config)  # With random weights.
+    ```
     """
 
     model_type = "visfocus"
@@ -91,23 +108,25 @@ class VisFocusConfig(AutoImportMixin, PreTrainedConfig):
 
     @classmethod
     def from_size(cls, size: str, **kwargs: Any) -> "VisFocusConfig":
-        """The paper's `"small"` or `"base"` model, which differ only in their T5."""
+        """Build the config of the paper's `"small"` or `"base"` model. The two differ only in their T5."""
         if size not in _T5_SIZES:
             raise ValueError(f"size must be one of {', '.join(_T5_SIZES)}, got {size!r}")
         return cls(text_config=_T5_SIZES[size], **kwargs)
 
     @property
     def image_size(self) -> tuple[int, int]:
+        """The (height, width) in pixels of the images that the model takes."""
         return _pair(self.vision_config.image_size)
 
     @property
     def stage_grids(self) -> list[tuple[int, int]]:
-        """The rows and columns of each stage's tokens. An odd side is padded before it is halved."""
+        """The (rows, columns) of tokens in each Swin stage. An odd side is padded before it is halved."""
         (height, width), (rows, columns) = self.image_size, _pair(self.vision_config.patch_size)
         stages = range(len(self.vision_config.depths))
         return [(-(-height // (rows << stage)), -(-width // (columns << stage))) for stage in stages]
 
     def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> PreTrainedConfig:
+        """Return the language model's config. For T5's decoder, it is a copy whose `num_layers` is the decoder's."""
         config = super().get_text_config(decoder, encoder)
         if decoder and not encoder and config.model_type == "t5":
             # Caches are sized by `num_layers`, which counts T5's encoder.
@@ -116,13 +135,18 @@ class VisFocusConfig(AutoImportMixin, PreTrainedConfig):
         return config
 
     def check_image_size(self, size: Sequence[int]) -> None:
+        """
+        Raise `ValueError` unless the vision encoder can take images of `size`, which is (height, width).
+
+        SwinV2 needs sides that divide evenly into the tokens of its last stage: multiples of 32 by default.
+        """
         vision = self.vision_config
         step = max(_pair(vision.patch_size)) << len(vision.depths) - 1 if vision.model_type == "swinv2" else 1
         if len(size) != 2 or any(side < 1 or side % step for side in size):
             raise ValueError(f"the image size must be a height and a width that are multiples of {step}, got {size}")
 
     def resolve_compression(self, setting: CompressionLike | None = None) -> CompressionConfig:
-        """VisFocus has no crops to compress, so this accepts only `none`."""
+        """Parse `setting`, and raise `ValueError` unless it is `none`, since VisFocus has no crops to compress."""
         config = CompressionConfig.parse("none" if setting is None else setting)
         if config.sift:
             raise ValueError("compression: VisFocus supports only none; to sift, pass sift=True to its processor")

@@ -1,1 +1,1 @@
-"""From original checkpoints to ours, and on to the Hub."""
+"""Converters from original checkpoints to inksift's format, and the upload of their results to the Hub."""

@@ -1,4 +1,4 @@
-"""Writing a converted checkpoint: whole and checked, or not at all."""
+"""Writing a converted checkpoint, so that the output is either complete and verified or absent."""
 
 import contextlib
 import shutil
@@ -15,12 +15,19 @@ from .hub import write_model_card
 from .source import Source
 
 SHARD_SIZE = "2GB"
-# The name is fixed, so that the next run clears what a killed one left.
+# The staging folder has a fixed name, so that the next run clears what a killed run left behind.
 _PARTIAL = ".inksift-partial"
 
 
 class Converted(NamedTuple):
-    """`summary` opens the model card."""
+    """
+    The result of a converter, ready to be saved.
+
+    Args:
+        model: The converted model.
+        processor: The processor that goes with the model.
+        summary: The opening sentences of the model card.
+    """
 
     model: PreTrainedModel
     processor: ProcessorMixin
@@ -28,6 +35,13 @@ class Converted(NamedTuple):
 
 
 def check_output(output: Path, source: Source | None = None) -> None:
+    """
+    Check that `output` is a new or empty folder outside `source`.
+
+    Raises:
+        ValueError: If `output` is inside the source's folder.
+        FileExistsError: If `output` is a file, or holds anything but the staging folder of a killed run.
+    """
     if source is not None and source.folder is not None and output.resolve().is_relative_to(source.folder):
         raise ValueError(f"{output}: lies in the source, which is never written to")
     if output.exists() and (not output.is_dir() or any(path.name != _PARTIAL for path in output.iterdir())):
@@ -35,7 +49,18 @@ def check_output(output: Path, source: Source | None = None) -> None:
 
 
 def write_checkpoint(converted: Converted, source: Source, output: Path, repo: str | None) -> None:
-    """The example in the model card loads `repo`, or else the folder."""
+    """
+    Save a converted model with its processor and a model card, and verify that it reloads unchanged.
+
+    Args:
+        converted: What to save.
+        source: The original checkpoint, whose name and licence go into the model card.
+        output: The folder to create or fill.
+        repo: The Hub id that the model card's example loads. With `None`, the example names the folder.
+
+    Raises:
+        OSError: If writing or the verification fails. No output is left behind.
+    """
     model, processor, summary = converted
     with staged(output) as folder:
         try:
@@ -49,9 +74,9 @@ def write_checkpoint(converted: Converted, source: Source, output: Path, repo: s
 
 @contextlib.contextmanager
 def staged(output: Path) -> Iterator[Path]:
-    """A folder that becomes `output` if the block ends well, and is removed if not."""
+    """Yield a staging folder whose files move to `output` if the block succeeds, and are deleted if it raises."""
     output = output.resolve()
-    # A folder that exists is filled and never replaced, since a shell may stand in it, or a disk be mounted on it.
+    # An existing folder is filled rather than replaced, since it may be a shell's working directory or a mount point.
     folder = output / _PARTIAL if output.is_dir() else output.with_name(f".{output.name}{_PARTIAL}")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)

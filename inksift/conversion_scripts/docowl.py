@@ -1,4 +1,4 @@
-"""`inksift convert docowl`: the authors' release of mPLUG-DocOwl 1.5 to our model and processor."""
+"""`inksift convert docowl`: converts the authors' release of mPLUG-DocOwl 1.5 to inksift's model and processor."""
 
 import json
 import re
@@ -22,7 +22,7 @@ _SUMMARY = (
     "By default it drops redundant visual tokens with [TokenCorr](https://huggingface.co/papers/2407.14439), "
     "which trades some accuracy for speed. `compression='none'` turns that off."
 )
-# Where one is absent, the release's default is also that of `LlamaConfig`.
+# The fields copied to `LlamaConfig`. A missing one can be left out, since the release has the same defaults.
 _TEXT_FIELDS = (
     "attention_bias",
     "bos_token_id",
@@ -46,7 +46,14 @@ _SPARE_TOKEN = "<0xFF>"
 
 
 def convert(source: Source, global_image: bool | None = None) -> Converted:
-    """No file records `global_image`. By default it is on, unless the source is named as the stage1 model."""
+    """
+    Convert an original mPLUG-DocOwl 1.5 checkpoint.
+
+    Args:
+        source: The original checkpoint.
+        global_image: Whether the processor adds a global view of each page. No file of the release records this, so by
+            default it does unless the source's name says that it is the stage1 model.
+    """
     original = source.read_config("mplug_docowl")
     tokenizer, legacy = _convert_tokenizer(source)
     try:
@@ -97,12 +104,13 @@ def _convert_config(original: dict[str, Any], image_token_id: int) -> TokenCorrD
 
 
 def _convert_tokenizer(source: Source) -> tuple[PreTrainedTokenizerFast, bool]:
-    """The tokenizer, and the source's `legacy` flag."""
+    """Return the converted tokenizer, and the source's `legacy` flag, which is true unless it is set to false."""
     path = source.require("tokenizer.model")
     settings = source.read_json("tokenizer_config.json") if source.find("tokenizer_config.json") else {}
     try:
         native = LlamaTokenizer.convert_to_native_format(vocab_file=str(path))
-        # Sentencepiece merges by score, and Transformers by id. They differ for spaces, which LLaMA merges last.
+        # Sentencepiece orders merges by score, and Transformers by id. These differ for spaces, which LLaMA merges
+        # last.
         scores = {each.piece: each.score for each in SentencePieceExtractor(str(path)).proto.pieces}
         llama = LlamaTokenizer(**native | {"merges": generate_merges(native["vocab"], scores)})
         layout = json.loads(llama.backend_tokenizer.to_str())
@@ -111,8 +119,8 @@ def _convert_tokenizer(source: Source) -> tuple[PreTrainedTokenizerFast, bool]:
         raise ValueError(f"{path}: is damaged, or not a LLaMA sentencepiece model") from error
 
     backend = tokenizers.Tokenizer.from_str(json.dumps(layout | {"pre_tokenizer": None}))
-    # The original tokenises the text between images piece by piece. A normaliser marks the start of each piece, even
-    # of one that starts with a space, which `LlamaTokenizer` would not.
+    # The original tokenises each stretch of text between images separately. This normaliser likewise puts "▁" before
+    # each stretch, even one that starts with a space, which `LlamaTokenizer` would not do.
     normalizers = tokenizers.normalizers
     backend.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     backend.post_processor = tokenizers.processors.TemplateProcessing(

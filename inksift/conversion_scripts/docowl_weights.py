@@ -1,4 +1,4 @@
-"""Where each of our DocOwl's tensors lies in the original checkpoint."""
+"""The mapping from the tensors of inksift's DocOwl to those of the original checkpoint."""
 
 import re
 
@@ -9,7 +9,7 @@ from ..modeling.docowl.model import TokenCorrDocOwlForConditionalGeneration
 from .source import Source
 from .weights import Origin, fill, rename
 
-# Ours to the original's.
+# (pattern, replacement) pairs that turn one of our keys into the original's key.
 _RENAMES = (
     (r"(text_model.*\.)([kv]_proj|input_layernorm|post_attention_layernorm)\.", r"\1\2.multiway.0."),
     (r"\.image_(\w+)\.", r".\1.multiway.1."),
@@ -47,7 +47,11 @@ def _origin(key: str, shape: torch.Size, config: TokenCorrDocOwlConfig) -> Origi
 
 
 def load_original_weights(config: TokenCorrDocOwlConfig, source: Source) -> TokenCorrDocOwlForConditionalGeneration:
-    """A model to be saved. Its weights stay mapped from the source's files, but for the few that are rearranged."""
+    """
+    Build the model for `config` from the original weights in `source`, ready to be saved.
+
+    The weights stay memory-mapped from the source's files, except for the few that have to be rearranged.
+    """
     with torch.device("meta"):
         model = TokenCorrDocOwlForConditionalGeneration(config)
     weights = {key: tensor for key, tensor in source.read_weights().items() if not _UNUSED.fullmatch(key)}

@@ -1,4 +1,4 @@
-"""`inksift convert donut`: a trained Donut, with ViLMA layers that start as the identity."""
+"""`inksift convert donut`: turns a trained Donut into a VisFocus whose ViLMA layers start as the identity."""
 
 import torch
 from transformers import AutoTokenizer, DonutImageProcessorPil, T5EncoderModel, VisionEncoderDecoderModel
@@ -16,11 +16,18 @@ _SUMMARY = (
     "been trained**: they are the identity, so it answers exactly as its source does until you fine-tune it. Its "
     "prompt encoder is from `{t5}`, under that model's terms."
 )
-# What the stock pipeline puts around a question.
+# The tags that Transformers' own pipeline puts before and after a question for Donut.
 _DECODER_PROMPT = ["<s_docvqa><s_question>", "</s_question><s_answer>"]
 
 
 def convert(source: Source, t5_source: Source) -> Converted:
+    """
+    Convert a Donut to a VisFocus model that gives the same answers until it is fine-tuned.
+
+    Args:
+        source: A Donut checkpoint that takes the DocVQA prompt.
+        t5_source: The T5 checkpoint whose encoder becomes the prompt encoder.
+    """
     original = source.read_config("vision-encoder-decoder")
     kinds = [original.get(part, {}).get("model_type") for part in ("encoder", "decoder")]
     if kinds != ["donut-swin", "mbart"]:
@@ -37,7 +44,7 @@ def convert(source: Source, t5_source: Source) -> Converted:
         vision_config=donut.config.encoder,
         text_config=donut.config.decoder,
         prompt_config=t5.config,
-        # At Donut's resolution the tables would be as large as the whole encoder.
+        # At Donut's resolution, the position embeddings would be as large as the whole encoder.
         vilma_positions=False,
         freeze_merge_queries=False,
         task_token_ids=[],
@@ -48,7 +55,8 @@ def convert(source: Source, t5_source: Source) -> Converted:
     model = assemble(config, donut.encoder, donut.decoder, t5)
     if hasattr(donut, "enc_to_dec_proj"):
         model.projector.load_state_dict(donut.enc_to_dec_proj.state_dict())
-    # Only the norm starts at zero. A zero projection before a live norm trains unstably, and with both, not at all.
+    # Zeroing the final norm's weight makes a layer the identity. Zeroing the output projection instead would train
+    # unstably, and zeroing both would not train at all.
     for layer in model.vision_model.vilma.values():
         torch.nn.init.zeros_(layer.norm.weight)
 

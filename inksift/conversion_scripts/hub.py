@@ -44,6 +44,17 @@ The weights remain under the terms of `{source}`. {terms}
 
 
 def write_model_card(folder: Path, source: Source, summary: str, name: str) -> None:
+    """
+    Write a checkpoint's `README.md`, and copy the source's licence files beside it.
+
+    If the Hub cannot be reached for the licence, this warns and says so in the card.
+
+    Args:
+        folder: The converted checkpoint's folder.
+        source: The original checkpoint.
+        summary: The opening sentences of the card.
+        name: The model's name, for the title and the usage example.
+    """
     licence: dict[str, Any] = {}
     try:
         licence = _read_license(source)
@@ -77,7 +88,20 @@ def _read_license(source: Source) -> dict[str, Any]:
 
 
 def push(folder: Path, repo: str, private: bool) -> str:
-    """Uploads `folder` to `repo`, which is created if need be, and returns its full id."""
+    """
+    Upload a checkpoint to the Hub.
+
+    Args:
+        folder: The checkpoint's folder.
+        repo: The repository, which is created if it does not exist.
+        private: Whether the repository must be private. An existing public one is then refused.
+
+    Returns:
+        The repository's full id, including its owner.
+
+    Raises:
+        OSError: If the repository is refused or cannot be created, or the upload fails.
+    """
     api = HfApi()
     try:
         repo = _create(api, repo, private)

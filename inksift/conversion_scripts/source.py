@@ -17,7 +17,7 @@ from huggingface_hub.errors import (
 from safetensors.torch import load_file
 from torch import Tensor
 
-# A whole file goes before an index: one of DocOwl's exporters writes a stale index beside it.
+# In order of preference. Single files come first, since one of DocOwl's exporters writes a stale index beside them.
 _WEIGHT_FILES = (
     "model.safetensors",
     "pytorch_model.bin",
@@ -27,7 +27,12 @@ _WEIGHT_FILES = (
 
 
 class Source:
-    """A folder or a Hub id. From the Hub, only the files that are asked for are downloaded."""
+    """
+    Read-only access to the files of an original checkpoint.
+
+    Args:
+        location: A folder or a Hub id. From the Hub, only the files that are asked for are downloaded.
+    """
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -37,11 +42,18 @@ class Source:
 
     @property
     def name(self) -> str:
-        """The Hub id, or the folder's own name without the user's path to it."""
+        """The name to show in a model card: the Hub id, or the folder's name without the user's path to it."""
         return self.location if self.folder is None else self.folder.name
 
     def find(self, filename: str) -> Path | None:
-        """`None` for a file that does not exist. Raises `ConnectionError` if that cannot be told."""
+        """
+        Return the local path of `filename`, downloading it if needed, or `None` if the checkpoint has no such file.
+
+        Raises:
+            ConnectionError: If the Hub cannot be reached, and the cache does not say whether the file exists.
+            PermissionError: If the model is gated.
+            FileNotFoundError: If the location is neither a folder nor a model on the Hub.
+        """
         if self.folder is not None:
             return path if (path := Path(self.location, filename)).is_file() else None
         try:
@@ -60,19 +72,25 @@ class Source:
             raise FileNotFoundError(f"{self.location}: no such folder, and no such model on the Hub") from error
 
     def find_cached(self, filename: str) -> Path | None:
-        """For one of several files that would do: offline, one that is not cached is passed over."""
+        """
+        Find `filename` as `find` does, but return `None` if it is not cached and the Hub cannot be reached.
+
+        Use this when any of several files would do, so that the one in the cache is found offline.
+        """
         try:
             return self.find(filename)
         except ConnectionError:
             return None
 
     def require(self, filename: str) -> Path:
+        """Return the local path of `filename`, or raise `FileNotFoundError` if the checkpoint lacks it."""
         if (path := self.find(filename)) is None:
             place = "in the folder" if self.folder else "on the Hub, and there is no such folder"
             raise FileNotFoundError(f"{self.location}: {filename} was not found {place}")
         return path
 
     def read_json(self, filename: str) -> dict[str, Any]:
+        """Return the JSON object in `filename`, or raise `ValueError` if the file holds anything else."""
         path = self.require(filename)
         try:
             content = json.loads(path.read_bytes())
@@ -83,16 +101,21 @@ class Source:
         return content
 
     def read_config(self, *model_types: str) -> dict[str, Any]:
+        """Return the contents of `config.json`, or raise `ValueError` if its type is not one of `model_types`."""
         config = self.read_json("config.json")
         if (found := config.get("model_type")) not in model_types:
             raise ValueError(f"{self.location}: config.json has model_type {found!r}, not {model_types[0]!r}")
         return config
 
     def read_weights(self) -> dict[str, Tensor]:
-        """The tensors are mapped from their files, so they take no memory of their own."""
+        """
+        Return all tensors of the checkpoint by key, from one file or from shards.
+
+        The tensors are memory-mapped, and so take no memory of their own, unless they are in torch's legacy format.
+        """
         name = next((name for name in _WEIGHT_FILES if self.find_cached(name)), None)
         if name is None:
-            # This raises if the cause is that the Hub is out of reach.
+            # Raises `ConnectionError` if nothing was found only because the Hub cannot be reached.
             self.find(_WEIGHT_FILES[0])
             raise FileNotFoundError(f"{self.location}: has none of {', '.join(_WEIGHT_FILES)}")
         shards = sorted(set(self.read_json(name).get("weight_map", {}).values())) if name.endswith(".json") else [name]

@@ -1,4 +1,4 @@
-"""`inksift convert idefics3` and `lora`: the checkpoints that load as they are, saved as whole ones of ours."""
+"""`inksift convert idefics3` and `lora`: save a checkpoint that inksift can already load as a standalone one."""
 
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from .weights import load_stock
 
 
 def convert_idefics3(source: Source) -> Converted:
+    """Load the Idefics3 or SmolVLM checkpoint `source` into inksift's classes. The weights do not change."""
     source.read_config(*STOCK_TYPES, TokenCorrIdefics3Config.model_type)
     processor = TokenCorrIdefics3Processor.from_pretrained(source.location)
     summary = 'An Idefics3 model that reads sifted pages in 8 bits. `compression="none"` turns that off.'
@@ -22,6 +23,7 @@ def convert_idefics3(source: Source) -> Converted:
 
 
 def merge_adapter(source: Source) -> Converted:
+    """Load the LoRA adapter `source` onto the base model that it names, and merge it into the weights."""
     from peft import PeftModel  # Slow to import, and no other converter needs it.
 
     base = (adapter := source.read_json(ADAPTER_CONFIG_NAME))["base_model_name_or_path"]

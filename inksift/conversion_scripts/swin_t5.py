@@ -1,4 +1,4 @@
-"""`inksift convert swin-t5`: a new VisFocus from a pretrained SwinV2 and T5."""
+"""`inksift convert swin-t5`: builds an untrained VisFocus from a pretrained SwinV2 and T5."""
 
 import copy
 from collections.abc import Sequence
@@ -22,6 +22,14 @@ _SUMMARY = (
 
 
 def convert(source: Source, t5_source: Source, image_size: Sequence[int] | None = None) -> Converted:
+    """
+    Build a VisFocus model from pretrained backbones. Its ViLMA layers and projector are random and need training.
+
+    Args:
+        source: A SwinV2 checkpoint without absolute position embeddings.
+        t5_source: A T5 v1.0 checkpoint, for both the language model and the prompt encoder.
+        image_size: The (height, width) of the model's pages in pixels, by default the paper's 1536 x 768.
+    """
     source.read_config("swinv2")
     if t5_source.read_config("t5").get("tie_word_embeddings") is False:
         raise ValueError(f"{t5_source.location}: has its own output layer; use a T5 v1.0 such as google-t5/t5-small")
@@ -34,7 +42,7 @@ def convert(source: Source, t5_source: Source, image_size: Sequence[int] | None 
     vision.update({name: SWIN_DEFAULTS[name] for name in ("window_size", "drop_path_rate")})
     vision.update({"image_size": list(image_size or SWIN_DEFAULTS["image_size"]), "attention_probs_dropout_prob": 0.0})
     vision.update({"id2label": {}, "label2id": {}})
-    # The task token takes the first row that T5's table has to spare.
+    # The task token takes the first row of T5's embeddings that the tokenizer does not use, if there is one.
     spare = len(load_t5_tokenizer(t5_source))
     task = [spare] * (spare < t5.config.vocab_size) + [t5.config.eos_token_id]
     config = VisFocusConfig(vision_config=vision, text_config=t5.config, task_token_ids=task)
@@ -45,7 +53,15 @@ def convert(source: Source, t5_source: Source, image_size: Sequence[int] | None 
 
 
 def assemble(config: VisFocusConfig, swin: Any, language_model: Any, t5: Any) -> VisFocusForConditionalGeneration:
-    """A model with copies of the weights of stock models, and of `t5`'s encoder. The rest is random, from a seed."""
+    """
+    Build a VisFocus model, and copy the weights of stock models into it. The rest is random, from a fixed seed.
+
+    Args:
+        config: The new model's config. Its sub-configs are updated in place with the dtype of `language_model`.
+        swin: The `Swinv2Model` or `DonutSwinModel` that becomes the vision encoder.
+        language_model: The T5, or Donut's mBART decoder.
+        t5: The T5 whose encoder becomes the prompt encoder.
+    """
     for name in config.sub_configs:
         getattr(config, name).update({"name_or_path": "", "dtype": language_model.dtype})
     with torch.random.fork_rng(devices=[]):
@@ -61,6 +77,7 @@ def assemble(config: VisFocusConfig, swin: Any, language_model: Any, t5: Any) ->
 
 
 def load_t5_tokenizer(source: Source) -> T5Tokenizer:
+    """Load the T5 tokenizer of `source`, which needs either `tokenizer.json` or `spiece.model`."""
     path = source.find_cached("tokenizer.json") or source.require("spiece.model")
     try:
         return T5Tokenizer.from_pretrained(source.location)
@@ -69,6 +86,7 @@ def load_t5_tokenizer(source: Source) -> T5Tokenizer:
 
 
 def build_processor(config: VisFocusConfig, tokenizer_source: Source) -> VisFocusProcessor:
+    """Build the processor of a SwinV2 VisFocus, for the image size in `config` and with a source's T5 tokenizer."""
     size = dict(zip(("height", "width"), config.image_size, strict=True))
     images = ViTImageProcessorPil(
         size=size, image_mean=IMAGENET_DEFAULT_MEAN, image_std=IMAGENET_DEFAULT_STD, do_convert_rgb=True

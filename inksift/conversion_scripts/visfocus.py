@@ -1,4 +1,4 @@
-"""`inksift convert visfocus`: a checkpoint trained with the official code, at any of its stages."""
+"""`inksift convert visfocus`: converts a checkpoint from any training stage of the official VisFocus code."""
 
 import re
 from typing import Any, NamedTuple
@@ -17,12 +17,15 @@ from .weights import Origin, fill, rename
 
 
 class _Stage(NamedTuple):
+    """A training stage: the name of its task tokens, a sentence for the model card, and its config fields."""
+
     task: str
     training: str
     settings: dict[str, Any]
 
 
 _NOT_FOR_QUESTIONS = "**It has not been trained to answer questions**, and needs fine-tuning first."
+# By the architecture that the original's `config.json` names.
 _STAGES = {
     "VisFocus": _Stage(
         "ocr", f"It has learnt to read. {_NOT_FOR_QUESTIONS}", {"vilma_stages": [], "prompt_in_encoder": False}
@@ -48,7 +51,7 @@ _T5_FIELDS = (
     "vocab_size",
 )
 _SWIN_FIELDS = ("depths", "embed_dim", "num_heads", "patch_size", "pretrained_window_sizes", "qkv_bias", "window_size")
-# Ours to the original's.
+# (pattern, replacement) pairs that turn one of our keys into the original's key.
 _RENAMES = (
     (r"^language_model\.", ""),
     (r"^prompt_encoder\.shared", "text_embedder.encoder.embed_tokens"),
@@ -76,6 +79,7 @@ _NOT_WEIGHTS = re.compile(r"task_token_ids\..*|.*\.attn\.relative_(coords_table|
 
 
 def convert(source: Source) -> Converted:
+    """Convert a checkpoint of the official trainer. If `source` is an experiment's folder, use its last one."""
     source = _latest_checkpoint(source)
     original = source.read_config("t5")
     architecture = (original.get("architectures") or [None])[0]
@@ -105,7 +109,7 @@ def convert(source: Source) -> Converted:
 
 
 def _latest_checkpoint(source: Source) -> Source:
-    """An experiment's folder stands for its last `checkpoint-N`."""
+    """Return the last `checkpoint-N` if `source` is an experiment's folder, and otherwise `source` itself."""
     if source.folder is None or source.find("config.json"):
         return source
     steps = [path for path in source.folder.iterdir() if re.fullmatch(r"checkpoint-\d+", path.name)]
@@ -124,7 +128,8 @@ def _convert_config(original: dict[str, Any], weights: dict[str, Tensor], **sett
             raise ValueError(f"{name} is {swin[name]!r}, and only {values[0]!r} is supported")
 
     text = {name: original[name] for name in _T5_FIELDS if name in original}
-    # The config only names the prompt encoder, whose vocabulary may not have grown with the language model's.
+    # The config only names the prompt encoder, and its vocabulary may not have grown with the language model's. So the
+    # size is read from the weights.
     prompt_table = weights.get("text_embedder.encoder.embed_tokens.weight")
     return VisFocusConfig(
         vision_config={

@@ -13,7 +13,14 @@ from .source import Source
 
 
 class Origin(NamedTuple):
-    """One of our tensors in the source: its `key` and `shape` there, and how to `convert` it, short of reshaping."""
+    """
+    Where one of our tensors is found in the source checkpoint.
+
+    Args:
+        key: The tensor's key in the source.
+        shape: The shape that it must have there.
+        convert: A function that slices or permutes the source's tensor. `fill` reshapes the result.
+    """
 
     key: str
     shape: tuple[int, ...]
@@ -21,7 +28,7 @@ class Origin(NamedTuple):
 
 
 def rename(key: str, rules: Iterable[tuple[str, str]]) -> str:
-    """Applies every (pattern, replacement), in order."""
+    """Return `key` after applying each (regular expression, replacement) pair of `rules` in order."""
     for pattern, replacement in rules:
         key = re.sub(pattern, replacement, key)
     return key
@@ -30,7 +37,18 @@ def rename(key: str, rules: Iterable[tuple[str, str]]) -> str:
 def fill(
     model: PreTrainedModel, weights: dict[str, Tensor], find: Callable[[str, torch.Size], Origin], source: Source
 ) -> None:
-    """Readies `model`, built on the meta device, for saving. It takes the source's tensors themselves where it can."""
+    """
+    Give an empty model the source's weights so that it can be saved, without copying them where possible.
+
+    Args:
+        model: A model that was built on the meta device. It is changed in place.
+        weights: The source's tensors by key. Every one must be used.
+        find: A function from the key and shape of one of the model's parameters to its `Origin`.
+        source: The checkpoint, to name in error messages.
+
+    Raises:
+        ValueError: If a tensor is missing, left over, of the wrong shape or not floating point.
+    """
     shapes = {key: weight.shape for key, weight in model.named_parameters()}
     origins = {key: find(key, shape) for key, shape in shapes.items()}
     needed = {origin.key for origin in origins.values()}
@@ -43,16 +61,27 @@ def fill(
             found = f"{str(tensor.dtype).removeprefix('torch.')} {tuple(tensor.shape)}"
             raise ValueError(f"{source.location}: {origin.key} is {found}, but should be floats {origin.shape}")
         converted[key] = origin.convert(tensor).reshape(shapes[key]).contiguous()
-    model.load_state_dict(converted, assign=True, strict=False)  # Tied copies are left out.
+    model.load_state_dict(converted, assign=True, strict=False)  # Not strict, since tied weights are listed once.
     model.tie_weights()
 
 
 def load_stock(model_class: Any, source: Source, unused: str = "", **kwargs: Any) -> Any:
-    """A source that Transformers reads itself. Only keys that match the pattern `unused` may be left over."""
+    """
+    Load a checkpoint that Transformers can read itself, in its saved dtype, and check that its keys match.
+
+    Args:
+        model_class: The class whose `from_pretrained` is called.
+        source: The checkpoint.
+        unused: A regular expression for the keys that the checkpoint may have beyond the model's.
+        **kwargs: Further arguments for `from_pretrained`.
+
+    Raises:
+        ValueError: If the weights are damaged, do not fit the config, or have missing or unexpected keys.
+    """
     try:
         model, report = model_class.from_pretrained(source.location, dtype="auto", output_loading_info=True, **kwargs)
     except (SafetensorError, RuntimeError, OSError) as error:
-        source.read_weights()  # Names the file, if one is damaged.
+        source.read_weights()  # Raises an error that names the file, if one is damaged.
         raise ValueError(f"{source.location}: the weights do not fit config.json: {error}") from error
     unexpected = [key for key in report["unexpected_keys"] if not re.fullmatch(unused, key)]
     _check_keys(source, report["missing_keys"], unexpected)

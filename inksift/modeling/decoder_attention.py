@@ -1,4 +1,9 @@
-"""A decoder's attention: read out layer by layer, or computed in the way that is fastest for shared rows."""
+"""
+Attention in the decoder.
+
+`run_layers` reads out the attention weights of chosen layers. The `inksift_sdpa` implementation computes the same as
+`sdpa`, but is faster when several texts share one row of a cache (see `shared_rows.py`).
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,7 +21,8 @@ from ..transformers_internals import attention_implementation
 from . import attention
 
 IMPLEMENTATION = "inksift_sdpa"
-# The scores of this many queries stay in the processor's caches, and skip the keys that come after them.
+# `_by_products` takes this many queries at a time. Their scores fit in the CPU's caches, and the keys after the block,
+# which the causal mask would hide, are skipped.
 QUERY_BLOCK = 96
 
 _wants_products: ContextVar[bool] = ContextVar("wants_products", default=False)
@@ -33,10 +39,22 @@ def run_layers(
     **layer_kwargs: Any,
 ) -> list[Tensor]:
     """
-    Adds `embeds`, (1, length, width), to `cache` in the first `depth` layers of a LLaMA-style decoder.
+    Run the first layers of a LLaMA-style decoder, extending its cache, and return the attention of some of them.
 
-    Returns the attention of the `recorded` ones of those layers, each (heads, length, cached + length). It is computed
-    beside the layer's own, so it works under any attention implementation. Only text may be recorded.
+    The weights are computed separately from the layer's own attention, so this works under any attention
+    implementation.
+
+    Args:
+        decoder: The decoder.
+        embeds: The embeddings of the new tokens, (1, length, width). They must all be text if a layer is recorded.
+        cache: The keys and values of the earlier tokens. The new tokens are added to it.
+        depth: How many layers to run, by default all.
+        recorded: Which of those layers to return the attention of, by default none.
+        positions: The rotary positions, (1, length). By default they continue from the length of the cache.
+        **layer_kwargs: Further arguments for each layer.
+
+    Returns:
+        The attention weights of each recorded layer, (heads, length, cached + length).
     """
     cached, layers, weights = cache.get_seq_length(), list(decoder.layers[:depth]), []
     if positions is None:
@@ -44,7 +62,7 @@ def run_layers(
     mask = create_causal_mask(config=decoder.config, inputs_embeds=embeds, attention_mask=None, cache=cache)
     hidden, rotation = embeds, decoder.rotary_emb(embeds, position_ids=positions)
     for index, layer in enumerate(layers):
-        # Calling the layer itself would drop the cache while it trains with activation checkpointing.
+        # `forward` is called directly, because `__call__` drops the cache in training with activation checkpointing.
         output = layer.forward(hidden, attention_mask=mask, position_embeddings=rotation, cache=cache, **layer_kwargs)
         if layer in layers[recorded]:
             weights.append(_attention_weights(layer, hidden, rotation, cache.layers[index].keys))
@@ -53,7 +71,11 @@ def run_layers(
 
 
 def _attention_weights(layer: Any, hidden: Tensor, rotation: tuple[Tensor, Tensor], keys: Tensor) -> Tensor:
-    """A layer's input, (1, length, width), and its `keys`, (1, key heads, all, width), to (heads, length, all)."""
+    """
+    Recompute a layer's attention weights, (heads, length, all tokens).
+
+    `hidden` is the layer's input, (1, length, width), and `keys` its cached keys, (1, key heads, all tokens, width).
+    """
     heads = layer.self_attn
     queries = heads.q_proj(layer.input_layernorm(hidden)).unflatten(-1, (-1, keys.shape[-1]))
     queries = (heads.q_norm(queries) if hasattr(heads, "q_norm") else queries).transpose(1, 2)
@@ -64,19 +86,23 @@ def _attention_weights(layer: Any, hidden: Tensor, rotation: tuple[Tensor, Tenso
 
 
 def _causal_bias(queries: int, keys: int, like: Tensor) -> Tensor:
-    """What is added to the scores of the last `queries` of `keys` positions: (queries, keys)."""
+    """Return the additive causal mask, (queries, keys), for queries that are the last of `keys` positions."""
     return like.new_full((queries, keys), torch.finfo(like.dtype).min).triu(keys - queries + 1)
 
 
 def use_own_attention(model: Any) -> None:
-    """Switches a decoder that was left at `sdpa` to `_attend`, which computes the same."""
+    """Switch the decoder of `model` from `sdpa` to the equivalent `inksift_sdpa`. Leave any other choice as it is."""
     if attention_implementation(model.get_decoder()) == "sdpa":
         model.get_decoder().set_attn_implementation(IMPLEMENTATION)
 
 
 @contextlib.contextmanager
 def matrix_products(wanted: bool) -> Iterator[None]:
-    """In this block, and in this thread alone, a decoder uses plain matrix products if they are faster."""
+    """
+    Let `inksift_sdpa` use plain matrix products within this block, if `wanted` and if they are faster.
+
+    The setting applies to the current thread only.
+    """
     token = _wants_products.set(wanted)
     try:
         yield
@@ -86,16 +112,18 @@ def matrix_products(wanted: bool) -> Iterator[None]:
 
 def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **kwargs: Any) -> Any:
     """
-    `query` is (batch, heads, queries, width), and `key` and `value` (batch, key heads, keys, width). `mask` is causal,
-    (batch, 1, queries, keys), or left out. The result is (batch, queries, heads, width).
+    Compute attention for the `inksift_sdpa` implementation.
+
+    `query` is (batch, heads, queries, width), and `key` and `value` are (batch, key heads, keys, width). `mask` is a
+    causal mask, (batch, 1, queries, keys), or `None`. Returns (batch, queries, heads, width), and no weights.
     """
     wants_products = not torch.compiler.is_compiling() and _wants_products.get()
     if wants_products and attention.products_beat_fused(query.device, query.dtype):
         return _by_products(query, key, value, mask, kwargs["scaling"]), None
     if mask is None or module.training or query.shape[2] == key.shape[2]:
         return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
-    # Given a mask, the stock function repeats all cached keys for each head that shares them. Here those heads go as
-    # further queries.
+    # Given a mask, the stock function copies the cached keys for each query head that shares them. Treating those
+    # heads as extra queries avoids the copy.
     grouped = query.reshape(*key.shape[:2], -1, query.shape[3])
     mask = mask.repeat(1, 1, query.shape[1] // key.shape[1], 1)
     attended = torch.nn.functional.scaled_dot_product_attention(grouped, key, value, mask, scale=kwargs["scaling"])
@@ -103,7 +131,7 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
 
 
 def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scaling: float) -> Tensor:
-    """The shapes are those of `_attend`."""
+    """Compute attention with plain matrix products, in blocks of queries. The shapes are as in `_attend`."""
     queries, keys, blocks = query.shape[2], key.shape[2], []
     bias = _causal_bias(queries, keys, like=query)[None, None]
     if mask is not None:

@@ -8,12 +8,17 @@ from typing import Any
 import psutil
 import torch
 
-# The starts of the types of decoders whose activations pass 65,504.
+# Prefixes of the `model_type` of decoders whose activations exceed 65,504, the largest float16.
 _OVERFLOW_IN_FLOAT16 = ("gemma", "glm4")
 
 
 def choose_device(device: str | int | torch.device | None = None) -> torch.device:
-    """The given device if it exists; by default the accelerator, or else the CPU."""
+    """
+    Return `device` as a `torch.device`, where -1 means the CPU. By default choose the accelerator, if there is one.
+
+    Raises:
+        ValueError: If the device is unknown or not available.
+    """
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if device is None:
         return accelerator or torch.device("cpu")
@@ -32,8 +37,14 @@ def choose_device(device: str | int | torch.device | None = None) -> torch.devic
 
 def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None, config: Any = None) -> torch.dtype:
     """
-    The given dtype; by default the fastest on `device` that is safe for a model with this `config`. Emulated bfloat16
-    is several times slower than float32.
+    Return the requested dtype, or else the fastest one that is safe for the model on `device`.
+
+    A CPU gets bfloat16 only if it supports it natively, since emulating it is several times slower than float32.
+
+    Args:
+        device: The device that the model will run on.
+        dtype: A floating-point dtype or its name. `None` and `"auto"` leave the choice to this function.
+        config: The model's config, to avoid float16 for models that overflow in it.
     """
     if dtype is not None and dtype != "auto":
         chosen = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
@@ -53,17 +64,19 @@ def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None, c
 
 @functools.cache
 def total_memory(device: torch.device) -> int:
-    """In bytes. Apple's GPUs share that of the machine."""
+    """Return the memory of `device` in bytes. For a CPU or an Apple GPU, that is the machine's RAM."""
     is_shared = device.type in ("cpu", "mps")
     return psutil.virtual_memory().total if is_shared else torch.get_device_module(device).mem_get_info(device)[1]
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of Python, inksift and its main dependencies, by name."""
     packages = {name: importlib.metadata.version(name) for name in ("inksift", "torch", "transformers", "pillow")}
     return packages | {"python": platform.python_version()}
 
 
 def hardware(device: torch.device) -> dict[str, Any]:
+    """Describe the hardware for a report: the name of `device`, torch's thread count and the operating system."""
     cpu = torch.cpu.get_capabilities().get("cpu_name", "CPU")
     name = (
         torch.cuda.get_device_name(device) if device.type == "cuda" else cpu if device.type == "cpu" else str(device)

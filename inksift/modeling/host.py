@@ -1,4 +1,4 @@
-"""What a cropping model inherits to run compression inside `forward()` and `generate()`."""
+"""The mixin that runs compression inside `forward()` and `generate()` of a host: a model that reads crops."""
 
 import math
 from dataclasses import dataclass
@@ -19,22 +19,26 @@ from .compression.skipping import BlankCropCache
 from .pretrained import COMPRESSION_TAG, AdapterFolderMixin, generation_setting
 from .question_probe import EmbeddedPrompts, QuestionProbe, keep_for_questions
 
+# The arguments that compression replaces with `inputs_embeds`.
 _CONSUMED = ("input_ids", "pixel_values", "pixel_attention_mask", "image_layouts")
 
 
 @dataclass
 class CompressionReport(ModelOutput):
     """
-    What a call kept. Counts are (batch, crops), in the order of `pixel_values`, and 0 past the crops of a row.
+    A record of how much of its images a call kept.
+
+    The four counts are (batch, crops), in the order of `pixel_values`. A row with fewer crops is padded with 0.
 
     Args:
-        patches: The patches in each crop.
-        patches_kept: Those that the vision encoder computed.
-        tokens: The image tokens of each crop.
-        tokens_kept: Those that the decoder saw.
-        keep_mask: The input tokens that the logits and the cache stand for, bool (batch, input length).
+        patches: The number of patches in each crop.
+        patches_kept: The number of patches that the vision encoder computed.
+        tokens: The number of image tokens in each crop before compression.
+        tokens_kept: The number of image tokens that the decoder saw.
+        keep_mask: The input tokens that the logits and the cache cover, bool (batch, input length).
         attention_mask: The mask of the shortened, left-padded rows, (batch, kept length).
-        origins: The patch that stands at each place of each crop, (crops of all rows, patches), if any were packed.
+        origins: The original index of the patch at each position, (crops of all rows, patches). It is set only if
+            single patches were selected and packed into cells.
     """
 
     patches: Tensor | None = None
@@ -46,7 +50,7 @@ class CompressionReport(ModelOutput):
     origins: Tensor | None = None
 
     def of_row(self, row: int, length: int) -> "CompressionReport":
-        """That of a prompt of `length` tokens, which was padded on the right, as if it had been alone."""
+        """Return the report of one `row` of a right-padded batch, as if its `length` tokens had run alone."""
         crops = (self["patches"] > 0).sum(-1).tolist()
         counts = (self[name][row, None, : crops[row]] for name in ("patches", "patches_kept", "tokens", "tokens_kept"))
         keep = self["keep_mask"][row, None, :length]
@@ -55,16 +59,25 @@ class CompressionReport(ModelOutput):
 
 
 class CompressionHostMixin(AdapterFolderMixin):
-    """Goes first among a host's bases. The host supplies the four methods that are not implemented here."""
+    """
+    A mixin that adds compression to a vision-language model that reads crops.
+
+    List it first among the model's bases, and implement `vision_encoder`, `page_layouts`, `_crops` and `_connect`. In
+    its methods, `inputs` is a dict of a call's arguments, and `config` is the resolved compression.
+
+    Args:
+        config: The model's configuration.
+        compression: A name or a [`CompressionConfig`] that replaces `config.compression`.
+    """
 
     config: Any
     model: Any
     generation_config: GenerationConfig
     training: bool
     get_input_embeddings: Any
-    # The tokens that the connector adds after a crop's cells. They are always kept.
+    # How many tokens the connector adds after a crop's cells. They are always kept.
     _closing_tokens = 0
-    # Set while a model with a frozen encoder is trained.
+    # The disk cache of the vision encoder's output, which is set while training with a frozen encoder.
     crop_store: CropStore | None = None
 
     def __init__(self, config: Any, compression: CompressionLike | None = None) -> None:
@@ -77,7 +90,11 @@ class CompressionHostMixin(AdapterFolderMixin):
 
     @property
     def model_tags(self) -> list[str]:
-        """They include the compression, since the tags are all that PEFT saves of a model beside its adapter."""
+        """
+        The tags for the model card, including one that records the compression.
+
+        The tags are all that PEFT saves of a model beside its adapter, so this is how an adapter keeps its setting.
+        """
         tags = vars(self).setdefault("_tags", [])
         tags[:] = [tag for tag in tags if not tag.startswith(COMPRESSION_TAG)]
         tags.append(COMPRESSION_TAG + self.config.compression.to_string())
@@ -85,29 +102,35 @@ class CompressionHostMixin(AdapterFolderMixin):
 
     @model_tags.setter
     def model_tags(self, tags: list[str] | None) -> None:
+        """Replace the tags. The one for the compression is added again whenever they are read."""
         self._tags = list(tags or ())
 
     def vision_encoder(self) -> VisionEncoder:
+        """Return the model's vision encoder, wrapped in the interface that compression uses."""
         raise NotImplementedError
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
-        """The crops of a call's `inputs`, without padding: (crops, channels, height, width)."""
+        """Return the crops in `inputs` without padding, (crops, channels, height, width)."""
         raise NotImplementedError
 
     def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
-        """The images of a call's `inputs`, in order."""
+        """Return the layout of each image in `inputs`, in the order of their crops."""
         raise NotImplementedError
 
     def _connect(self, features: Tensor) -> Tensor:
-        """The connector: (crops, patches, width) to (crops, cells + closing tokens, decoder width)."""
+        """Run the connector: (crops, patches, width) to (crops, cells + closing tokens, decoder width)."""
         raise NotImplementedError
 
     def layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
-        """What a layer of the decoder has to be told of the image positions, bool (batch, length)."""
+        """Return the arguments that tell a decoder layer about `is_image`, bool (batch, length). Most need none."""
         return {}
 
     def _encode_pages(self, config: CompressionConfig, inputs: dict[str, Any], like: Tensor) -> EncodedPage:
-        """All pages of a call as one. `like` has the model's dtype, and the device that offloaded weights visit."""
+        """
+        Encode all pages of a call together.
+
+        The crops are cast to the dtype of `like`. They also go to its device if the encoder's weights are offloaded.
+        """
         encoder, crops, layouts = self.vision_encoder(), self._crops(inputs), self.page_layouts(inputs)
         found, needed = int((inputs["input_ids"] == self.config.image_token_id).sum()), self.tokens_per_crop()
         if found != needed * len(crops):
@@ -117,13 +140,19 @@ class CompressionHostMixin(AdapterFolderMixin):
         weight = next(encoder.layers[0].parameters())
         crops = crops.to(like.device if weight.is_meta else weight.device, like.dtype)
         store = self.crop_store if self.training else CropMemory.in_use.get()
-        # Activation checkpointing asks for the gradient of even a frozen encoder's embeddings.
+        # Activation checkpointing makes even a frozen encoder's embeddings require gradients, so turn those off.
         is_frozen = self.training and not any(each.requires_grad for each in self.model.vision_model.parameters())
         with torch.set_grad_enabled(torch.is_grad_enabled() and store is None and not is_frozen):
             return encode_pages(encoder, crops, layouts, config, self._blank_crops, self.training, store)
 
     def embed_prompts(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPage]:
-        """A call's prompts with their pages in place, and what is kept of them whatever the question."""
+        """
+        Embed the prompts in `inputs` with their images' tokens in place, without removing any token yet.
+
+        Returns:
+            The prompts, with a mask of the tokens that `config` keeps before any question narrows them, and the
+            encoded pages.
+        """
         input_ids = inputs["input_ids"]
         embeds, is_image = self.get_input_embeddings()(input_ids), input_ids == self.config.image_token_id
         pages = self._encode_pages(config, inputs, like=embeds)
@@ -135,7 +164,7 @@ class CompressionHostMixin(AdapterFolderMixin):
     def _compress(
         self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool
     ) -> tuple[dict[str, Any], CompressionReport]:
-        """Turns the arguments of a call, `inputs`, into those of a shorter call on embeddings."""
+        """Turn `inputs` into the arguments of a shorter call on embeddings, and report what was kept."""
         input_ids, mask = inputs["input_ids"], inputs.get("attention_mask")
         mask = torch.ones_like(input_ids) if mask is None else mask
         if mask.shape != input_ids.shape:
@@ -160,7 +189,12 @@ class CompressionHostMixin(AdapterFolderMixin):
         return short, self._report(config, input_ids, pages, pruner)
 
     def probe_page(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[QuestionProbe, CompressionReport]:
-        """Readies one page for the `question` method. The report is of the cells from which a question chooses."""
+        """
+        Prepare the single prompt in `inputs` for the `question` method.
+
+        Returns:
+            A probe that chooses cells for any question about the page, and a report of the cells that it chooses from.
+        """
         (prompt, page), ids = self.embed_prompts(config, inputs), inputs["input_ids"]
         report = self._report(config, ids, page, SequencePruner(prompt.keep, torch.ones_like(ids)))
         return QuestionProbe(self, config, prompt, self.page_layouts(inputs)), report
@@ -181,7 +215,16 @@ class CompressionHostMixin(AdapterFolderMixin):
         return report
 
     def token_map(self, inputs: dict[str, Any], report: CompressionReport) -> Tensor:
-        """For a call on one page, the place in the cache of each patch's token, or -1: (rows, columns)."""
+        """
+        Map each patch of a page to the decoder token that it became.
+
+        Args:
+            inputs: The arguments of a call on one page.
+            report: The report of that call.
+
+        Returns:
+            The index in the cache of each patch's token, or -1 if it was dropped, (patch rows, patch columns).
+        """
         assert report.keep_mask is not None
         (layout,), grid, keep = self.page_layouts(inputs), self.vision_encoder().grid, report.keep_mask[0]
         places = (keep.cumsum(0) - 1).where(keep, -1)[inputs["input_ids"][0] == self.config.image_token_id]
@@ -191,6 +234,7 @@ class CompressionHostMixin(AdapterFolderMixin):
         return layout.join(places, grid)
 
     def tokens_per_crop(self) -> int:
+        """Return the number of image tokens in an uncompressed crop, including its closing tokens."""
         return math.prod(self.vision_encoder().grid.cell_grid) + self._closing_tokens
 
     def _report_all_kept(self, input_ids: Tensor, attention_mask: Tensor | None) -> CompressionReport:
@@ -204,7 +248,12 @@ class CompressionHostMixin(AdapterFolderMixin):
     def _prepare_call(
         self, compression: CompressionLike | None, inputs: dict[str, Any], generating: bool
     ) -> tuple[dict[str, Any], CompressionReport | None]:
-        """The arguments for the uncompressed `forward` or `generate`, and a report if they have ids and images."""
+        """
+        Apply the compression, if any, to the arguments of a call.
+
+        Returns:
+            The arguments for the underlying `forward` or `generate`, and a report if the call has ids and images.
+        """
         if inputs.get("pixel_values") is None:
             return inputs, None
         config, input_ids = self.config.resolve_compression(compression), inputs.get("input_ids")
@@ -233,10 +282,18 @@ class CompressionHostMixin(AdapterFolderMixin):
         **kwargs: Any,
     ) -> Any:
         """
-        The stock `generate`, with images compressed once, under `compression` or else the config's setting.
+        Compress the images once, and run the stock `generate` on the shortened prompts.
 
-        Sequences start with the caller's whole `input_ids`, while the cache holds only the kept tokens. With
-        `return_dict_in_generate=True`, the output's `compression` is a [`CompressionReport`].
+        Args:
+            inputs: The prompts' ids, (batch, length), unless they are passed as `input_ids`.
+            generation_config: The generation settings, as in the stock method.
+            compression: A name or a [`CompressionConfig`] for this call, in place of the config's setting.
+            **kwargs: The processor's outputs, and any other argument of the stock method.
+
+        Returns:
+            What the stock method returns. Sequences start with the caller's whole `input_ids`, while the cache holds
+            only the kept tokens. With `return_dict_in_generate=True`, the output's `compression` is a
+            [`CompressionReport`].
         """
         if inputs is not None:
             kwargs["input_ids"] = inputs
@@ -254,7 +311,8 @@ class CompressionHostMixin(AdapterFolderMixin):
         kwargs, report = self._prepare_call(config, kwargs, generating=True)
         if "input_ids" not in kwargs and input_ids is not None:
             kwargs["input_ids"] = input_ids
-            # Given embeddings of another length than the ids, the stock method takes their length off these limits.
+            # If the embeddings and the ids differ in length, the stock method subtracts the embeddings' length from
+            # these limits. Adding it first keeps their meaning.
             if (length := kwargs["inputs_embeds"].shape[1]) != input_ids.shape[1]:
                 for limit in ("max", "min"):
                     if setting(f"{limit}_length") and setting(f"{limit}_new_tokens") is None:
@@ -267,7 +325,7 @@ class CompressionHostMixin(AdapterFolderMixin):
 
 
 def _check_cache(cache: Cache | None, is_image: Tensor, report: CompressionReport, generating: bool) -> None:
-    """Positions are fixed when a prompt is compressed, so a cache cannot take in images that it has not seen."""
+    """Refuse to add new images to a filled cache, since positions are fixed when a prompt is compressed."""
     if cache is None or (cached := int(cache.get_seq_length())) == 0:
         return
     assert report.keep_mask is not None

@@ -19,31 +19,64 @@ from .host import CompressionHostMixin, CompressionReport
 
 
 class Idefics3Encoder(ClipStyleEncoder):
+    """The [`VisionEncoder`] over the SigLIP model of Idefics3, which has no CLS token."""
+
     image_mean = IMAGENET_STANDARD_MEAN
     image_std = IMAGENET_STANDARD_STD
 
     def embed(self, pixels: Tensor) -> Tensor:
+        """Embed the patches of whole crops, with none of them masked."""
         return self.model.embeddings(pixels, pixels.new_ones(len(pixels), *self.grid.shape, dtype=torch.bool))
 
 
 @dataclass
 class TokenCorrIdefics3Output(Idefics3CausalLMOutputWithPast):
-    """The stock output, and `compression`: what was kept, if the call had images."""
+    """
+    The output of Idefics3, with a report of the compression.
+
+    Args:
+        compression: What was kept of the images, or `None` if the call had none.
+    """
 
     compression: CompressionReport | None = None
 
 
 class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3ForConditionalGeneration):
-    """[`Idefics3ForConditionalGeneration`] with compression. It adds no weights, and loads stock checkpoints."""
+    """
+    [`Idefics3ForConditionalGeneration`] with compression inside `forward` and `generate`.
+
+    It adds no weights, so it loads stock SmolVLM, SmolVLM2 and Idefics3 checkpoints as they are.
+
+    Args:
+        config: The model's configuration.
+        compression: A name or a [`CompressionConfig`] that replaces `config.compression`.
+
+    Example:
+
+    ```python
+    from PIL import Image
+    from inksift import TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor
+
+    name = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    processor = TokenCorrIdefics3Processor.from_pretrained(name)
+    model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained(name, compression="skip-blank")
+    content = [{"type": "image"}, {"type": "text", "text": "What is the total due?"}]
+    prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    inputs = processor(images=Image.open("invoice.png"), text=prompt, return_tensors="pt")
+    output = model.generate(**inputs, max_new_tokens=16)
+    print(processor.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
+    ```
+    """
 
     config: TokenCorrIdefics3Config
 
     def vision_encoder(self) -> Idefics3Encoder:
+        """Return the SigLIP encoder, whose cells are squares of `config.scale_factor` patches a side."""
         return Idefics3Encoder(self.model.vision_model, (self.config.scale_factor, self.config.scale_factor))
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
         pixels, mask = inputs["pixel_values"], inputs.get("pixel_attention_mask")
-        # Padding is all zeros. Most often each crop's first row shows that there is none.
+        # A padding crop is all zeros. Checking each crop's first row of pixels is usually enough to rule that out.
         if mask is None and pixels[..., 0, :].flatten(2).any(-1).all():
             return pixels.flatten(0, 1)
         real = pixels.flatten(2).any(-1)
@@ -52,6 +85,7 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
         return pixels[real]
 
     def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+        """Read each image's layout from the tags in `input_ids`. The global view comes after the tiles."""
         image, length = self.config.image_token_id, self.model.image_seq_len
         return [layout for row in inputs["input_ids"] for layout in _read_page_layouts(row, image, length)]
 
@@ -77,9 +111,16 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
         **kwargs: Any,
     ) -> TokenCorrIdefics3Output:
         """
-        The stock `forward`, with `pixel_values` compressed under `compression` or else the config's setting.
+        Compress the images, and run the stock `forward` on the shortened prompts.
 
-        `labels` match `input_ids`. The logits and the cache cover the kept tokens: see `output.compression`.
+        Arguments that are not listed are those of [`Idefics3ForConditionalGeneration`].
+
+        Args:
+            labels: The targets in the shape of `input_ids`, with -100 where there is no loss.
+            compression: A name or a [`CompressionConfig`] for this call, in place of the config's setting.
+
+        Returns:
+            An output whose logits and cache cover only the kept tokens. Its `compression` says which those are.
         """
         kwargs.update(
             input_ids=input_ids,
@@ -101,11 +142,11 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
 
 def _read_page_layouts(input_ids: Tensor, image_token_id: int, tokens_per_crop: int) -> list[PageLayout]:
     """
-    The images of one prompt, (length,).
+    Recover the layout of each image from the ids of one prompt, (length,).
 
     Each crop is written as a separator, a tag and its image tokens. A line break ends a row of tiles, and the global
-    view ends the image, closed by one more separator. The prompt's last crop is therefore a global view, which shows
-    the ids of the separator and of the global tag under any tokenizer.
+    view ends the image, followed by one more separator. The prompt's last crop is therefore a global view, which
+    reveals the ids of the separator and of the global tag under any tokenizer.
     """
     starts = (input_ids == image_token_id).nonzero()[::tokens_per_crop, 0].tolist()
     if not starts:
@@ -119,7 +160,7 @@ def _read_page_layouts(input_ids: Tensor, image_token_id: int, tokens_per_crop: 
     layouts, tiles, rows = [], 0, 0
     for lead_in, end in zip(lead_ins, ends, strict=True):
         if end == ends[-1] or (global_tag and _from_last(lead_in, separator) == global_tag):
-            # A prompt that was put together by hand may show no rectangle. Its tiles count as one row.
+            # In a hand-written prompt the tiles may not form a rectangle. They then count as one row.
             rows = rows if rows and tiles % rows == 0 else 1
             layouts.append(PageLayout(rows, tiles // rows, global_index=tiles))
             tiles = rows = 0

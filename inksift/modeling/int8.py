@@ -9,19 +9,23 @@ from torch import Tensor, nn
 
 from .weight_copies import WeightCopies
 
-# One short of the most that fits, since a 16-bit product may round up.
+# The largest quantised magnitude. It is one below 127, since scaling in 16-bit floats may round up.
 LARGEST = 126
 
 
 class Int8Linear:
     """
-    `layers` that take the same input, with their outputs side by side. Each row of weights and each token has a scale
-    of its own. It has no gradient.
+    One or more linear layers, computed as a single product of 8-bit integers. It does not support gradients.
+
+    Each row of the weights and each token of the input has its own scale.
+
+    Args:
+        *layers: Layers that take the same input. Their outputs are concatenated.
     """
 
     def __init__(self, *layers: nn.Linear) -> None:
         exact = self._exact_weights(layers)
-        # Without VNNI, pairs of products are added in 16 bits, which leaves the weights only 7.
+        # Without VNNI, pairs of products are summed in 16 bits, so the weights get only 7 bits to avoid overflow.
         weights, steps = _quantize(exact, LARGEST if has_vnni() else LARGEST // 2)
         self._weights = weights.T if has_vnni() else torch.ops.onednn.qlinear_prepack(weights, None)
         self._steps = steps[:, 0]
@@ -30,11 +34,11 @@ class Int8Linear:
         )
 
     def _exact_weights(self, layers: Sequence[nn.Linear]) -> Tensor:
-        """(outputs of all layers, inputs)."""
+        """Return the floating-point weights to quantise, (outputs of all layers, inputs)."""
         return layers[0].weight if len(layers) == 1 else torch.cat([layer.weight for layer in layers])
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        """(tokens, inputs) to (tokens, outputs)."""
+        """Apply the layers to `hidden`: (tokens, inputs) to (tokens, outputs)."""
         integers, steps = _quantize(hidden)
         if self._weights.is_mkldnn:
             products = _packed_product(integers, self._weights, self._steps.float()).to(steps.dtype)
@@ -47,7 +51,11 @@ in_int8 = WeightCopies(Int8Linear)
 
 
 def suits_int8(layer: Any) -> bool:
-    """Whether `layer` gains by it. Adapted, offloaded and quantised layers have to run their own `forward`."""
+    """
+    Return whether `layer` is a plain float32 or bfloat16 linear layer on a CPU with fast 8-bit products.
+
+    Adapted, offloaded and quantised layers do not qualify, since they have to run their own `forward`.
+    """
     return (
         type(layer) is nn.Linear
         and "forward" not in vars(layer)
@@ -61,12 +69,13 @@ def suits_int8(layer: Any) -> bool:
 
 @functools.cache
 def has_vnni() -> bool:
-    # Elsewhere `_int_mm` is a loop that is a hundred times slower than floating point.
+    """Return whether the CPU has AVX-512 VNNI, the instructions for 8-bit dot products."""
+    # Without it, `_int_mm` is a plain loop that is a hundred times slower than floating point.
     return bool(torch.cpu.get_capabilities().get("avx512_vnni"))
 
 
 def _packed_product(integers: Tensor, weights: Tensor, weight_steps: Tensor) -> Tensor:
-    """int8 (tokens, inputs) times prepacked `weights` and their steps, (outputs,): float32 (tokens, outputs)."""
+    """Multiply int8 (tokens, inputs) by prepacked `weights` with scales (outputs,), to float32 (tokens, outputs)."""
     # oneDNN is fast only on unsigned inputs, and flipping the sign bit adds 128.
     unsigned, zeros = integers.view(torch.uint8) ^ 128, torch.zeros_like(weight_steps, dtype=torch.long)
     plain_output: tuple[Any, ...] = (1.0, 0, torch.float32, "none", [], "")
@@ -74,7 +83,7 @@ def _packed_product(integers: Tensor, weights: Tensor, weight_steps: Tensor) -> 
 
 
 def _quantize(values: Tensor, largest: int = LARGEST) -> tuple[Tensor, Tensor]:
-    """(rows, columns) to int8 (rows, columns), and what 1 stands for in each row, (rows, 1)."""
+    """Quantise each row of `values` separately. Return int8 (rows, columns), and each row's scale, (rows, 1)."""
     if values.dtype == torch.float32:
         largest_values = torch.maximum(values.amax(-1, keepdim=True), -values.amin(-1, keepdim=True))
         steps = largest_values.clamp(min=1e-12) / largest

@@ -1,4 +1,4 @@
-"""The model families, and loading any of them from a checkpoint or an adapter."""
+"""Loading the config, model and processor of any supported model, from a checkpoint or an adapter."""
 
 import json
 from pathlib import Path
@@ -23,21 +23,25 @@ from .idefics3 import TokenCorrIdefics3ForConditionalGeneration
 from .pretrained import USUAL_HUB, Checkpoint, HubOptions, adapter_base, tagged_compression, with_adapter
 from .visfocus.model import VisFocusForConditionalGeneration
 
-# SmolVLM names its crops up to the sixth row and column.
+# SmolVLM has tags for crops only up to the sixth row and column, and a crop is 512 pixels wide.
 MAX_LONGEST_EDGE = 3072
-# Beside an adapter of a stock model. A `config.json` there would make Transformers look for a whole model.
+# The file for inksift's settings beside an adapter of a stock model. A `config.json` there would make Transformers
+# look for a whole model.
 SETTINGS_NAME = "inksift_settings.json"
 SETTINGS_VERSION = 1
 _SETTINGS = ("compression", "answer_instruction")
+# The model types that must be converted first, and the kind of `inksift convert` for each.
 _CONVERTERS = {"mplug_docowl": "docowl", "vision-encoder-decoder": "donut"}
 
 
 class ModelClasses(NamedTuple):
+    """The model class and the processor class that go with one of inksift's configs."""
+
     model: Any
     processor: Any
 
 
-# By config class. Each is registered with the Auto classes.
+# inksift's own models, by config class. Each is registered with the Auto classes.
 MODEL_CLASSES: dict[Any, ModelClasses] = {
     TokenCorrDocOwlConfig: ModelClasses(TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor),
     TokenCorrIdefics3Config: ModelClasses(TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor),
@@ -46,13 +50,24 @@ MODEL_CLASSES: dict[Any, ModelClasses] = {
 
 
 def is_stock_family(config: PreTrainedConfig) -> bool:
-    """Whether Transformers has it as an image-text-to-text model that takes a prompt. Donut takes tags."""
+    """
+    Return whether `config` is for one of Transformers' own image-text-to-text models, and not one of inksift's.
+
+    Vision encoder-decoders such as Donut do not count, since they take task tags rather than a prompt.
+    """
     is_known = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and type(config) not in MODEL_CLASSES
     return is_known and config.model_type != "vision-encoder-decoder"
 
 
 def check_downscale(model: str, config: PreTrainedConfig | None, longest_edge: int) -> None:
-    """A served model has no `config`."""
+    """
+    Raise `ValueError` unless a model's pages can be scaled down to the given size.
+
+    Args:
+        model: How an error message refers to the model.
+        config: The model's config, or `None` for a model behind a server. DocOwl and VisFocus are refused.
+        longest_edge: The length in pixels of a page's longer side, at most `MAX_LONGEST_EDGE`.
+    """
     if not isinstance(longest_edge, int) or not 0 < longest_edge <= MAX_LONGEST_EDGE:
         raise ValueError(f"cannot scale pages to {longest_edge} pixels; the limit is {MAX_LONGEST_EDGE}")
     if type(config) in MODEL_CLASSES and not isinstance(config, Idefics3Config):
@@ -67,7 +82,17 @@ def load_model(
     hub: HubOptions = USUAL_HUB,
     **kwargs: Any,
 ) -> Any:
-    """The checkpoint `model`, in the class for `config`."""
+    """
+    Load a checkpoint, or an adapter on its base, into the model class that goes with `config`.
+
+    Args:
+        model: A folder or a Hub id.
+        config: The model's config, as `load_config` returns it.
+        compression: The compression to set in `config`, or `None` to keep the saved one.
+        dtype: The dtype to load the weights in, or `"auto"` for the saved one.
+        hub: Where and how the files are fetched.
+        **kwargs: Further arguments for `from_pretrained`.
+    """
     kwargs |= {"config": config, "dtype": dtype} | hub._asdict()
     if type(config) in MODEL_CLASSES:
         return read_weights(MODEL_CLASSES[type(config)].model, model, compression=compression, **kwargs)
@@ -78,7 +103,13 @@ def load_model(
 
 
 def read_weights(model_class: Any, model: str, **kwargs: Any) -> Any:
-    """`from_pretrained`, refusing a checkpoint that lacks any weight."""
+    """
+    Load the checkpoint `model` with `model_class.from_pretrained`, and refuse it if any weight is missing.
+
+    Raises:
+        OSError: If the weights are damaged.
+        ValueError: If the checkpoint lacks a weight, which Transformers would fill with random values.
+    """
     try:
         loaded, report = model_class.from_pretrained(model, output_loading_info=True, **kwargs)
     except SafetensorError as error:
@@ -89,6 +120,11 @@ def read_weights(model_class: Any, model: str, **kwargs: Any) -> Any:
 
 
 def load_processor(model: str, config: PreTrainedConfig, hub: HubOptions = USUAL_HUB) -> Any:
+    """
+    Load the processor that goes with `config` from the checkpoint `model`, fetching it as `hub` says.
+
+    An adapter that was saved without a processor uses its base model's.
+    """
     model, hub = _holder_of(PROCESSOR_NAME, model, hub)
     if type(config) not in MODEL_CLASSES:
         return load_stock_processor(model, config, **hub._asdict())
@@ -96,13 +132,21 @@ def load_processor(model: str, config: PreTrainedConfig, hub: HubOptions = USUAL
 
 
 def _holder_of(filename: str, model: str, hub: HubOptions) -> Checkpoint:
-    """An adapter that was saved without its config or processor uses those of its base."""
+    """Return the checkpoint to read `filename` from: `model`, or its base if it is an adapter without that file."""
     base = adapter_base(model, hub)
     return base if base and not has_file(model, filename, **hub._asdict()) else Checkpoint(model, hub)
 
 
 def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
-    """The config for the checkpoint or adapter `model`. It is one of ours wherever ours can load those weights."""
+    """
+    Load the config of the checkpoint or adapter `model`, with any settings that an adapter saved.
+
+    The config is one of inksift's classes whenever inksift's own model can load the weights, as for a stock SmolVLM.
+
+    Raises:
+        ValueError: If the checkpoint must be converted first, is not an image-text-to-text model, or has settings in
+            an unknown format.
+    """
     adapter = Checkpoint(model, hub) if adapter_base(model, hub) else None
     model, hub = _holder_of(CONFIG_NAME, model, hub)
     if kind := _CONVERTERS.get(PreTrainedConfig.get_config_dict(model, **hub._asdict())[0].get("model_type")):
@@ -123,7 +167,11 @@ def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
 
 
 def save_adapter_config(config: PreTrainedConfig, folder: str | Path) -> None:
-    """Saves the compression and the instruction that an adapter was trained for."""
+    """
+    Save the compression and the answer instruction that an adapter was trained for into its `folder`.
+
+    One of inksift's configs is saved whole. For a stock model, only those two settings go into `SETTINGS_NAME`.
+    """
     if type(config) in MODEL_CLASSES:
         config.save_pretrained(folder)
         return

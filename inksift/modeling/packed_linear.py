@@ -1,10 +1,10 @@
 """
-A decoder's linear layers on a CPU.
+Faster linear layers for a decoder on a CPU.
 
-A step of decoding waits for the weights to come from memory. Checkpoints hold them in 16 bits, so a float32 model
-can read half the bytes and still compute in float32. In bfloat16, a copy in the order that oneDNN reads them is
-faster than the checkpoint's own bytes, which are not aligned. The prefill of a page waits for arithmetic, which is
-faster in 8 bits.
+A decoding step is limited by how fast the weights are read from memory. Checkpoints hold them in 16 bits, so a float32
+model can read half the bytes and still compute in float32. A bfloat16 model is faster with a copy in oneDNN's layout
+than with the checkpoint's own bytes, which are not aligned. The prefill of a page is limited by arithmetic instead,
+which is faster in 8 bits.
 """
 
 import contextlib
@@ -21,9 +21,10 @@ from torch import Tensor, nn
 from . import int8
 from .weight_copies import WeightCopies
 
-# The channels that are mixed with each other before they are rounded.
+# How many channels one Hadamard rotation mixes before they are quantised.
 BLOCK = 64
-# The last is a layer under an adapter. An adapter's own layers stay as they are.
+# The endings of the names of layers to pack. `base_layer` is a layer that an adapter wraps. The adapter's own layers
+# are left as they are.
 _LAYER_NAMES = ("_proj", "lm_head", "base_layer")
 
 _wants_int8: ContextVar[bool] = ContextVar("wants_int8", default=False)
@@ -31,9 +32,15 @@ _wants_int8: ContextVar[bool] = ContextVar("wants_int8", default=False)
 
 class PackedLinear(nn.Linear):
     """
-    A `layer` that stores its `weight` in any dtype that holds it. A float32 one in 16 bits takes, together with its
-    packed copy, the memory that it took before. Training brings the 32 bits back. With `reorders`, bfloat16 products
-    use a further copy.
+    A replacement for a linear layer that uses faster CPU kernels in inference.
+
+    A float32 weight that is stored in 16 bits takes, together with its packed copy, the same memory as before.
+    Switching to training mode restores the 32 bits.
+
+    Args:
+        layer: The layer to replace, which gives the bias and the dtype to compute in.
+        weight: The layer's weight, in any dtype that holds it exactly.
+        reorders: Whether bfloat16 products use an extra copy of the weight in oneDNN's layout.
     """
 
     def __init__(self, layer: nn.Linear, weight: Tensor, reorders: bool = False) -> None:
@@ -41,11 +48,13 @@ class PackedLinear(nn.Linear):
         self.reorders = reorders
         self.in_features, self.out_features, self.training = layer.in_features, layer.out_features, False
         self.weight, self.bias = nn.Parameter(weight, layer.weight.requires_grad), layer.bias
-        # It takes part in every cast of the model, and so remembers the dtype that the weight stands for.
+        # This empty buffer follows every cast of the model, and so records the dtype to compute in.
         self.like = nn.Buffer(layer.weight.new_empty(0), persistent=False)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """(..., tokens, inputs) to (..., tokens, outputs)."""
+        """
+        Apply the layer with the fastest kernel that fits the call: (..., tokens, inputs) to (..., tokens, outputs).
+        """
         needs_torch = torch.compiler.is_compiling() or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
         if hidden.is_cpu and not needs_torch:
             if _wants_int8.get() and hidden.shape[-2] > 1 and self.in_features % BLOCK == 0:
@@ -58,6 +67,7 @@ class PackedLinear(nn.Linear):
         return nn.functional.linear(hidden, self.weight.to(self.like.dtype), self.bias)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode. Training mode restores the weight's full dtype and frees its packed copies."""
         if mode:
             self.weight.data = self.weight.data.to(self.like.dtype)
             _packed.forget(self)
@@ -68,8 +78,10 @@ class PackedLinear(nn.Linear):
 
 class RotatedInt8Linear(int8.Int8Linear):
     """
-    A few of a decoder's channels are far larger than the rest, and would leave those no bits. Turning the inputs and
-    the weights alike spreads them out, and leaves the products as they are.
+    An `Int8Linear` that rotates its inputs and its weights by the same Hadamard matrix before quantising them.
+
+    A few of a decoder's channels are far larger than the rest, which would leave the others no precision. The rotation
+    spreads those outliers over many channels, and does not change the products.
     """
 
     def _exact_weights(self, layers: Sequence[Any]) -> Tensor:
@@ -86,11 +98,12 @@ _rounded = WeightCopies(RotatedInt8Linear)
 
 def pack_decoder(model: Any, in_16_bits: bool = True) -> None:
     """
-    Puts a `PackedLinear` in the place of each layer of `model`'s decoder and head that gains by it.
+    Replace the linear layers of a model's decoder and head with `PackedLinear`, wherever that is faster.
 
     Args:
-        in_16_bits: Whether bfloat16 weights are packed, and float32 ones where 16 bits hold them exactly. That takes a
-            few seconds.
+        model: The model, which is changed in place. A head that is tied to the input embeddings is left alone.
+        in_16_bits: Whether to pack bfloat16 weights, and float32 weights that 16 bits hold exactly. That takes a few
+            seconds. Without it, layers are replaced only to allow `int8_products`.
     """
     reorders = in_16_bits and model.dtype == torch.bfloat16 and _has_bfloat16_kernels()
     in_16_bits &= model.dtype == torch.float32 and "fbgemm" in torch.backends.quantized.supported_engines
@@ -105,13 +118,17 @@ def pack_decoder(model: Any, in_16_bits: bool = True) -> None:
             weight = layer.weight.detach() if narrow is None else narrow
             model.set_submodule(name, PackedLinear(layer, weight, reorders))
     if in_16_bits and platform.libc_ver()[0] == "glibc":
-        # It would keep the freed weights for the threads that loaded them, which have ended.
+        # glibc would keep the freed weights' memory for the threads that loaded them, which have ended.
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager
 def int8_products(wanted: bool) -> Iterator[None]:
-    """In this block, and in this thread alone, a `PackedLinear` multiplies in 8 bits if that is much faster."""
+    """
+    Let each `PackedLinear` multiply in 8 bits within this block, if `wanted` and if that is much faster here.
+
+    The setting applies to the current thread only, and not to calls on a single token.
+    """
     token = _wants_int8.set(wanted and _int8_pays())
     try:
         yield
@@ -129,19 +146,23 @@ def _int8_pays() -> bool:
 
 
 def _narrowed(weight: Tensor) -> Tensor | None:
-    """The float32 `weight` in 16 bits, if they hold it exactly. It is packed as float16, so it has to be in range."""
+    """
+    Return the float32 `weight` in a 16-bit dtype that holds it exactly, or `None` if there is none.
+
+    The kernel packs it as float16, so its values must also be within that range.
+    """
     copies = (weight.to(dtype) for dtype in (torch.bfloat16, torch.float16))
     is_in_range = max(map(abs, weight.aminmax())) <= torch.finfo(torch.float16).max
     return next((each for each in copies if is_in_range and torch.equal(each.float(), weight)), None)
 
 
 def _rotated(values: Tensor) -> Tensor:
-    """(rows, channels), with each block of channels times an orthogonal matrix."""
+    """Multiply each block of channels in `values`, (rows, channels), by the Hadamard matrix."""
     return (values.reshape(-1, BLOCK) @ _hadamard(values.dtype)).view(values.shape)
 
 
 @functools.cache
 def _hadamard(dtype: torch.dtype) -> Tensor:
-    """(BLOCK, BLOCK)."""
+    """Return the orthonormal Hadamard matrix, (BLOCK, BLOCK)."""
     pairs = [torch.tensor([[1.0, 1.0], [1.0, -1.0]])] * (BLOCK.bit_length() - 1)
     return (functools.reduce(torch.kron, pairs) / BLOCK**0.5).to(dtype)

@@ -1,4 +1,4 @@
-"""What all three models add to `PreTrainedModel`: adapters that keep their config, and `generate`'s settings."""
+"""Helpers that all three models share: loading and saving adapters with their config, and generation settings."""
 
 import json
 from collections.abc import Mapping
@@ -13,14 +13,14 @@ from transformers.utils import CONFIG_NAME, cached_file, find_adapter_config_fil
 from ..configuration.compression import CompressionConfig
 from ..transformers_internals import adapter_kwargs, has_adapter, has_file
 
-# Starts the tag in a model card that has the compression. The number is the version of this form.
+# The prefix of the model-card tag that records the compression. The number is the version of the tag's format.
 COMPRESSION_TAG = "inksift-compression-1:"
 # Transformers does not find DoRA's magnitudes under the name that PEFT saves them by.
 _DORA_KEYS = {r"lora_magnitude_vector\.default$": "lora_magnitude_vector.default.weight"}
 
 
 class HubOptions(NamedTuple):
-    """Where and how a checkpoint's files are fetched, by the names that `from_pretrained` has for it."""
+    """Where and how a checkpoint's files are fetched. Each field is the `from_pretrained` argument of that name."""
 
     revision: str | None = None
     subfolder: str = ""
@@ -35,12 +35,20 @@ USUAL_HUB = HubOptions()
 
 
 class Checkpoint(NamedTuple):
+    """The `name` of a checkpoint, which is a folder or a Hub id, with the `hub` options for fetching its files."""
+
     name: str
     hub: HubOptions
 
 
 def adapter_base(model: str, hub: HubOptions = USUAL_HUB) -> Checkpoint | None:
-    """The checkpoint that `model` adapts, at the revision that it names, or `None` if it is no adapter."""
+    """
+    Return the base checkpoint of the adapter `model`, at the revision it names, or `None` if it is not an adapter.
+
+    Raises:
+        ValueError: If the adapter's config is damaged.
+        FileNotFoundError: If it names no base, or an absolute path that does not exist.
+    """
     place = Path(model, hub.subfolder)
     name, options = (str(place), hub._replace(subfolder="")) if place.is_dir() else (model, hub)
     if (path := find_adapter_config_file(name, **options._asdict())) is None:
@@ -55,7 +63,12 @@ def adapter_base(model: str, hub: HubOptions = USUAL_HUB) -> Checkpoint | None:
 
 
 def tagged_compression(adapter: Checkpoint) -> CompressionConfig | None:
-    """That in the model card of an `adapter` which PEFT has saved without a config."""
+    """
+    Read the compression from the model-card tags of an `adapter` that PEFT saved without a `config.json`.
+
+    Returns:
+        The compression, or `None` if the adapter has a config of its own or no such tag.
+    """
     hub = adapter.hub._asdict()
     if has_file(adapter.name, CONFIG_NAME, **hub) or not has_file(adapter.name, REPOCARD_NAME, **hub):
         return None
@@ -66,8 +79,17 @@ def tagged_compression(adapter: Checkpoint) -> CompressionConfig | None:
 
 def with_adapter(name: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """
-    What `from_pretrained` has to be given if `name` is an adapter. Transformers would take a folder with `config.json`
-    for a whole model, and look for the base at the adapter's own revision.
+    Rewrite the arguments of `from_pretrained` so that an adapter loads on top of its base.
+
+    Transformers alone would take an adapter's folder with a `config.json` for a whole model, and look for the base at
+    the adapter's own revision.
+
+    Args:
+        name: The folder or Hub id that the caller gave.
+        kwargs: The caller's keyword arguments, which are not modified.
+
+    Returns:
+        The name and the keyword arguments to load with. For an adapter, the name is its base's.
     """
     kwargs = dict(kwargs)
     hub = _hub_options(kwargs)
@@ -86,13 +108,18 @@ def with_adapter(name: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]
 
 
 def _adapter_s_compression(model_class: Any, base: Any, kwargs: Mapping[str, Any]) -> CompressionConfig | None:
-    """That of the adapter in `kwargs`, which are those of `with_adapter`, unless their config has one of its own."""
+    """
+    Return the compression tagged on the adapter in `kwargs`, which are those that `with_adapter` returned.
+
+    The result is `None` if there is no such tag, or if the config in `kwargs` has another compression than `base`.
+    """
     (key,), place, hub = adapter_kwargs(""), kwargs.get("adapter_kwargs") or {}, _hub_options(kwargs)
     if key not in place:
         return None
     own = hub._replace(revision=place.get("revision"), subfolder=place.get("subfolder") or "")
     tagged = tagged_compression(Checkpoint(str(place[key]), own))
-    # An Auto class passes on a config, into which it has put any compression that the caller gave.
+    # An Auto class puts the caller's `compression` into the config that it passes on. A value that differs from the
+    # base's was therefore asked for, and takes precedence over the tag.
     if tagged and (given := getattr(kwargs.get("config"), "compression", None)):
         return tagged if given == model_class.config_class.from_pretrained(base, **hub._asdict()).compression else None
     return tagged
@@ -103,18 +130,20 @@ def _hub_options(kwargs: Mapping[str, Any]) -> HubOptions:
 
 
 class AdapterFolderMixin:
-    """Loads and saves an adapter together with its config."""
+    """A mixin for models that loads and saves an adapter together with its config."""
 
     config: Any
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Load a model, or an adapter on its base. An adapter keeps its compression unless the call passes one."""
         name, kwargs = with_adapter(pretrained_model_name_or_path, kwargs)
         if kwargs.get("compression") is None and (tagged := _adapter_s_compression(cls, name, kwargs)):
             kwargs["compression"] = tagged
         return super().from_pretrained(name, *args, **kwargs)  # type: ignore[misc]
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:
+        """Save as usual, and also save the config when only an adapter is written."""
         # With an adapter loaded, the stock method leaves out the config, and so the compression.
         if has_adapter(self) and is_main_process and not Path(save_directory).is_file():
             self.config.save_pretrained(save_directory)
@@ -122,6 +151,10 @@ class AdapterFolderMixin:
 
 
 def generation_setting(name: str, kwargs: Mapping[str, Any], *configs: GenerationConfig | None) -> Any:
-    """The value that `generate` will use: the call's own, or else that of the first of `configs` that has one."""
+    """
+    Return the value that `generate` will use for the setting `name`.
+
+    That is the one in the call's `kwargs`, or else in the first of `configs` that sets it, or else `None`.
+    """
     values = (kwargs.get(name), *(getattr(config, name, None) for config in configs))
     return next((value for value in values if value is not None), None)

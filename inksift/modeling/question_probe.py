@@ -1,4 +1,4 @@
-"""The `question` method: a decoder's first layers read the pages, and show where a question about them looks."""
+"""The `question` method, which keeps the cells that a question attends to in the decoder's first layers."""
 
 from typing import Any, NamedTuple
 
@@ -14,18 +14,25 @@ from .shared_rows import PreallocatedCache
 
 
 class EmbeddedPrompts(NamedTuple):
-    """`embeds` is (batch, length, width), and `is_image` and `keep` are bool (batch, length)."""
+    """
+    A batch of embedded prompts with their images' tokens in place, before any token is removed.
+
+    Args:
+        embeds: The embeddings, (batch, length, width).
+        is_image: The image positions, bool (batch, length).
+        keep: The tokens that compression keeps, bool (batch, length).
+    """
 
     embeds: Tensor
     is_image: Tensor
     keep: Tensor
 
     def row(self, row: int, tokens: Tensor | slice) -> "EmbeddedPrompts":
-        """Some `tokens` of one row, as a batch of one."""
+        """Return the given `tokens` of one `row`, as a batch of one."""
         return EmbeddedPrompts(*(each[row, tokens][None] for each in self))
 
     def decoder_inputs(self, config: CompressionConfig) -> dict[str, Tensor]:
-        """The arguments that run the kept tokens of prompts without padding."""
+        """Return the arguments that run the model on the kept tokens. The prompts must have no padding."""
         pruner = SequencePruner(self.keep, torch.ones_like(self.keep))
         return {
             "inputs_embeds": pruner.apply(self.embeds),
@@ -36,7 +43,17 @@ class EmbeddedPrompts(NamedTuple):
 
 
 class QuestionProbe:
-    """Reads the pages of one `prompt`, which lie as in `layouts`, once for any number of questions."""
+    """
+    Chooses the cells that a question needs, by its attention in the decoder's first layers.
+
+    The pages go through those layers once, on construction, and their cache then serves any number of questions.
+
+    Args:
+        host: The model, a [`CompressionHostMixin`].
+        config: The resolved compression, which gives `question_layers` and `keep_ratio`.
+        prompt: A single prompt without padding.
+        layouts: The layout of each page in the prompt.
+    """
 
     def __init__(
         self, host: Any, config: CompressionConfig, prompt: EmbeddedPrompts, layouts: list[PageLayout]
@@ -50,7 +67,11 @@ class QuestionProbe:
         run_layers(host.get_decoder(), inputs["inputs_embeds"], self.cache, self._depth, **kwargs)
 
     def choose(self, ending: Tensor | None = None) -> Tensor:
-        """The tokens to keep, bool (1, length), for the prompt's text after its pages and then the ids `ending`."""
+        """
+        Return the prompt's tokens to keep for one question, bool (1, length).
+
+        The question is the prompt's text after its last page, followed by the ids `ending`, (1, tokens), if given.
+        """
         text = self.prompt.embeds[:, self._pages_end :]
         if ending is not None:
             text = torch.cat([text, self._host.get_input_embeddings()(ending)], dim=1)
@@ -66,12 +87,16 @@ class QuestionProbe:
         return seen.masked_scatter(is_image, self._choose_in_crops(*by_crop)).to(self.prompt.keep.device)
 
     def prefill(self, keep: Tensor) -> PreallocatedCache:
-        """Runs the tokens in `keep`, bool (1, length), through the whole decoder."""
+        """Run the tokens in `keep`, bool (1, length), through the whole decoder, and return their cache."""
         inputs = self.prompt._replace(keep=keep).decoder_inputs(self._config)
         return self._host.model(**inputs, cache=PreallocatedCache(), use_cache=True, return_dict=True).cache
 
     def _choose_in_crops(self, weights: Tensor, seen: Tensor) -> Tensor:
-        """All (crops, tokens of a crop). The tokens that close a crop are no cells, and stay."""
+        """
+        Choose among the `seen` tokens of each page by their `weights`. All tensors are (crops, tokens of a crop).
+
+        A crop's closing tokens are not cells, and are always kept.
+        """
         assert self._config.keep_ratio is not None
         grid, cells = self._host.vision_encoder().grid, slice(seen.shape[1] - self._host._closing_tokens)
         keep, start = seen.clone(), 0
@@ -89,7 +114,20 @@ def keep_for_questions(
     attention_mask: Tensor,
     labels: Tensor | None,
 ) -> Tensor:
-    """Narrows `prompts.keep` to what each row's text asks for. It, the mask and `labels` are (batch, length)."""
+    """
+    Narrow the kept tokens of each row to the cells that its question attends to.
+
+    Args:
+        host: The model, a [`CompressionHostMixin`].
+        config: The resolved compression.
+        prompts: The embedded prompts.
+        layouts: The layouts of the pages of all rows, in order.
+        attention_mask: The prompts' mask, (batch, length).
+        labels: The training targets, (batch, length). Labelled text after the pages is not part of the question.
+
+    Returns:
+        A narrowed copy of `prompts.keep`, bool (batch, length).
+    """
     keep, remaining = prompts.keep.clone(), iter(layouts)
     for row, is_image in enumerate(prompts.is_image):
         pages: list[PageLayout] = []
@@ -98,7 +136,7 @@ def keep_for_questions(
         if any(page.tiles for page in pages):
             read = attention_mask[row].bool()
             if labels is not None:
-                # An answer must not choose the cells from which it is to be learnt.
+                # The answer must not influence which cells are kept, since the model learns to predict it from them.
                 is_after_pages = (is_image.cumsum(0) == is_image.sum()) & ~is_image
                 read = read & ~(is_after_pages & (labels[row].to(read.device) != IGNORED_LABEL))
             keep[row, read] = QuestionProbe(host, config, prompts.row(row, read), pages).choose()[0]

@@ -1,8 +1,8 @@
 """
-Many texts after one prefix, in one row of a batch.
+Decoding several texts after one shared prefix, such as the questions about a page, in a single row of a batch.
 
-Each text is masked from the others and placed as if it alone followed the prefix, so all of them read the same cache.
-A batch has a row for each prefix.
+Each text is masked from the others and positioned as if it alone followed the prefix, so all of them read the same
+cache. A batch has one row for each prefix.
 """
 
 import contextlib
@@ -16,26 +16,31 @@ from transformers import Cache, CompileConfig, DynamicCache, DynamicLayer, Stati
 
 from ..transformers_internals import attention_implementation
 
-# The tokens for which a cache has room beyond those that it holds: a question and its answer.
+# How many spare tokens a cache allocates: enough for a question and its answer.
 ROOM = 96
 _SHORTEST_FIXED_CACHE = 1024
-# Any other token belongs to the text of that number.
+# The owners of prefix and padding tokens. The owner of any other token is the number of its text.
 _PREFIX, _PADDING = -1, -2
 
 
 class PreallocatedLayer(DynamicLayer):
-    """Its keys and values are the start of larger tensors, so a step copies only its own tokens."""
+    """A cache layer that allocates spare room, so that a step copies only its new tokens and not the whole cache."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._states: list[Tensor] = []
 
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        """Both are (batch, heads, new tokens, width). The results are (batch, heads, all tokens, width)."""
+        """
+        Append `keys` and `values`, (batch, heads, new tokens, width), growing the storage if it is full.
+
+        Returns:
+            Views of all the keys and all the values, (batch, heads, all tokens, width).
+        """
         start = self.get_seq_length()
         end = start + keys.shape[2]
         if not self._states or end > self._states[0].shape[2]:
-            # A cache that has run out once serves many questions, whose answers would soon fill the same room again.
+            # A cache that has filled up once is serving many questions and would soon do so again, so grow by half.
             size = end + ROOM + start // 2
             larger = [each.new_empty(*each.shape[:2], size, each.shape[3]) for each in (keys, values)]
             for new, old in zip(larger, self._states, strict=False):
@@ -47,7 +52,7 @@ class PreallocatedLayer(DynamicLayer):
 
 
 class PreallocatedCache(DynamicCache):
-    """Every layer keeps all its keys, which the mask of a sliding window then hides."""
+    """A cache of `PreallocatedLayer`s. Even sliding-window layers keep all their keys, and rely on the mask."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,7 +60,7 @@ class PreallocatedCache(DynamicCache):
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator["PreallocatedCache"]:
-        """What is added in this block is gone after it, even if a call failed halfway through the layers."""
+        """Yield this cache, and afterwards remove what was added, even if a call failed halfway through the layers."""
         length = self.get_seq_length()
         try:
             yield self
@@ -64,21 +69,28 @@ class PreallocatedCache(DynamicCache):
                 layer.crop(length - layer.get_seq_length())
 
     def part(self, row: int, tokens: slice) -> "PreallocatedCache":
-        """A copy of some `tokens` of one `row`."""
+        """Return a new cache with a copy of the given `tokens` of one `row`."""
         part = PreallocatedCache()
         for index, layer in enumerate(self.layers):
             part.update(layer.keys[row, None, :, tokens], layer.values[row, None, :, tokens], index)
         return part
 
     def for_generate(self, sequences: int) -> DynamicCache:
-        """A stock cache with a copy for each of `sequences`, which beam search may reorder."""
+        """Return a stock cache that repeats this one `sequences` times, which beam search is free to reorder."""
         cache = DynamicCache((layer.keys, layer.values) for layer in self.layers)
         cache.batch_repeat_interleave(sequences)
         return cache
 
 
 class Prefix(NamedTuple):
-    """A `cache` of one row, the rotary `position` of the token that comes next, and its `ids` if it has any."""
+    """
+    A prefilled start of a prompt, which several texts can continue.
+
+    Args:
+        cache: The prefix's keys and values, in one row.
+        position: The rotary position of the next token.
+        ids: The prefix's token ids, if it has any.
+    """
 
     cache: PreallocatedCache
     position: int
@@ -86,7 +98,14 @@ class Prefix(NamedTuple):
 
 
 class Text(NamedTuple):
-    """The next token `ids` of the text that has this `number` in that `row`."""
+    """
+    The next tokens of one of the texts that follow a prefix.
+
+    Args:
+        row: The index of the prefix.
+        number: The number of the text within its row, 0 or more.
+        ids: The token ids to append to that text.
+    """
 
     row: int
     number: int
@@ -94,13 +113,13 @@ class Text(NamedTuple):
 
 
 class FixedSizes:
-    """The caches of compiled steps. Each size keeps its own, since a CUDA graph remembers addresses."""
+    """A pool of static caches for compiled steps. One is reused for each size, since a CUDA graph fixes addresses."""
 
     def __init__(self) -> None:
         self._caches: dict[object, Cache] = {}
 
     def cache(self, source: Cache, rows: int, length: int) -> Cache:
-        """One of `rows` by `length` tokens that starts with `source`."""
+        """Return the static cache of `rows` rows and `length` tokens, reset and then filled from `source`."""
         first = source.layers[0].keys
         key = rows, length, first.dtype, first.device
         if key not in self._caches:
@@ -113,9 +132,14 @@ class FixedSizes:
 
 class SharedRows:
     """
-    Feeds texts to a `decoder` after their `prefixes`. Use it in a `with` block, which leaves those as they were.
+    Feeds several texts to a decoder after their shared prefixes.
 
-    A lone prefix is extended in place. Several are copied once, side by side.
+    Use it in a `with` block, which restores the prefixes' caches at its end. A single prefix is extended in place.
+    Several are copied once, into the rows of one cache.
+
+    Args:
+        decoder: The language model without its head.
+        prefixes: The prefix of each row.
     """
 
     def __init__(self, decoder: Any, prefixes: Sequence[Prefix]) -> None:
@@ -124,7 +148,8 @@ class SharedRows:
         self._borrowing = contextlib.ExitStack()
         self._cache: Cache = self._borrowing.enter_context(_side_by_side([each.cache for each in prefixes]).borrowed())
         self._device = self._cache.layers[0].keys.device
-        # For each key, (rows, keys): its place in its own prompt, and the text that it belongs to.
+        # For each key, (rows, keys): its index within its own prompt (`_places`), and the text that it belongs to
+        # (`_owners`).
         self._places = torch.arange(max(self._lengths), device=self._device).expand(len(prefixes), -1)
         is_real = self._places < torch.tensor(self._lengths, device=self._device)[:, None]
         self._owners = torch.where(is_real, _PREFIX, _PADDING)
@@ -138,7 +163,7 @@ class SharedRows:
         self._borrowing.close()
 
     def feed(self, texts: Sequence[Text]) -> Tensor:
-        """The decoder's output for all tokens of `texts`, in their order: (tokens, width)."""
+        """Append the tokens of `texts`, and return the decoder's hidden states for them in order, (tokens, width)."""
         rows: list[list[tuple[int, int, int, int]]] = [[] for _ in self._owners]
         spots = []
         for row, number, ids in texts:
@@ -159,8 +184,14 @@ class SharedRows:
 
     def fix_size(self, sizes: FixedSizes, texts: int, steps: int, config: CompileConfig | None) -> None:
         """
-        Gives one shape to the next `steps` calls, each of which feeds a token to at most `texts` in a row. As in
-        `generate`, they are compiled on CUDA, and elsewhere only if there is a `config`.
+        Give the following calls of `feed` one static shape, so that they can be compiled.
+
+        Args:
+            sizes: The pool to take the static cache from.
+            texts: The most texts in a row. Each call may feed one token to each.
+            steps: The most calls that will follow.
+            config: The settings for `torch.compile`. As in `generate`, the steps are always compiled on CUDA, and on
+                other devices only if this is given.
         """
         rows, self._fixed_width = _power_of(4, len(self._prefixes)), _power_of(4, texts)
         needed = self._owners.shape[1] + steps * self._fixed_width
@@ -171,7 +202,11 @@ class SharedRows:
             self._call = torch.compile(self._decoder, **(config or CompileConfig()).to_dict() | {"dynamic": False})
 
     def _mask(self, owners: Tensor, places: Tensor) -> Tensor | dict[str, Tensor]:
-        """`owners` and `places`, (rows, queries), to (rows, 1, queries, keys), or one for each type of layer."""
+        """
+        Build the mask, (rows, 1, queries, keys), for new tokens with these `owners` and `places`, (rows, queries).
+
+        A decoder that mixes full and sliding-window layers gets a dict with a mask for each type.
+        """
         keys, config = self._owners[:, None], self._decoder.config
         distances = places[..., None] - self._places[:, None]
         # Padding sees at least itself, so that no softmax is over nothing.
@@ -184,18 +219,22 @@ class SharedRows:
         return near
 
     def _as_mask(self, seen: Tensor) -> Tensor:
-        """Bool (rows, queries, keys) to what is added to the scores, (rows, 1, queries, keys of the cache)."""
+        """Turn `seen`, bool (rows, queries, keys), into an additive mask, (rows, 1, queries, keys of the cache)."""
         seen, dtype = _padded(seen, 2, self._fixed_length or seen.shape[2]), self._cache.layers[0].keys.dtype
         return torch.where(seen, 0, torch.finfo(dtype).min).to(dtype)[:, None]
 
 
 def takes_any_mask(decoder: Any) -> bool:
-    """Flash and flex attention do not, so they are given one text at a time."""
+    """
+    Return whether the attention of `decoder` accepts an arbitrary mask.
+
+    Flash and flex attention do not, so they must be given one text at a time.
+    """
     return attention_implementation(decoder).endswith(("sdpa", "eager"))
 
 
 def _side_by_side(caches: Sequence[PreallocatedCache]) -> PreallocatedCache:
-    """A row for each of `caches`, padded on the right."""
+    """Stack `caches` as the rows of one cache, padded on the right. A single cache is returned itself."""
     if len(caches) == 1:
         return caches[0]
     batch, longest = PreallocatedCache(), max(cache.get_seq_length() for cache in caches)
@@ -210,11 +249,12 @@ def _side_by_side(caches: Sequence[PreallocatedCache]) -> PreallocatedCache:
 
 
 def _padded(values: Tensor, dim: int, size: int, fill: int = 0) -> Tensor:
-    """`values` with `fill` added at the end of `dim`, up to `size`."""
+    """Pad the end of dimension `dim` of `values` with `fill`, up to `size`."""
     return torch.nn.functional.pad(
         values, [0, 0] * (values.ndim - dim - 1) + [0, size - values.shape[dim]], value=fill
     )
 
 
 def _power_of(base: int, least: int) -> int:
+    """Return the smallest power of `base` that is at least `least`."""
     return base ** math.ceil(math.log2(least) / math.log2(base))

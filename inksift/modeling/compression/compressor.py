@@ -17,7 +17,17 @@ def gather_evidence(
     crop_numbers: list[int],
     training: bool = False,
 ) -> Evidence:
-    """What a method may choose by, from two layers of the vision encoder, under a config resolved by the host."""
+    """
+    Collect the statistics that a selection method chooses by, from two layers of the vision encoder.
+
+    Args:
+        low: The statistics of `config.low_layer` for the crops to compress.
+        deep: The statistics of `config.deep_layer` for the same crops.
+        grid: The patches and cells of a crop.
+        config: The resolved compression.
+        crop_numbers: Each crop's index within its page, which determines its seeded noise.
+        training: Whether to draw fresh noise instead of using `config.seed`.
+    """
     assert config.similarity_threshold is not None and config.similarity_limit is not None
     by_cell = config.unit == "cell"
     low_attention, deep_attention = (
@@ -37,11 +47,20 @@ def compress_crops(
     features: Tensor, deep: LayerStatistics, evidence: Evidence, grid: PatchGrid, config: CompressionConfig
 ) -> tuple[Tensor, Tensor, Tensor]:
     """
-    Selects and merges the patches in `features`, (crops, patches, width).
+    Select the patches or cells to keep in each crop, and merge similar patches into them.
 
-    Returns features of the same shape, so that the host's connector runs unchanged, the cells to keep,
-    bool (crops, cells), and the patch that stands at each place, (crops, patches). When single patches are selected,
-    they fill the leading cells in raster order.
+    If single patches are selected, the kept ones are packed into the crop's first cells in raster order.
+
+    Args:
+        features: The vision encoder's output, (crops, patches, width).
+        deep: The statistics of `config.deep_layer`, which decide what is merged and with what weight.
+        evidence: What the selection method chooses by.
+        grid: The patches and cells of a crop.
+        config: The resolved compression.
+
+    Returns:
+        Three tensors. The features keep their shape, so that the host's connector runs unchanged. The cells to keep
+        are bool (crops, cells). The origins, (crops, patches), give the original index of the patch at each position.
     """
     keep = select(evidence, config, multiple=1 if config.unit == "cell" else grid.cell_size)
     features = _merge_nearest(features, deep.keys, deep.attention, config.merge_neighbors, config.normalize_merge)
@@ -55,10 +74,11 @@ def compress_crops(
 
 def _merge_nearest(features: Tensor, keys: Tensor, attention: Tensor, neighbors: int, normalize: bool) -> Tensor:
     """
-    Adds to each patch its nearest other patches by key similarity, weighted by the attention that they receive.
+    Add to each patch its nearest other patches by key similarity, weighted by the attention that they receive.
 
-    With `normalize`, the result is instead the attention-weighted mean of the patch and those neighbours.
-    `features` and the result are (crops, patches, width), `keys` (crops, patches, any), `attention` (crops, patches).
+    With `normalize`, the result is instead the attention-weighted mean of the patch and those neighbours. `features`
+    and the result are (crops, patches, width), `keys` is (crops, patches, any width), and `attention` is
+    (crops, patches).
     """
     patches = features.shape[1]
     neighbors = min(neighbors, patches - 1)
@@ -77,11 +97,21 @@ def _merge_nearest(features: Tensor, keys: Tensor, attention: Tensor, neighbors:
 
 
 def _key_similarity(keys: Tensor) -> Tensor:
-    """Cosine similarity of every pair of patches: (crops, patches, width) to (crops, patches, patches)."""
+    """Return the cosine similarity of every pair of patches: (crops, patches, width) to (crops, patches, patches)."""
     keys = nn.functional.normalize(keys.float(), dim=-1)
     return keys @ keys.mT
 
 
 def redundant_patches(keys: Tensor, threshold: float, limit: int) -> Tensor:
-    """Patches with over `limit` lookalikes, themselves included: (crops, patches, width) to bool (crops, patches)."""
+    """
+    Mark the patches that resemble many others in their crop.
+
+    Args:
+        keys: The patches' attention keys, (crops, patches, width).
+        threshold: The cosine similarity above which two patches are similar.
+        limit: A patch is redundant if more than this many patches, itself included, are similar to it.
+
+    Returns:
+        A bool mask, (crops, patches).
+    """
     return (_key_similarity(keys) > threshold).sum(-1) > limit

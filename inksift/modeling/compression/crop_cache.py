@@ -1,4 +1,4 @@
-"""The vision encoder's output, kept on disk between epochs, or in memory while settings are compared."""
+"""Caches of the vision encoder's output: on disk between epochs, or in memory while settings are compared."""
 
 import hashlib
 import os
@@ -18,10 +18,14 @@ from .encoder import LayerStatistics, VisionEncoder, encode_crops
 
 class CropStore:
     """
-    `encode_crops`, remembered in `folder` for the encoder that has `weights`.
+    A disk cache of `encode_crops`, for training with a frozen vision encoder.
 
-    It keeps what comes before any draw, so that training is the same with and without it. It stops growing once half
-    of the disk's free space is gone.
+    It holds results from before any random sampling, so training is the same with and without it. It stops growing
+    once half of the disk space that was free at its creation is gone.
+
+    Args:
+        folder: Where the files are kept. Several processes may share it.
+        weights: The vision encoder's weights. Their hash is part of each key, so other weights get other entries.
     """
 
     def __init__(self, folder: Path, weights: Iterable[Tensor]) -> None:
@@ -32,6 +36,7 @@ class CropStore:
     def encode_crops(
         self, encoder: VisionEncoder, pixels: Tensor, stand_ins: Tensor, observed_layers: Collection[int] = ()
     ) -> tuple[Tensor, dict[int, LayerStatistics]]:
+        """Return what the function `encode_crops` does, from disk if these inputs were encoded before."""
         device = pixels.device.type
         autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
         settings = self._weights_digest, type(encoder).__name__, sorted(observed_layers), autocast
@@ -61,11 +66,16 @@ def _digest_tensors(tensors: Iterable[Tensor], context: str = "") -> str:
 
 class CropMemory:
     """
-    `encode_crops`, remembered, for a vision encoder that does not change. All `layers` that may be asked for are
-    observed together, so that one pass serves every setting. `seconds_saved` adds up what the reused passes took.
+    An in-memory cache of `encode_crops`, for comparing settings on a vision encoder that does not change.
+
+    The attribute `seconds_saved` adds up the time that the reused passes originally took.
+
+    Args:
+        layers: Every layer whose statistics may be asked for. They are recorded together, so that one pass serves
+            every setting.
     """
 
-    # The one that models use in this thread, if any.
+    # The cache that models use in the current thread outside training, if any.
     in_use: ClassVar[ContextVar["CropMemory | None"]] = ContextVar("crop_memory", default=None)
 
     def __init__(self, layers: Collection[int]) -> None:
@@ -75,13 +85,14 @@ class CropMemory:
     def encode_crops(
         self, encoder: VisionEncoder, pixels: Tensor, stand_ins: Tensor, observed_layers: Collection[int] = ()
     ) -> tuple[Tensor, dict[int, LayerStatistics]]:
+        """Return what the function `encode_crops` does, from memory if possible. It may hold extra layers."""
         key = _digest_tensors([pixels, stand_ins], type(encoder).__name__)
         if key in self._entries and self._entries[key][1].keys() >= set(observed_layers):
             self.seconds_saved += self._entries[key][2]
         else:
             start = time.perf_counter()
             features, statistics = encode_crops(encoder, pixels, stand_ins, self.layers if observed_layers else ())
-            # Reading a value waits for an accelerator to finish.
+            # Reading a value waits for an accelerator to finish, so that the timing is right.
             features[0, 0, 0].item()
             self._entries[key] = features, statistics, time.perf_counter() - start
         return self._entries[key][:2]

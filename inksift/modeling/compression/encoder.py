@@ -1,4 +1,4 @@
-"""A vision transformer run on some of its patches, each of which may stand in for others."""
+"""Running a vision transformer on a subset of its patches, each of which may stand in for skipped ones."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -10,26 +10,34 @@ from torch import Tensor
 from ..attention import attend, received_attention
 from .grid import PatchGrid
 
-# Without a CLS token, every 7th query stands in for it. A stride that divided the grid's width would see few columns.
+# An encoder without a CLS token averages the attention of every 7th query instead. A stride that divided the grid's
+# width would sample only a few columns.
 QUERY_STRIDE = 7
 
 
 class LayerStatistics(NamedTuple):
-    """A layer's `keys`, (crops, patches, width), and the `attention` each patch receives, (crops, patches)."""
+    """
+    What compression records of one layer of the vision encoder.
+
+    Args:
+        keys: The attention keys, (crops, patches, width).
+        attention: The attention that each patch receives, (crops, patches).
+    """
 
     keys: Tensor
     attention: Tensor
 
     def of_crops(self, crops: slice | list[int]) -> "LayerStatistics":
+        """Return the statistics of the given `crops` only."""
         return LayerStatistics(self.keys[crops], self.attention[crops])
 
 
 class VisionEncoder(ABC):
     """
-    A host's ViT, taken apart where compression needs to reach in. It owns no weights.
+    An interface to a host's vision transformer, split into the steps that compression runs separately.
 
-    A crop's tokens are `prefix_tokens` others, CLS first, and then its patches in raster order. Except for `embed`,
-    the methods work token by token, on (tokens, width).
+    It owns no weights. A crop's tokens are `prefix_tokens` special tokens, CLS first, and then its patches in raster
+    order. Except for `embed`, the steps treat each token independently, and take and return (tokens, width).
     """
 
     layers: Sequence[Any]
@@ -42,27 +50,27 @@ class VisionEncoder(ABC):
 
     @abstractmethod
     def embed(self, pixels: Tensor) -> Tensor:
-        """(crops, channels, height, width) to the first layer's input, (crops, tokens, width)."""
+        """Turn pixels, (crops, channels, height, width), into the first layer's input, (crops, tokens, width)."""
 
     @abstractmethod
     def before_attention(self, layer: Any, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The layer's queries, keys and values, with heads concatenated."""
+        """Return the queries, keys and values of `layer` for its input `hidden`, with the heads concatenated."""
 
     @abstractmethod
     def after_attention(self, layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-        """The layer's output, from its input and the attended values."""
+        """Return the output of `layer`, given its input `hidden` and the result of its attention, `attended`."""
 
     @abstractmethod
     def final_norm(self, hidden: Tensor) -> Tensor:
-        """The encoder's output, from that of its last layer."""
+        """Turn the last layer's output into the encoder's output."""
 
     def in_int8(self) -> "VisionEncoder":
-        """The same encoder with 8-bit products, if it has them and they are faster here."""
+        """Return a variant of this encoder with 8-bit products if it has one that is faster here, or else `self`."""
         return self
 
     @property
     def probes(self) -> slice:
-        """The tokens whose attention measures how much a patch matters."""
+        """The tokens whose attention measures a patch's importance: CLS, or without it a strided sample of patches."""
         return slice(0, 1) if self.prefix_tokens else slice(None, None, QUERY_STRIDE)
 
 
@@ -70,10 +78,17 @@ def encode_crops(
     encoder: VisionEncoder, pixels: Tensor, stand_ins: Tensor, observed_layers: Collection[int] = ()
 ) -> tuple[Tensor, dict[int, LayerStatistics]]:
     """
-    Runs the encoder on `pixels`, (crops, channels, height, width), as if each patch were a copy of its stand-in.
+    Run the vision encoder on some of each crop's patches, treating every other patch as a copy of its stand-in.
 
-    `stand_ins`, (crops, patches), indexes the patches that are computed, which stand for themselves too. Returns
-    (crops, patches, width), and the statistics of `observed_layers`, counted from 1.
+    Args:
+        encoder: The vision encoder.
+        pixels: The crops, (crops, channels, height, width).
+        stand_ins: For each patch, the index of the patch that is computed in its place, (crops, patches). A computed
+            patch must have its own index.
+        observed_layers: The layers to record statistics of, counted from 1.
+
+    Returns:
+        The features of all patches, (crops, patches, width), and the statistics of each observed layer by its number.
     """
     prefix = torch.arange(encoder.prefix_tokens, device=pixels.device).expand(len(pixels), -1)
     stand_ins = torch.cat([prefix, stand_ins + encoder.prefix_tokens], dim=1)
@@ -94,7 +109,7 @@ def encode_crops(
         return packed.new_zeros(len(pixels), longest, *packed.shape[1:]).index_put_((crop, slot), packed)
 
     hidden = encoder.embed(pixels)[crop, position]
-    # Adding log(n) to a key's score equals attending to n copies of it. Padding has none, and so is masked.
+    # Adding log(n) to a key's score equals attending to n copies of it. Padding has n = 0, which masks it.
     key_bias = None if computed.all() else by_crop(copies[crop, position]).float().log()[:, None, None]
     patches = slice(encoder.prefix_tokens, None)
     statistics = {}

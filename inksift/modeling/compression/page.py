@@ -1,4 +1,4 @@
-"""From pages' crops to the features and cells that go on to the host's connector."""
+"""Encoding whole pages: blank skipping, the vision encoder and token selection, up to the host's connector."""
 
 from typing import NamedTuple
 
@@ -16,9 +16,15 @@ from .skipping import BlankCropCache, plan_skipping
 
 class EncodedPage(NamedTuple):
     """
-    `features` is (crops, patches, width), `computed_patches` bool (crops, patches) and `kept_cells` (crops, cells).
-    `origins`, (crops, patches), is the patch that stands at each place. If a method selected, each page has its
-    tiles' `evidence`.
+    The encoded crops of one or more pages, and which of their cells to keep.
+
+    Args:
+        features: The input of the host's connector, (crops, patches, width).
+        computed_patches: The patches that the vision encoder computed, bool (crops, patches).
+        kept_cells: The cells that go on to the decoder, bool (crops, cells).
+        origins: The original index of the patch at each position, (crops, patches). Only selecting single patches
+            moves them.
+        evidence: What the selection method chose by, for each page that has tiles. It is empty without such a method.
     """
 
     features: Tensor
@@ -37,7 +43,21 @@ def encode_pages(
     training: bool = False,
     store: CropStore | CropMemory | None = None,
 ) -> EncodedPage:
-    """Encodes the crops of all pages, (crops, channels, height, width), as one, under a resolved config."""
+    """
+    Encode the crops of several pages together, and choose the cells to keep.
+
+    Args:
+        encoder: The host's vision encoder.
+        pixels: The crops of all pages, one page after another, (crops, channels, height, width).
+        layouts: The layout of each page.
+        config: The resolved compression.
+        blank_crops: The cache of encoded blank paper.
+        training: Whether sampling draws fresh noise instead of using `config.seed`.
+        store: A cache of the encoder's output, if one is in use.
+
+    Returns:
+        One `EncodedPage` that covers all the crops.
+    """
     assert config.low_layer is not None
     sizes = [layout.crops for layout in layouts]
     pages = zip(pixels.split(sizes), layouts, strict=True)
@@ -51,10 +71,10 @@ def encode_pages(
         config.global_view or at != each.global_index or not each.tiles for each in layouts for at in range(each.crops)
     ]
     shown = needed.new_tensor(is_shown)
-    # A method finds the keys of a crop by its index, so with one a hidden crop is still encoded.
+    # A selection method looks up a crop's keys by index, so it needs even a hidden global view to be encoded.
     needed &= shown | bool(observed)
     computed = torch.zeros_like(stand_ins, dtype=torch.bool).scatter(1, stand_ins, True) & needed[:, None]
-    # What is kept for later must not depend on the batch.
+    # Crops for the disk cache are encoded one at a time, so that its entries do not depend on the batch.
     step = len(pixels) if packs_crops(pixels.device) and not isinstance(store, CropStore) else 1
     groups = needed.nonzero()[:, 0].split(step) if needed.any() else ()
     encode = encode_crops if store is None else store.encode_crops
@@ -86,18 +106,26 @@ def encode_pages(
             evidence.append(gather_evidence(low, deep, encoder.grid, config, layout.tiles, training))
             compressed = compress_crops(features[tiles], deep, evidence[-1], encoder.grid, config)
             features[tiles], keep[tiles], origins[tiles] = compressed
-    # Once patches are repacked, a cell no longer stands for a place on the page.
+    # A cell of repacked patches does not correspond to a region of the page, so it cannot be dropped as blank.
     if config.drop_blank_cells and not (layers and config.unit == "patch"):
         keep = _without_blank_cells(keep, has_ink)
     return EncodedPage(features, computed, keep & shown[:, None], origins, evidence)
 
 
 def packs_crops(device: torch.device) -> bool:
-    """A CPU is fastest on one crop, whose activations stay in its caches; an accelerator on all at once."""
+    """
+    Return whether to encode all crops in one pass on `device`.
+
+    That is fastest on an accelerator. A CPU is faster on one crop at a time, whose activations fit in its caches.
+    """
     return device.type != "cpu"
 
 
 def _without_blank_cells(keep: Tensor, has_ink: Tensor) -> Tensor:
-    """All bool (crops, cells). A crop that would be left empty keeps its first kept cell."""
+    """
+    Remove the cells without ink from `keep`. A crop that would be left empty keeps its first kept cell.
+
+    Both masks and the result are bool (crops, cells).
+    """
     inked = keep & has_ink
     return inked.where(inked.any(-1, keepdim=True), keep & (keep.cumsum(-1) == 1))

@@ -11,16 +11,28 @@ REACH = (0.035, 0.2)
 
 
 def pointed_attention(layers: list[Tensor]) -> Tensor:
-    """Sums the attention of `layers`, each (heads, queries, tokens), to (tokens,)."""
-    # Squaring lets the few heads that point at one place outvote the many that look everywhere.
+    """
+    Score each token by its squared attention weights, summed over layers, heads and queries.
+
+    Each of `layers` is (heads, queries, tokens). The result is float32 (tokens,), on the CPU.
+    """
+    # Squaring favours the few heads that focus on one place over the many that attend everywhere.
     return torch.cat([layer.float().cpu() for layer in layers]).square().sum((0, 1))
 
 
 def spread_over_page(weights: Tensor, layout: PageLayout, grid: PatchGrid) -> Tensor:
     """
-    Lends the `weights` of the tiles' cells, (tiles, cells), to the cells around them, across the tiles' borders.
+    Spread each cell's weight to the cells around it, decaying with distance and crossing the borders between tiles.
 
-    A question finds its own words, and the answer most often stands on their line or the next.
+    A question attends to its own words on the page, and the answer is most often on their line or the next.
+
+    Args:
+        weights: The weights of the tiles' cells, (tiles, cells).
+        layout: How the tiles form the page.
+        grid: The patches and cells of a crop.
+
+    Returns:
+        The spread weights, (tiles, cells).
     """
     page = weights.view(layout.rows, layout.columns, *grid.cell_grid)
     longer_side = max(layout.rows * grid.shape[0], layout.columns * grid.shape[1])
@@ -33,9 +45,17 @@ def spread_over_page(weights: Tensor, layout: PageLayout, grid: PatchGrid) -> Te
 
 def relevant_cells(weights: Tensor, candidates: Tensor, layout: PageLayout, grid: PatchGrid, share: float) -> Tensor:
     """
-    Of one page's `candidates`, those near the highest `weights`, up to a `share` of all cells of its tiles.
+    Choose the cells of one page that lie near the highest attention weights.
 
-    Both tensors and the result are (crops, cells). The global view stays as it is.
+    Args:
+        weights: The attention that each cell received, (crops, cells).
+        candidates: The cells that may be chosen, bool (crops, cells).
+        layout: How the crops form the page.
+        grid: The patches and cells of a crop.
+        share: The most cells to choose, as a share of all cells of the tiles.
+
+    Returns:
+        The cells to keep, bool (crops, cells). The global view keeps all its candidates.
     """
     keep, tiles = candidates.clone(), layout.tiles
     if tiles:
@@ -46,6 +66,6 @@ def relevant_cells(weights: Tensor, candidates: Tensor, layout: PageLayout, grid
 
 
 def _falloff(cells: int, rate: float) -> Tensor:
-    """The weight between each two of a line of `cells`: (cells, cells)."""
+    """Return the exponentially decaying weight between each pair of `cells` in a line, (cells, cells)."""
     places = torch.arange(cells)
     return (-rate * (places[:, None] - places).abs()).exp()

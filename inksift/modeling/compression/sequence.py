@@ -1,4 +1,4 @@
-"""Shortening a batch of prompts: embeddings, mask, positions and labels, for every host."""
+"""Removing tokens from a batch of prompts, and packing several texts after one page, for any host model."""
 
 from typing import Any
 
@@ -10,9 +10,13 @@ IGNORED_LABEL = -100
 
 class SequencePruner:
     """
-    Removes the tokens that `keep` does not mark, and pads the rows on the left to one length.
+    Removes tokens from a batch of prompts, and pads the shortened rows on the left to one length.
 
-    `keep` and `attention_mask` are (batch, length). The attribute `attention_mask` is the result's, (batch, kept).
+    The attribute `attention_mask` is the mask of the shortened rows, (batch, kept).
+
+    Args:
+        keep: The tokens to keep, bool (batch, length).
+        attention_mask: The mask of the original rows, (batch, length).
     """
 
     def __init__(self, keep: Tensor, attention_mask: Tensor) -> None:
@@ -23,16 +27,20 @@ class SequencePruner:
         self.attention_mask = self.apply(self._full_mask * keep)
 
     def apply(self, values: Tensor) -> Tensor:
-        """(batch, length, ...) to (batch, kept, ...). What lands in the padding is arbitrary."""
+        """Shorten `values` from (batch, length, ...) to (batch, kept, ...). The padding holds arbitrary values."""
         rows = torch.arange(len(self._source), device=values.device)[:, None]
         return values[rows, self._source.to(values.device)]
 
     def positions(self, renumber: bool, position_ids: Tensor | None = None) -> Tensor:
         """
-        Rotary positions, (batch, kept): the original ones, or with the gaps closed. Given ones are only gathered.
+        Return the rotary positions of the kept tokens, (batch, kept).
 
-        Original positions are shifted to end where renumbered ones do. Attention sees only their differences, and any
-        later call can then go on from the cache with the positions that it would assume anyway.
+        Original positions are shifted to end where renumbered ones do. Attention sees only their differences, and a
+        later call can then continue from the cache with its default positions.
+
+        Args:
+            renumber: Whether to close the gaps that dropped tokens leave, rather than keep the original distances.
+            position_ids: The caller's own positions, (batch, length). If given, they are only shortened.
         """
         if position_ids is not None:
             return self.apply(position_ids.expand_as(self.keep))
@@ -44,7 +52,11 @@ class SequencePruner:
         return positions * self.attention_mask
 
     def labels(self, labels: Tensor) -> Tensor:
-        """(batch, length) to (batch, kept). Padding carries no loss, nor does the token predicted from it."""
+        """
+        Shorten `labels` from (batch, length) to (batch, kept).
+
+        Padding carries no loss. Nor does each row's first token, which would be predicted from padding.
+        """
         mask = self.attention_mask.to(labels.device)
         return self.apply(labels).masked_fill((mask == 0) | (mask.cumsum(-1) == 1), IGNORED_LABEL)
 

@@ -12,25 +12,40 @@ from .encoder import VisionEncoder, encode_crops
 from .grid import PageLayout
 from .ink import add_margin, find_ink, paper_color
 
+# Each channel of the paper's colour is rounded to this many steps, so that similar scans share a blank crop.
 COLOR_STEPS = 16
+# The most blank crops that are cached.
 CAPACITY = 8
+# The side, in patches, of a block whose blank patches share one stand-in.
 BLOCK_SIDE = 4
+# The share of a crop's patches that are always computed as attention sinks.
 SINK_SHARE = 1 / 16
-# A CPU compiles and keeps 16-bit kernels for each number of tokens, 5 MB at a time, and runs round numbers faster.
+# How many different numbers of computed patches a crop can have. A CPU compiles and keeps 16-bit kernels for each
+# number of tokens, 5 MB at a time, and is faster on round numbers.
 DISTINCT_COUNTS = 32
 _BLANK_CROPS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
 class BlankCrop:
-    """Bare paper: its `features`, (patches, width), and each patch's highest `attention` in any layer, (patches,)."""
+    """
+    The vision encoder's output for a crop of blank paper.
+
+    Args:
+        features: The features of its patches, (patches, width).
+        attention: The most attention that each patch receives in any layer, (patches,).
+    """
 
     features: Tensor
     attention: Tensor
 
 
 class BlankCropCache:
-    """The blank crops of the last few paper colours. Colours are rounded, so that similar scans share one."""
+    """
+    A cache of the encoded blank crops of the last few paper colours.
+
+    Colours are rounded, so that similar scans share an entry. A copied or pickled cache starts empty.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[tuple[object, ...], tuple[Tensor, BlankCrop]] = {}
@@ -39,13 +54,21 @@ class BlankCropCache:
         return type(self), ()
 
     def get(self, encoder: VisionEncoder, paper: Tensor, like: Tensor) -> BlankCrop:
-        """The blank crop for `paper`, (channels,) from 0 to 1, with the shape and dtype of the crop `like`."""
+        """
+        Return the encoded crop of blank paper, computing it if it is not cached or the encoder has changed.
+
+        Args:
+            encoder: The vision encoder. If its output needs gradients, the cache is bypassed.
+            paper: The paper's colour, (channels,), from 0 to 1.
+            like: A crop, (channels, height, width), whose shape, dtype and device the blank crop takes.
+        """
         paper = (paper * COLOR_STEPS).round() / COLOR_STEPS
         pixel = (paper - paper.new_tensor(encoder.image_mean)) / paper.new_tensor(encoder.image_std)
         pixels = pixel.to(like)[None, :, None, None].expand(1, *like.shape)
         patches = torch.arange(encoder.grid.shape[0] * encoder.grid.shape[1], device=like.device)[None]
 
-        # Training, adapters and autocast all change the encoder, and no flag records that. Two patches show it.
+        # Training, adapters and autocast all change the encoder's output, and no flag records that. Encoding just two
+        # patches is a cheap way to detect it.
         fingerprint = encode_crops(encoder, pixels, patches.clamp(max=1))[0][0, :2].clone()
         if fingerprint.requires_grad:
             return _encode(encoder, pixels, patches)
@@ -67,12 +90,20 @@ def _encode(encoder: VisionEncoder, pixels: Tensor, patches: Tensor) -> BlankCro
 
 def choose_stand_ins(ink: Tensor, blank_attention: Tensor, shape: tuple[int, int]) -> Tensor:
     """
-    For each patch, the index of the one that is computed in its place: bool (crops, patches) to (crops, patches).
+    Choose, for each patch, the patch that the vision encoder computes in its place.
 
-    Ink stands for itself. So do the attention sinks, in which a ViT gathers what it knows of the whole crop: they are
-    the patches with the most `blank_attention`, (patches,), the attention received in a crop of bare paper. In each
-    block of the grid, the least attended of the remaining patches stands for all of them. Further sinks round up
-    the number of computed patches to one of `DISTINCT_COUNTS`.
+    Patches with ink are computed themselves. So are the attention sinks, in which a ViT gathers information about the
+    whole crop: the patches that receive the most attention in a blank crop. In each block of the grid, the least
+    attended of the remaining patches stands in for all of them. Finally, more sinks are added to round the number of
+    computed patches up to one of `DISTINCT_COUNTS` values.
+
+    Args:
+        ink: The patches with ink, bool (crops, patches).
+        blank_attention: The attention that each patch receives in a crop of blank paper, (patches,).
+        shape: The (rows, columns) of patches in a crop.
+
+    Returns:
+        The index of each patch's stand-in, (crops, patches). A computed patch has its own index.
     """
     patches = ink.shape[1]
     index = torch.arange(patches, device=ink.device)
@@ -94,7 +125,16 @@ def choose_stand_ins(ink: Tensor, blank_attention: Tensor, shape: tuple[int, int
 
 
 class Skipping(NamedTuple):
-    """Bool `ink` and `near_ink` and the `stand_ins`, all (crops, patches), and a `blank` crop if there is paper."""
+    """
+    The plan for skipping the blank patches of one page.
+
+    Args:
+        ink: The patches with ink, and a margin to their left and right, bool (crops, patches).
+        near_ink: The patches within the margin of ink in any direction, bool (crops, patches). Their cells do not
+            count as blank.
+        stand_ins: The index of the patch that is computed in each patch's place, (crops, patches).
+        blank: The encoded crop of this page's paper, or `None` if nothing is skipped.
+    """
 
     ink: Tensor
     near_ink: Tensor
@@ -105,13 +145,25 @@ class Skipping(NamedTuple):
 def plan_skipping(
     encoder: VisionEncoder, pixels: Tensor, layout: PageLayout, config: CompressionConfig, blank_crops: BlankCropCache
 ) -> Skipping:
-    """Finds what the vision encoder has to compute of `pixels`, (crops, channels, height, width)."""
+    """
+    Decide which patches of one page the vision encoder has to compute.
+
+    Nothing is skipped in the global view, or at all without `config.skip_blank`.
+
+    Args:
+        encoder: The vision encoder.
+        pixels: The page's normalised crops, (crops, channels, height, width).
+        layout: How the crops form the page.
+        config: The resolved compression.
+        blank_crops: The cache of encoded blank paper.
+    """
     tiles, grid = layout.tiles, encoder.grid
     ink = pixels.new_ones(len(pixels), grid.shape[0] * grid.shape[1], dtype=torch.bool)
     near_ink = ink.clone()
     if config.skip_blank and tiles:
         marks, paper = _ink_and_paper(encoder, pixels[tiles], config)
-        # The gaps between words are computed. Those between lines are many more, and stand-ins serve them.
+        # The margin of `ink` is horizontal only, so the gaps between words are computed. The gaps between lines have
+        # many more patches, and are left to stand-ins.
         ink[tiles], near_ink[tiles] = (
             add_margin(marks, layout.rows, layout.columns, (above, config.ink_margin)).flatten(1)
             for above in (0, config.ink_margin)
@@ -123,7 +175,11 @@ def plan_skipping(
 
 
 def _ink_and_paper(encoder: VisionEncoder, tiles: Tensor, config: CompressionConfig) -> tuple[Tensor, Tensor]:
-    """Normalised (tiles, channels, height, width) to bool (tiles, rows, columns) and a colour, (channels,)."""
+    """
+    Return the ink mask, bool (tiles, rows, columns), and the paper's colour, (channels,).
+
+    `tiles` is normalised, (tiles, channels, height, width).
+    """
     mean, std = (
         torch.tensor(values, device=tiles.device)[:, None, None] for values in (encoder.image_mean, encoder.image_std)
     )

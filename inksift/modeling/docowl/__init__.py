@@ -1,1 +1,1 @@
-"""mPLUG-DocOwl 1.5 as a host."""
+"""The mPLUG-DocOwl 1.5 model, with token compression."""

@@ -1,4 +1,4 @@
-"""mPLUG-DocOwl 1.5 without compression and without its head."""
+"""The base model of mPLUG-DocOwl 1.5, without compression or a language-modelling head."""
 
 from typing import Any
 
@@ -15,8 +15,10 @@ from .decoder import DocOwlTextModel, Modalities
 
 class HReducer(nn.Module):
     """
-    The original's two convolutions have a stride equal to their kernel, so each is a linear map of a cell's patches,
-    laid end to end. That form needs no grid, and so takes a crop whose patches have been repacked.
+    DocOwl's connector, which turns each run of `config.cell_width` patches into one decoder token.
+
+    The original uses two convolutions whose stride equals their kernel, so each is a linear map of a cell's
+    concatenated patches. Linear layers need no grid, and so also work on a crop whose patches have been repacked.
     """
 
     def __init__(self, config: TokenCorrDocOwlConfig) -> None:
@@ -29,13 +31,19 @@ class HReducer(nn.Module):
         self.end_of_crop = nn.Parameter(torch.empty(decoder_width))
 
     def forward(self, patches: Tensor) -> Tensor:
-        """(crops, patches, width), in raster order, to (crops, cells + 1, decoder width)."""
+        """
+        Turn `patches`, (crops, patches, width) in raster order, into tokens, (crops, cells + 1, decoder width).
+
+        The last token of each crop is a learned end marker.
+        """
         cells = patches.reshape(len(patches), -1, self.cell_features)
         tokens = self.project(self.reduce(nn.functional.gelu(self.mix(cells))))
         return torch.cat([tokens, self.end_of_crop.to(tokens).expand(len(tokens), 1, -1)], dim=1)
 
 
 class DocOwlPreTrainedModel(PreTrainedModel):
+    """The base class of the DocOwl models, which initialises their weights and declares what they support."""
+
     config: TokenCorrDocOwlConfig
     base_model_prefix = "model"
     input_modalities = ("image", "text")
@@ -54,6 +62,8 @@ class DocOwlPreTrainedModel(PreTrainedModel):
 
 
 class DocOwlModel(DocOwlPreTrainedModel):
+    """DocOwl's CLIP vision encoder, H-Reducer and modality-adaptive LLaMA decoder, without a head."""
+
     def __init__(self, config: TokenCorrDocOwlConfig) -> None:
         super().__init__(config)
         self.vision_model = from_config(CLIPVisionModel, config.vision_config)
@@ -62,16 +72,21 @@ class DocOwlModel(DocOwlPreTrainedModel):
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Module:
+        """Return the decoder's token embeddings."""
         return self.text_model.get_input_embeddings()
 
     def set_input_embeddings(self, value: nn.Module) -> None:
+        """Replace the decoder's token embeddings with `value`."""
         self.text_model.set_input_embeddings(value)
 
     @can_return_tuple
     def get_image_features(self, pixel_values: Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
         """
-        Encodes (crops, channels, height, width). `last_hidden_state` is the encoder's (crops, 1 + patches, width), and
-        `pooler_output` has the decoder's (tokens, decoder width) for each crop.
+        Encode the crops in `pixel_values`, (crops, channels, height, width), without compression.
+
+        Returns:
+            An output whose `last_hidden_state` is the vision encoder's, (crops, 1 + patches, width), and whose
+            `pooler_output` lists each crop's tokens for the decoder, (tokens, decoder width).
         """
         output = self.vision_model(pixel_values, return_dict=True, **kwargs)
         # CLIP normalises only its CLS token, and DocOwl every token.
@@ -88,6 +103,17 @@ class DocOwlModel(DocOwlPreTrainedModel):
         mm_encoder_outputs: dict[str, BaseModelOutputWithPooling] | None = None,
         **kwargs: Any,
     ) -> BaseModelOutputWithPast:
+        """
+        Put the images' tokens into the prompts, and run the decoder.
+
+        Args:
+            input_ids: The prompts, (batch, length), with `config.image_token_id` at each image position.
+            pixel_values: The crops of all images, (crops, channels, height, width).
+            inputs_embeds: The prompts' embeddings, (batch, length, width), in place of `input_ids`.
+            mm_token_type_ids: With `inputs_embeds`, 1 at image positions and 0 at text, (batch, length).
+            mm_encoder_outputs: The result of `get_image_features` under the key `"image"`, in place of `pixel_values`.
+            **kwargs: Further arguments for the decoder, such as `attention_mask` and `cache`.
+        """
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("Pass exactly one of input_ids and inputs_embeds")
         if inputs_embeds is not None:

@@ -17,19 +17,25 @@ from ...transformers_internals import attention_implementation
 
 
 class Modalities(NamedTuple):
-    """The indices of the `text` and of the `image` positions in a flattened batch."""
+    """
+    The positions of each modality, as indices into a batch that is flattened to (batch * length,).
+
+    Args:
+        text: The indices of the text positions.
+        image: The indices of the image positions.
+    """
 
     text: Tensor
     image: Tensor
 
     @classmethod
     def from_mask(cls, is_image: Tensor) -> "Modalities":
-        """`is_image` is bool (batch, length)."""
+        """Build the indices from the mask `is_image`, bool (batch, length)."""
         return cls((~is_image).flatten().nonzero()[:, 0], is_image.flatten().nonzero()[:, 0])
 
 
 def _route(hidden: Tensor, modalities: Modalities | None, for_text: nn.Module, for_image: nn.Module) -> Tensor:
-    """Runs each branch on its own positions of `hidden`, (batch, length, width). `None` means all text."""
+    """Run each branch on its own positions of `hidden`, (batch, length, width). Without `modalities`, all is text."""
     if modalities is None:
         return for_text(hidden)
     flat = hidden.flatten(0, 1)
@@ -40,6 +46,8 @@ def _route(hidden: Tensor, modalities: Modalities | None, for_text: nn.Module, f
 
 
 class DocOwlAttention(LlamaAttention):
+    """LLaMA's attention, with separate key and value projections for image positions."""
+
     def __init__(self, config: LlamaConfig, layer_idx: int) -> None:
         super().__init__(config, layer_idx)
         self.image_k_proj = nn.Linear(config.hidden_size, self.k_proj.out_features, bias=config.attention_bias)
@@ -54,6 +62,7 @@ class DocOwlAttention(LlamaAttention):
         modalities: Modalities | None = None,
         **kwargs: Any,
     ) -> tuple[Tensor, Tensor | None]:
+        """Attend over `hidden_states`, (batch, length, width), projecting keys and values as `modalities` says."""
         projections = (
             self.q_proj(hidden_states),
             _route(hidden_states, modalities, self.k_proj, self.image_k_proj),
@@ -73,6 +82,8 @@ class DocOwlAttention(LlamaAttention):
 
 
 class DocOwlDecoderLayer(LlamaDecoderLayer):
+    """LLaMA's decoder layer, with separate norms, keys and values for image positions. The rest is shared."""
+
     def __init__(self, config: LlamaConfig, layer_idx: int) -> None:
         super().__init__(config, layer_idx)
         self.self_attn = DocOwlAttention(config, layer_idx)
@@ -82,6 +93,7 @@ class DocOwlDecoderLayer(LlamaDecoderLayer):
     def forward(
         self, hidden_states: Tensor, cache: Cache | None = None, modalities: Modalities | None = None, **kwargs: Any
     ) -> Tensor:
+        """Run the layer on `hidden_states`, (batch, length, width). Without `modalities`, every position is text."""
         normed = _route(hidden_states, modalities, self.input_layernorm, self.image_input_layernorm)
         hidden_states = hidden_states + self.self_attn(normed, cache=cache, modalities=modalities, **kwargs)[0]
         normed = _route(hidden_states, modalities, self.post_attention_layernorm, self.image_post_attention_layernorm)
@@ -89,7 +101,7 @@ class DocOwlDecoderLayer(LlamaDecoderLayer):
 
 
 class DocOwlTextModel(LlamaModel):
-    """[`LlamaModel`], whose `forward` also takes `modalities`."""
+    """A [`LlamaModel`] made of `DocOwlDecoderLayer`s, whose `forward` also takes `modalities`."""
 
     _no_split_modules = ("DocOwlDecoderLayer",)
 

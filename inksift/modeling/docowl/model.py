@@ -20,24 +20,54 @@ from .decoder import Modalities
 
 
 class DocOwlEncoder(ClipStyleEncoder):
+    """The [`VisionEncoder`] over DocOwl's CLIP model, which has a CLS token."""
+
     model: CLIPVisionModel
     image_mean = OPENAI_CLIP_MEAN
     image_std = OPENAI_CLIP_STD
     prefix_tokens = 1
 
     def embed(self, pixels: Tensor) -> Tensor:
+        """Embed the patches and the CLS token, and apply CLIP's norm before the first layer."""
         return self.model.pre_layrnorm(self.model.embeddings(pixels))
 
 
 @dataclass
 class TokenCorrDocOwlOutput(CausalLMOutputWithPast):
-    """A language model's output, and `compression`: what was kept, if the call had images."""
+    """
+    The output of a causal language model, with a report of the compression.
+
+    Args:
+        compression: What was kept of the images, or `None` if the call had none.
+    """
 
     compression: CompressionReport | None = None
 
 
 class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTrainedModel, GenerationMixin):
-    """mPLUG-DocOwl 1.5, with the TokenCorr compressor between its vision encoder and its H-Reducer."""
+    """
+    mPLUG-DocOwl 1.5, with the TokenCorr compressor between its vision encoder and its H-Reducer.
+
+    Convert an original checkpoint first, as in `inksift convert docowl mPLUG/DocOwl1.5-Omni out/docowl`.
+
+    Args:
+        config: The model's configuration.
+        compression: A name or a [`CompressionConfig`] that replaces `config.compression`.
+
+    Example:
+
+    ```python
+    from PIL import Image
+    from inksift import TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor
+
+    processor = TokenCorrDocOwlProcessor.from_pretrained("out/docowl")
+    model = TokenCorrDocOwlForConditionalGeneration.from_pretrained("out/docowl", compression="tokencorr")
+    prompt = "USER: <|image|>What is the total due? ASSISTANT:"
+    inputs = processor(images=Image.open("invoice.png"), text=prompt, return_tensors="pt")
+    output = model.generate(**inputs, max_new_tokens=16)
+    print(processor.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
+    ```
+    """
 
     config: TokenCorrDocOwlConfig
     _tied_weights_keys: ClassVar[dict[str, str]] = {"lm_head.weight": "model.text_model.embed_tokens.weight"}
@@ -50,16 +80,18 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
         self.post_init()
 
     def get_image_features(self, pixel_values: Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
-        """The uncompressed features of (crops, channels, height, width): see [`DocOwlModel.get_image_features`]."""
+        """Encode crops, (crops, channels, height, width), uncompressed. See [`DocOwlModel.get_image_features`]."""
         return self.model.get_image_features(pixel_values, **kwargs)
 
     def vision_encoder(self) -> DocOwlEncoder:
+        """Return the CLIP encoder, whose cells are one row of `config.cell_width` patches."""
         return DocOwlEncoder(self.model.vision_model, (1, self.config.cell_width))
 
     def _crops(self, inputs: dict[str, Any]) -> Tensor:
         return inputs["pixel_values"]
 
     def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
+        """Read each image's layout from the processor's `image_layouts`. A global view comes before the tiles."""
         if inputs.get("image_layouts") is None:
             raise ValueError('Compression needs the processor\'s image_layouts. Pass them, or set compression="none".')
         layouts = inputs["image_layouts"].tolist()
@@ -69,12 +101,13 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
         return self.model.connector(features)
 
     def layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
+        """Return the `modalities` argument, which sends image positions through their own norms, keys and values."""
         return {"modalities": Modalities.from_mask(is_image)}
 
     def _compress(
         self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool
     ) -> tuple[dict[str, Any], CompressionReport]:
-        # Once the ids have become embeddings, only this tells the decoder which branch serves a position.
+        # Once the ids are replaced by embeddings, only this tells the decoder which positions are images.
         token_types = (inputs["input_ids"] == self.config.image_token_id).long()
         return super()._compress(config, inputs | {"mm_token_type_ids": token_types}, drop_padding)
 
@@ -98,14 +131,19 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
         **kwargs: Any,
     ) -> TokenCorrDocOwlOutput:
         """
-        The logits and the cache cover the tokens that compression keeps: see `output.compression`.
+        Compress the images, and run the model on the shortened prompts.
+
+        Arguments that are not listed are those of any causal language model in Transformers.
 
         Args:
             pixel_values: The crops of all images, (crops, channels, height, width).
             image_layouts: Each image's rows and columns of crops, and 1 if a global view comes first, (images, 3).
             mm_token_type_ids: With `inputs_embeds`, 1 at image positions and 0 at text, (batch, length).
-            labels: In the shape of `input_ids`, with -100 where there is no loss.
-            compression: A name or a [`CompressionConfig`], in place of the config's setting.
+            labels: The targets in the shape of `input_ids`, with -100 where there is no loss.
+            compression: A name or a [`CompressionConfig`] for this call, in place of the config's setting.
+
+        Returns:
+            An output whose logits and cache cover only the kept tokens. Its `compression` says which those are.
         """
         inputs = {
             "input_ids": input_ids,

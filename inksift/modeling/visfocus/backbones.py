@@ -1,4 +1,4 @@
-"""All that differs between the paper's backbone, SwinV2 with T5, and Donut's."""
+"""The two backbones of VisFocus: the paper's SwinV2 with T5, and Donut's Swin with mBART."""
 
 import math
 from typing import Any
@@ -15,6 +15,8 @@ from .swinv2_block import Swinv2Block, WindowAttention
 
 
 class VisFocusSwinv2(PromptGuidedSwin, Swinv2Model):
+    """The paper's vision encoder: SwinV2 with ViLMA layers, and with `Swinv2Block` in place of the stock blocks."""
+
     layernorm: nn.LayerNorm
 
     def __init__(self, config: VisFocusConfig) -> None:
@@ -33,29 +35,43 @@ class VisFocusSwinv2(PromptGuidedSwin, Swinv2Model):
             initialization.constant_(module.logit_scale, math.log(10))
 
     def vilma_alpha(self, config: VisFocusConfig, is_last: bool) -> float:
+        """Return `config.vilma_alpha` for the last stage, and one half for the others."""
         return config.vilma_alpha if is_last else 0.5
 
     def reduce(self, merge: Any, cells: Tensor) -> Tensor:
+        """Project the cells and then normalise them, which is SwinV2's order."""
         return merge.norm(merge.reduction(cells))
 
     def finish(self, hidden: Tensor) -> Tensor:
+        """Apply SwinV2's final norm."""
         return self.layernorm(hidden)
 
 
 class VisFocusDonutSwin(PromptGuidedSwin, DonutSwinModel):
+    """Donut's Swin encoder with ViLMA layers."""
+
     def __init__(self, config: VisFocusConfig) -> None:
         super().__init__(config)
         initialize_again(self)
 
     def vilma_alpha(self, config: VisFocusConfig, is_last: bool) -> None:
-        """A plain residual: no norm follows the last stage, so a mix could not start as the identity."""
+        """
+        Return `None`, which makes ViLMA a plain residual.
+
+        No norm follows Donut's last stage, so a weighted mix could not start as the identity.
+        """
 
     def reduce(self, merge: Any, cells: Tensor) -> Tensor:
+        """Normalise the cells and then project them, which is the original Swin's order."""
         return merge.reduction(merge.norm(cells))
 
 
 class SwinT5:
-    """T5's encoder reads the prompt, the visual tokens and the task tokens, in that order."""
+    """
+    The paper's backbone, which joins SwinV2 to T5.
+
+    T5's encoder reads the prompt, the visual tokens and the task tokens, in that order.
+    """
 
     vision_model = VisFocusSwinv2
     language_model = T5ForConditionalGeneration
@@ -65,6 +81,7 @@ class SwinT5:
         self.max_answer_positions: int | None = None
 
     def build_projector(self) -> nn.Module:
+        """Build the two-layer MLP that maps visual tokens to T5's width."""
         width, dropout = self.config.text_config.d_model, self.config.projector_dropout
         return nn.Sequential(
             nn.Linear(self.config.vision_config.hidden_size, width),
@@ -77,13 +94,24 @@ class SwinT5:
     def encode(
         self, model: Any, visual: Tensor, prompt: tuple[Tensor, Tensor] | None, **kwargs: Any
     ) -> tuple[BaseModelOutput, Tensor | None]:
-        """What the decoder attends to, and its mask, from (batch, tokens, width) and the prompt's ids and mask."""
+        """
+        Run T5's encoder, to get the states that the decoder attends to.
+
+        Args:
+            model: The language model.
+            visual: The projected visual tokens, (batch, tokens, width).
+            prompt: The prompts' ids and attention mask, each (batch, length), or `None` to leave them out.
+            **kwargs: Further arguments for the encoder.
+
+        Returns:
+            The encoder's output, and its attention mask if there is a prompt.
+        """
         embed = model.get_input_embeddings()
         task_ids = torch.tensor(self.config.task_token_ids, dtype=torch.long, device=visual.device)
         embeds = torch.cat([visual, embed(task_ids.expand(len(visual), -1)).to(visual)], dim=1)
         if prompt is None:
             return model.encoder(inputs_embeds=embeds, **kwargs), None
-        # Padding goes to the left. Between the prompt and the image it would change T5's relative distances.
+        # Padding is moved to the left. Between the prompt and the image, it would change T5's relative distances.
         ids, mask = (values.gather(1, prompt[1].argsort(dim=1, stable=True)) for values in prompt)
         mask = nn.functional.pad(mask, (0, embeds.shape[1]), value=1)
         embeds = torch.cat([embed(ids).to(embeds), embeds], dim=1)
@@ -92,7 +120,20 @@ class SwinT5:
     def decode(
         self, model: Any, memory: Any, ids: Tensor, mask: Tensor | None, positions: Tensor | None, **kwargs: Any
     ) -> tuple[Any, Any, Any]:
-        """The output for `ids`, (batch, length), and of that the decoder's hidden states and attentions."""
+        """
+        Run the decoder and the head.
+
+        Args:
+            model: The language model.
+            memory: The `VisFocusEncoderOutput` to attend to.
+            ids: The decoder's input ids, (batch, length).
+            mask: The decoder's attention mask.
+            positions: The positions of `ids`. T5 ignores them, since its positions are relative.
+            **kwargs: Further arguments for the language model, such as `cache`.
+
+        Returns:
+            The language model's output, followed by the decoder's hidden states and attentions from that output.
+        """
         output = model(
             encoder_outputs=BaseModelOutput(memory.last_hidden_state),
             attention_mask=memory.attention_mask,
@@ -104,7 +145,11 @@ class SwinT5:
 
 
 class Donut:
-    """The decoder reads the visual tokens directly, and the question as the start of its own text."""
+    """
+    Donut's backbone, which joins its Swin to an mBART decoder. It has the same interface as `SwinT5`.
+
+    The decoder attends to the visual tokens directly, and reads the question as the start of its own text.
+    """
 
     vision_model = VisFocusDonutSwin
     language_model = MBartForCausalLM
@@ -114,22 +159,26 @@ class Donut:
         self.max_answer_positions: int | None = config.text_config.max_position_embeddings
 
     def build_projector(self) -> nn.Module:
+        """Build a linear map from the encoder's width to the decoder's, or the identity if they are equal."""
         widths = self.config.vision_config.hidden_size, self.config.text_config.hidden_size
         return nn.Identity() if widths[0] == widths[1] else nn.Linear(*widths)
 
     def encode(
         self, model: Any, visual: Tensor, prompt: tuple[Tensor, Tensor] | None, **kwargs: Any
     ) -> tuple[BaseModelOutput, None]:
+        """Return the visual tokens unchanged and without a mask, since Donut has no text encoder."""
         return BaseModelOutput(visual), None
 
     def decode(
         self, model: Any, memory: Any, ids: Tensor, mask: Tensor | None, positions: Tensor | None, **kwargs: Any
     ) -> tuple[Any, Any, Any]:
+        """Run mBART as `SwinT5.decode` runs T5, but with `ids` at the given `positions`, (batch, length)."""
         decoder, cache = model.model.decoder, kwargs.get("cache")
         assumed = torch.arange(ids.shape[1], device=ids.device) + (0 if cache is None else cache.get_seq_length())
         embeds = decoder.embed_tokens(ids)
         if positions is not None:
-            # mBART takes no positions and counts left padding too, so the difference goes into the embeddings.
+            # mBART accepts no position ids and counts left padding too. So the difference between the wanted position
+            # embeddings and its own is added to the inputs.
             wanted, counted = (decoder.embed_positions(None, position_ids=each)[0] for each in (positions, assumed))
             embeds = embeds + (wanted - counted)
         output = model(

@@ -26,10 +26,10 @@ _RECORDING_FLAGS = ("output_attentions", "output_hidden_states")
 @dataclass
 class VisFocusEncoderOutput(BaseModelOutput):
     """
-    What the decoder attends to.
+    The output of [`VisFocusForConditionalGeneration.encode`], whose `last_hidden_state` the decoder attends to.
 
     Args:
-        attention_mask: The mask of `last_hidden_state`, (batch, length), if it holds a prompt.
+        attention_mask: The mask of `last_hidden_state`, (batch, length), if that includes a prompt.
         visual_features: The vision encoder's output, (batch, tokens, width).
         vilma_attentions: See [`VisFocusOutput`].
     """
@@ -41,13 +41,39 @@ class VisFocusEncoderOutput(BaseModelOutput):
 
 @dataclass
 class VisFocusOutput(Seq2SeqLMOutput):
-    """With `output_vilma_attentions`, each of `vilma_stages` gives (batch, heads, rows, columns, prompt length)."""
+    """
+    The output of a sequence-to-sequence language model, with the attention of the ViLMA layers.
+
+    Args:
+        vilma_attentions: With `output_vilma_attentions=True`, the attention from the page to the prompt in each of
+            `config.vilma_stages`, (batch, heads, rows, columns, prompt length).
+    """
 
     vilma_attentions: tuple[Tensor, ...] | None = None
 
 
 class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, GenerationMixin):
-    """An encoder-decoder whose vision encoder reads the question through ViLMA layers."""
+    """
+    VisFocus, an encoder-decoder whose vision encoder attends to the question through ViLMA layers.
+
+    Its authors published no weights. Make a checkpoint with `inksift convert donut`, `swin-t5` or `visfocus`.
+
+    Args:
+        config: The model's configuration.
+        compression: Only `none` is accepted, since VisFocus has no crops to compress.
+
+    Example:
+
+    ```python
+    from PIL import Image
+    from inksift import VisFocusForConditionalGeneration, VisFocusProcessor
+
+    processor = VisFocusProcessor.from_pretrained("out/visfocus")
+    model = VisFocusForConditionalGeneration.from_pretrained("out/visfocus")
+    inputs = processor(images=Image.open("invoice.png"), text="What is the total due?", return_tensors="pt")
+    print(processor.post_process_image_text_to_text(model.generate(**inputs, max_new_tokens=16)))
+    ```
+    """
 
     config: VisFocusConfig
     input_modalities = ("image", "text")
@@ -69,6 +95,7 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
 
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        """Load the model, and freeze its prompt encoder and, if the config says so, ViLMA's queries in merges."""
         loaded = super().from_pretrained(*args, **kwargs)
         # Loading makes every weight trainable again.
         (loaded[0] if isinstance(loaded, tuple) else loaded)._freeze()
@@ -82,32 +109,49 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
                 layer.q_proj.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the training mode of everything except the frozen prompt encoder, which stays in eval mode."""
         super().train(mode)
         if self.prompt_encoder is not None:
             self.prompt_encoder.eval()
         return self
 
     def get_input_embeddings(self) -> torch.nn.Module:
+        """Return the language model's token embeddings, which are separate from the prompt encoder's."""
         return self.language_model.get_input_embeddings()
 
     def set_input_embeddings(self, value: torch.nn.Module) -> None:
+        """Replace the language model's token embeddings with `value`."""
         self.language_model.set_input_embeddings(value)
 
     def get_output_embeddings(self) -> torch.nn.Module:
+        """Return the language model's head."""
         return self.language_model.get_output_embeddings()
 
     def set_output_embeddings(self, value: torch.nn.Module) -> None:
+        """Replace the language model's head with `value`."""
         self.language_model.set_output_embeddings(value)
 
     def set_image_size(self, size: Sequence[int]) -> None:
-        """Resamples ViLMA's position tables for pages of (height, width). Give the image processor that size too."""
+        """
+        Adapt the model to pages of `size`, (height, width), by resampling ViLMA's position embeddings.
+
+        Give the image processor the same size.
+        """
         self.config.check_image_size(size)
         self.config.vision_config.image_size = list(size)
         for stage, layer in self.vision_model.vilma.items():
             layer.resize_positions(vilma_grid(self.config, int(stage)))
 
     def get_page_features(self, pixel_values: Tensor) -> Tensor:
-        """Runs what no question affects, on (batch, channels, height, width). Pass the result as `page_features`."""
+        """
+        Run the part of the vision encoder that no question affects, so that several calls can share it.
+
+        Args:
+            pixel_values: The pages, (batch, channels, height, width), at `config.image_size`.
+
+        Returns:
+            A grid of tokens, (batch, rows, columns, width), to pass as `page_features`.
+        """
         expected = (self.config.vision_config.num_channels, *self.config.image_size)
         if pixel_values.shape[1:] != expected:
             raise ValueError(
@@ -125,7 +169,11 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         output_vilma_attentions: bool = False,
         **kwargs: Any,
     ) -> VisFocusEncoderOutput:
-        """Everything before the decoder. See `forward` for the arguments."""
+        """
+        Run everything before the decoder: the prompt encoder, the vision encoder, the projector and any text encoder.
+
+        The arguments are described in `forward`. Pass the result to `forward` or `generate` as `encoder_outputs`.
+        """
         if page_features is None:
             if pixel_values is None:
                 raise ValueError("VisFocus needs pixel_values or page_features")
@@ -156,6 +204,7 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         )
 
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
+        """Shift `labels`, (batch, length), one step right after the start token, and replace -100 with padding."""
         shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
         return shifted.masked_fill(shifted < 0, self.config.pad_token_id)
 
@@ -179,14 +228,21 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         **kwargs: Any,
     ) -> VisFocusOutput:
         """
+        Encode the pages under their prompts, and run the decoder.
+
+        Arguments that are not listed are those of any encoder-decoder model in Transformers.
+
         Args:
             input_ids: The prompts, (batch, length), padded on either side.
-            pixel_values: The pages, (batch, channels, height, width). A single page serves all the prompts.
+            pixel_values: The pages, (batch, channels, height, width). A single page is shared by all the prompts.
             page_features: The result of `get_page_features`, in place of `pixel_values`.
             encoder_outputs: The result of `encode`, in place of all the above.
             labels: The token to predict at each of the decoder's positions, or -100, (batch, answer length).
-            output_vilma_attentions: Whether to return where each part of the page looked in the prompt.
-            compression: Only `none`.
+            output_vilma_attentions: Whether to return the attention from each part of the page to the prompt.
+            compression: Only `none` is accepted.
+
+        Returns:
+            A [`VisFocusOutput`] with the logits, (batch, answer length, vocabulary), and the loss if there are labels.
         """
         if compression is not None:
             self.config.resolve_compression(compression)
@@ -224,7 +280,11 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         )
 
     def _room_after(self, length: int) -> int | None:
-        """How many tokens a decoder with a table of positions can take after `length`."""
+        """
+        Return how many more tokens the decoder's position embeddings allow after `length`, and raise if none.
+
+        The result is `None` for a decoder without such a limit.
+        """
         limit = self.backbone.max_answer_positions
         if limit is not None and length >= limit:
             raise ValueError(f"the question and answer need over {length} tokens; this model's limit is {limit}")
@@ -234,7 +294,20 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
     def generate(
         self, inputs: Tensor | None = None, generation_config: GenerationConfig | None = None, **kwargs: Any
     ) -> Any:
-        """The stock `generate`, with `encode` run once for all beams. Its output can have `vilma_attentions`."""
+        """
+        Run `encode` once for all beams, and then the stock `generate`.
+
+        For Donut's decoder, `max_new_tokens` is capped at the number of positions that are left.
+
+        Args:
+            inputs: The `pixel_values` if it is floating point, and otherwise the `input_ids`.
+            generation_config: The generation settings, as in the stock method.
+            **kwargs: The processor's outputs, other arguments of `forward`, and any argument of the stock method.
+
+        Returns:
+            What the stock method returns. With `output_vilma_attentions=True` and `return_dict_in_generate=True`, the
+            output also has `vilma_attentions`.
+        """
         self.config.resolve_compression(kwargs.pop("compression", None))
         configs = generation_config, self.generation_config
         given = {name: kwargs.pop(name) for name in _ENCODER_INPUTS if name in kwargs}
@@ -252,7 +325,7 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         if room is not None and (generation_setting("max_new_tokens", kwargs, *configs) or 0) > room:
             kwargs["max_new_tokens"] = room
 
-        # Beams are made by expanding the fields in place, which must not change the caller's.
+        # Beam search expands the fields in place, so it gets a copy that leaves the caller's output unchanged.
         expandable = VisFocusEncoderOutput(**{key: memory[key] for key in memory if key != "visual_features"})
         output = super().generate(generation_config=generation_config, encoder_outputs=expandable, **kwargs)
         if isinstance(output, ModelOutput) and memory.vilma_attentions is not None:

@@ -10,7 +10,11 @@ from .vilma import PromptEmbeddings, ViLMA
 
 
 class PromptGuidedSwin(nn.Module):
-    """Goes before a stock Swin model among a class's bases. Grids of tokens are (batch, rows, columns, width)."""
+    """
+    A mixin that adds ViLMA layers to the ends of a stock Swin model's stages.
+
+    List it before the stock model among a class's bases. Grids of tokens are (batch, rows, columns, width).
+    """
 
     embeddings: Any
     encoder: Any
@@ -20,7 +24,7 @@ class PromptGuidedSwin(nn.Module):
     def __init__(self, config: VisFocusConfig) -> None:
         super().__init__(config.vision_config, add_pooling_layer=False)
         stages = self.encoder.layers
-        # A stock stage runs its merge itself, where no prompt can reach it.
+        # A stock stage runs its patch merging itself, without the prompt. The merges move here so ViLMA can join in.
         self.merges: Any = nn.ModuleList(stage.downsample for stage in stages[:-1])
         for stage in stages:
             stage.downsample = None
@@ -38,17 +42,25 @@ class PromptGuidedSwin(nn.Module):
         self.shared_stages = min(config.vilma_stages or [len(stages)])
 
     def vilma_alpha(self, config: VisFocusConfig, is_last: bool) -> float | None:
+        """Return the `alpha` of a `ViLMA` layer, where `is_last` says whether it follows the last stage."""
         raise NotImplementedError
 
     def reduce(self, merge: Any, cells: Tensor) -> Tensor:
-        """The rest of a stock merge, on a grid of 2 x 2 cells."""
+        """
+        Apply the norm and the projection of the stock patch merging `merge`.
+
+        `cells` is a grid of concatenated 2 x 2 tokens, (batch, rows, columns, 4 * width). The result is
+        (batch, rows, columns, 2 * width).
+        """
         raise NotImplementedError
 
     def finish(self, hidden: Tensor) -> Tensor:
+        """Turn the last stage's grid into the encoder's output. By default it is unchanged."""
         return hidden
 
     def get_input_embeddings(self) -> nn.Module:
-        # The stock answer returns a tuple, on which activation checkpointing fails to set `requires_grad`.
+        """Return the convolution that embeds the patches."""
+        # The stock module outputs a tuple, on which activation checkpointing fails to set `requires_grad`.
         return self.embeddings.patch_embeddings.projection
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -57,7 +69,11 @@ class PromptGuidedSwin(nn.Module):
             initialization.normal_(module.positions, std=module.positions.shape[-1] ** -0.5)
 
     def encode_page(self, pixel_values: Tensor) -> Tensor:
-        """(batch, channels, height, width) to the last grid that no prompt has touched."""
+        """
+        Run the layers before the first ViLMA layer, which do not depend on the prompt.
+
+        `pixel_values` is (batch, channels, height, width), and the result is (batch, rows, columns, width).
+        """
         hidden, grid = self.embeddings(pixel_values)
         hidden = hidden.unflatten(1, grid)
         for number in range(1, self.shared_stages):
@@ -65,7 +81,12 @@ class PromptGuidedSwin(nn.Module):
         return self._run_blocks(self.shared_stages, hidden)
 
     def forward(self, page: Tensor, prompt: PromptEmbeddings | None) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Goes on from `encode_page`. Returns (batch, tokens, width), and each ViLMA layer's attention."""
+        """
+        Run the rest of the encoder on `page`, the result of `encode_page`, guided by `prompt`.
+
+        Returns:
+            The visual tokens, (batch, tokens, width), and the attention of each ViLMA layer.
+        """
         hidden, attentions = self._end_stage(self.shared_stages, page, prompt)
         for number in range(self.shared_stages + 1, len(self.encoder.layers) + 1):
             hidden, attention = self._end_stage(number, self._run_blocks(number, hidden), prompt)
@@ -91,5 +112,9 @@ class PromptGuidedSwin(nn.Module):
 
 
 def vilma_grid(config: VisFocusConfig, stage: int) -> tuple[int, int]:
-    """A ViLMA layer works on its stage's merged grid, which is the next stage's. The last stage has no merge."""
+    """
+    Return the (rows, columns) of tokens that the ViLMA layer of `stage`, counted from 1, works on.
+
+    That is the grid after patch merging, which is the next stage's. The last stage has no merging and uses its own.
+    """
     return config.stage_grids[min(stage, len(config.stage_grids) - 1)]

@@ -1,4 +1,4 @@
-"""SwinV2's block as VisFocus has it, with no mask on shifted windows, and without the stock block's large tensors."""
+"""The SwinV2 block of VisFocus. Unlike the stock block, it does not mask shifted windows, and avoids large tensors."""
 
 import math
 from typing import Any
@@ -15,7 +15,12 @@ _MAX_LOGIT_SCALE = math.log(100)
 
 
 class WindowAttention(nn.Module):
-    """Takes over the weights of the stock attention, but not its buffers, which tie it to one window size."""
+    """
+    SwinV2's attention within a window, for any window size.
+
+    Args:
+        stock: The stock attention. Its weights are reused, but not its buffers, which fit only one window size.
+    """
 
     def __init__(self, stock: Swinv2SelfAttention) -> None:
         super().__init__()
@@ -24,8 +29,12 @@ class WindowAttention(nn.Module):
         self.query, self.key, self.value = stock.query, stock.key, stock.value
 
     def position_bias(self, window: int, like: Tensor) -> Tensor:
-        """The bias of each query and key in a window, (1, heads, window², window²)."""
-        # Offsets run downwards, so that a query's biases are one slice of their table, and need no gather.
+        """
+        Return the relative position bias for windows of `window` tokens a side, (1, heads, window², window²).
+
+        It is computed in the dtype and on the device of `like`.
+        """
+        # With offsets in descending order, a query's biases are one slice of the table, and need no gather.
         offsets = torch.arange(window - 1, -window, -1, device=like.device)
         offsets = 8 * offsets / max((self.pretrained_window or window) - 1, 1)
         offsets = (offsets.sign() * offsets.abs().log1p() / math.log(8)).to(like.dtype)
@@ -34,16 +43,25 @@ class WindowAttention(nn.Module):
         return slices.flip(1, 2).reshape(1, -1, window**2, window**2)
 
     def forward(self, windows: Tensor, bias: Tensor) -> Tensor:
-        """Cosine attention within each of (windows, tokens, width), in that shape."""
+        """
+        Apply cosine attention with `bias` within each of `windows`, (windows, tokens, width), keeping that shape.
+        """
         heads = (project(windows).unflatten(-1, (self.heads, -1)) for project in (self.query, self.key))
-        # Padding has keys of zero, and in float16 so is the epsilon that guards the division.
+        # Normalise in float32: padding has keys of zero, and in float16 the epsilon of the division is zero too.
         queries, keys = (nn.functional.normalize(each.float(), dim=-1).to(each.dtype) for each in heads)
         queries = queries * self.logit_scale.clamp(max=_MAX_LOGIT_SCALE).exp()[:, 0]
         return attend(queries.flatten(2), keys.flatten(2), self.value(windows), self.heads, bias, scale=1.0)
 
 
 class Swinv2Block(nn.Module):
-    """Takes the place and the weights of a stock block."""
+    """
+    A replacement for a stock SwinV2 block, which does not mask shifted windows.
+
+    Args:
+        stock: The block whose weights are reused.
+        window: The side of a window in tokens. It shrinks to the grid's shorter side if that is smaller.
+        shifted: Whether the windows are shifted by half their side.
+    """
 
     def __init__(self, stock: Swinv2Layer, window: int, shifted: bool) -> None:
         super().__init__()
@@ -55,8 +73,13 @@ class Swinv2Block(nn.Module):
         self.intermediate, self.output, self.drop_path = stock.intermediate, stock.output, stock.drop_path
 
     def forward(self, hidden: Tensor, grid: tuple[int, int], output_attentions: bool = False) -> tuple[Tensor]:
-        """(batch, rows * columns, width), to that shape."""
-        # The shorter side decides, where the stock block looks only at the height.
+        """
+        Run the block on `hidden`, (batch, rows * columns, width), where `grid` is (rows, columns).
+
+        Returns:
+            A tuple with one tensor of that shape. `output_attentions` is accepted for compatibility and ignored.
+        """
+        # The shorter side limits the window, whereas the stock block looks only at the height.
         window = min(self.window, *grid)
         shift = window // 2 if self.shifted and min(grid) > self.window else 0
         page = hidden.unflatten(1, grid)
@@ -66,11 +89,11 @@ class Swinv2Block(nn.Module):
 
         batch, rows, columns, width = page.shape
         tiles = (batch, rows // window, columns // window, window, window, width)
-        # One name for every step, so that each copy of the page is freed by the next.
+        # Every step reuses the name `page`, so that each copy is freed as soon as the next exists.
         page = page.unflatten(2, (-1, window)).unflatten(1, (-1, window)).transpose(2, 3)
         page = page.clone(memory_format=torch.contiguous_format).view(batch, -1, window**2, width)
         bias = self.attention["self"].position_bias(window, like=hidden)
-        # In training, drop path has to draw once for the whole image.
+        # Windows are not split into chunks in training, where drop path has to draw once for the whole image.
         if hidden.device.type == "cpu" and not self.training and not torch.is_grad_enabled():
             for part in page.split(max(_CPU_TOKENS // (batch * window**2), 1), dim=1):
                 part.copy_(self._transform(part, bias))
@@ -83,7 +106,7 @@ class Swinv2Block(nn.Module):
         return (page[:, : grid[0], : grid[1]].flatten(1, 2),)
 
     def _transform(self, windows: Tensor, bias: Tensor) -> Tensor:
-        """(batch, windows, tokens, width), to that shape."""
+        """Apply the attention and the MLP to `windows`, (batch, windows, tokens, width), keeping that shape."""
         attended = self.attention["output"](self.attention["self"](windows.flatten(0, 1), bias), None)
         windows = windows + self.drop_path(self.layernorm_before(attended.view(windows.shape)))
         return windows + self.drop_path(self.layernorm_after(self.output(self.intermediate(windows))))

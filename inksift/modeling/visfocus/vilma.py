@@ -1,4 +1,4 @@
-"""ViLMA: visual tokens attend to the prompt."""
+"""ViLMA (vision-language merging attention), the layer in which visual tokens attend to the prompt."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,13 @@ from torch import Tensor, nn
 
 
 class PromptEmbeddings(NamedTuple):
-    """The prompt encoder's `states`, (batch, length, width), and the `mask` of real tokens, bool (batch, length)."""
+    """
+    The encoded prompts that ViLMA attends to.
+
+    Args:
+        states: The prompt encoder's output, (batch, length, width).
+        mask: The tokens that are not padding, bool (batch, length).
+    """
 
     states: Tensor
     mask: Tensor
@@ -15,9 +21,15 @@ class PromptEmbeddings(NamedTuple):
 
 class ViLMA(nn.Module):
     """
-    Gives `(1 - alpha) x + alpha A(x, prompt)`, or `x + A(x, prompt)` if `alpha` is `None`.
+    Cross-attention `A` from visual tokens `x` to the prompt, mixed back into those tokens.
 
-    With a `grid` of (rows, columns), a learned table of positions enters the queries, and only them.
+    Args:
+        width: The width of the visual tokens.
+        heads: The number of attention heads.
+        prompt_width: The width of the prompt encoder's output.
+        grid: The (rows, columns) of the learned position embeddings, which enter only the queries. With `None`, there
+            are none.
+        alpha: The output is `(1 - alpha) x + alpha A(x, prompt)`, or `x + A(x, prompt)` if this is `None`.
     """
 
     def __init__(
@@ -34,8 +46,11 @@ class ViLMA(nn.Module):
 
     def forward(self, hidden: Tensor, prompt: PromptEmbeddings) -> tuple[Tensor, Tensor]:
         """
-        `hidden` is (batch, rows, columns, width), where a batch of 1 serves every prompt. Returns that shape, and the
-        attention, (batch, heads, rows, columns, prompt length).
+        Let `hidden`, (batch, rows, columns, width), attend to `prompt`. A batch of 1 is shared by all prompts.
+
+        Returns:
+            The new tokens, (batch, rows, columns, width), and the attention,
+            (batch, heads, rows, columns, prompt length).
         """
         grid, states = hidden.shape[1:3], prompt.states.to(hidden)
         keys, values = (self._split_heads(project(states)) for project in (self.k_proj, self.v_proj))
@@ -45,7 +60,11 @@ class ViLMA(nn.Module):
         return mixed, weights.unflatten(2, grid)
 
     def _weights(self, hidden: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-        """The attention, (batch, heads, tokens, prompt length). The queries, as large as the page, end here."""
+        """
+        Return the attention weights, (batch, heads, tokens, prompt length).
+
+        This is a separate method so that the queries, which are as large as the page, are freed when it returns.
+        """
         queries = self.q_proj(hidden if self.positions is None else hidden + self.positions).flatten(1, 2)
         scores = self._split_heads(queries) @ (keys * keys.shape[-1] ** -0.5).mT
         return scores.masked_fill(~mask[:, None, None].to(scores.device), torch.finfo(scores.dtype).min).softmax(-1)
@@ -54,6 +73,7 @@ class ViLMA(nn.Module):
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
     def resize_positions(self, grid: tuple[int, int]) -> None:
+        """Resample the position embeddings, if there are any, to a `grid` of (rows, columns)."""
         if self.positions is not None:
             table = self.positions.detach().permute(2, 0, 1)[None].float()
             table = nn.functional.interpolate(table, grid, mode="bicubic")[0].permute(1, 2, 0)
