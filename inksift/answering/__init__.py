@@ -1,1 +1,1 @@
-"""Which pages are read, and which reading wins."""
+"""Answering questions about a document: which pages to read, and which of their readings is the answer."""

@@ -1,4 +1,4 @@
-"""The way of a question: from a document, through its likeliest pages and their readings, to answers."""
+"""The main steps of answering: open a document, rank its pages, read the likeliest, and rank their answers."""
 
 import contextlib
 import itertools
@@ -20,15 +20,26 @@ from .progress import ProgressTracker
 from .ranking import RankedPage, SearchOptions, shortlists
 from .selection import Answer, Search, best_answers
 
-# Every document in hand may have so many sheets waiting, which bounds their memory.
+# The most sheets that one document queues as a batch, which bounds their memory.
 _PAGES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Query:
     """
-    `questions` about the document at `source`. An answer under `min_score` or `min_confidence` is left out. A question
-    that would take more than `page_limit` pages is refused before any is read.
+    Questions about one document, with all the settings of their call.
+
+    Args:
+        source: The document, in any form that the pipeline takes.
+        questions: The bare questions.
+        document: How to open the document, and which pages to consider.
+        reading: The settings for the reader.
+        min_score: Answers with a lower score are left out.
+        min_confidence: Answers with a lower confidence are left out.
+        search: How pages are ranked, and how many are read.
+        tracker: Reports progress, and can cancel the query.
+        workers: The processes that open the document and prepare its pages.
+        page_limit: If a question would need more pages than this, the query is refused before any is read.
     """
 
     source: PageSource
@@ -47,7 +58,7 @@ class Query:
         check_probability("min_confidence", self.min_confidence)
 
     def check_page_count(self, name: str, count: int) -> None:
-        """Raises if `count` pages of the document `name` are too many to read for one question."""
+        """Raise `ValueError` if `count` pages of the document `name` exceed the `page_limit` for one question."""
         if self.page_limit is not None and count > self.page_limit:
             cause = f"at most {self.page_limit} pages are read for a question, and this needs {count}"
             raise ValueError(f"{name}: {cause}; choose some with pages")
@@ -55,7 +66,7 @@ class Query:
 
 @contextlib.contextmanager
 def _open_pages(engine: Engine, query: Query, cache: PageCache) -> Iterator[Pages]:
-    """The query's document. One that is past a limit is refused before any page is decoded."""
+    """Open the query's document. One that exceeds a size limit is refused before any page is decoded."""
     with (
         query.workers.open(query.source, query.document) as apply,
         Pages(apply, engine, query.tracker, cache.prepared) as document,
@@ -64,13 +75,23 @@ def _open_pages(engine: Engine, query: Query, cache: PageCache) -> Iterator[Page
 
 
 def answer(engine: Engine, query: Query, cache: PageCache) -> list[list[Answer]]:
-    """For each question, its answers with the best first. `cache` keeps what later calls can use."""
+    """
+    Open a query's document and answer its questions.
+
+    Args:
+        engine: Runs the model.
+        query: The document, the questions and the settings.
+        cache: Keeps the prepared pages and the document's index for later calls.
+
+    Returns:
+        For each question, its answers with the best first.
+    """
     with _open_pages(engine, query, cache) as document:
         return answer_in(document, query, cache)
 
 
 def answer_in(document: Pages, query: Query, cache: PageCache) -> list[list[Answer]]:
-    """The same, of the query's document when it is open."""
+    """Answer as `answer` does, for a `document` that is already open. The query's `source` is not used."""
     options = replace(query.reading, score_questions=len(document.numbers) > 1)
     may_stop = query.search.max_pages != "all" and options.top_k == 1
     searches = [
@@ -94,7 +115,7 @@ def _candidates(document: Pages, query: Query, cache: PageCache) -> list[list[Ra
 
 
 def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptions) -> None:
-    """Each page is read once, for all the questions that may yet need it."""
+    """Read the candidate pages in order of rank, each once, for all the questions that may still need it."""
     by_rank = itertools.zip_longest(*(search.candidates for search in searches))
     order = dict.fromkeys(each.number for same_rank in by_rank for each in same_rank if each)
     wanted = (number for number in order if any(search.wants(number) for search in searches))
@@ -109,7 +130,7 @@ def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptio
         found = iter(document.read_all([(sheet, questions) for sheet, questions in asked if sheet], options))
         return [(page, job[1], next(found) if page.sheet else []) for page, job in zip(pages, chunk, strict=True)]
 
-    # Pages that will be read whatever the earlier ones say can share a batch.
+    # Pages can share a batch only if no search can stop early, since all of them are then read anyway.
     size = 1 if any(each.may_stop for each in searches) else min(document.engine.batch_size(options), _PAGES_AT_ONCE)
     chunks = iter(lambda: list(itertools.islice(jobs, size)), [])
     for page, asking, by_question in itertools.chain.from_iterable(
@@ -123,5 +144,6 @@ def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptio
 
 
 def check_probability(name: str, value: object) -> None:
+    """Raise `ValueError`, naming the argument `name`, unless `value` is a number from 0 to 1."""
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise ValueError(f"{name} must be from 0 to 1, got {value!r}")

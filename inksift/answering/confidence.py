@@ -1,4 +1,4 @@
-"""The chance that an answer is right: a logistic regression on what is cheap to know."""
+"""An estimate of the chance that an answer is right, by logistic regression on a few cheap features."""
 
 import math
 from typing import NamedTuple
@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 class ConfidenceFeatures(NamedTuple):
     """
+    The inputs of the regression for one answer.
+
     Args:
         score: The log-odds of the answer's score.
         printed: 1 if the text layer has the answer.
         not_printed: 1 if there is a text layer, and it lacks the answer.
-        relevance: The reranker's opinion of the page, from -1 to 1, or 0 without one.
-        rank: The logarithm of the page's place in the ranking.
-        searched: 1 if the document has more than a few pages, of which this may be the wrong one.
+        relevance: The reranker's score for the page, squashed to between -1 and 1, or 0 without one.
+        rank: The logarithm of the page's place in the ranking, counted from 1.
+        searched: 1 if the document has more than `MAX_PAGES_READ` pages, so that this may be the wrong one.
     """
 
     score: float
@@ -23,7 +25,7 @@ class ConfidenceFeatures(NamedTuple):
     searched: float
 
 
-# From `benchmarks/fit_confidence.py`, for the default model and compression.
+# Fitted by `benchmarks/fit_confidence.py`, for the default model and compression.
 BIAS, WEIGHTS = (
     -0.75,
     ConfidenceFeatures(score=0.44, printed=0.23, not_printed=-0.36, relevance=0.72, rank=-0.72, searched=-1.12),
@@ -31,9 +33,11 @@ BIAS, WEIGHTS = (
 
 
 def confidence_of(signals: ConfidenceFeatures) -> float:
+    """Return the estimated probability that an answer with these `signals` is right."""
     return 1 / (1 + math.exp(-BIAS - sum(weight * value for weight, value in zip(WEIGHTS, signals, strict=True))))
 
 
 def log_odds(probability: float) -> float:
+    """Return the logit of `probability`, which is clipped to [0.001, 0.999] to keep the result finite."""
     probability = min(max(probability, 1e-3), 1 - 1e-3)
     return math.log(probability / (1 - probability))

@@ -1,21 +1,31 @@
-"""The box around the place where an answer was read."""
+"""Turning an attention map into a box around the place where an answer was read."""
 
 import cv2
 import numpy as np
 
 BOX_THRESHOLD = 0.15
-# A box reaches over a gap in its line of up to this share of the page's width.
+# A box bridges horizontal gaps of up to this fraction of the page's width.
 BOX_GAP = 1 / 24
-# A token also carries a line that only grazes it, so a box gets this share of the page's length around it.
+# A token also encodes a line that it barely overlaps, so a box is padded by this fraction of the page's longer side.
 BOX_MARGIN = 1 / 64
 
 
 def strongest_box(attention: np.ndarray, size: tuple[int, int], is_cut: bool = False) -> tuple[int, ...]:
-    """The x0, y0, x1 and y1 of the region around the peak of `attention`, (rows, columns), on a page of `size`."""
+    """
+    Return a box around the peak of an attention map, grown over the strongly attended places next to it.
+
+    Args:
+        attention: A map that covers the page, (rows, columns).
+        size: The page's (width, height).
+        is_cut: Whether the map comes from a sheet that had blank space removed.
+
+    Returns:
+        The box as (x0, y0, x1, y1), in pixels of the page.
+    """
     rows, columns = attention.shape
     peak = attention == attention.max()
     if is_cut:
-        # A token lies in pieces on the page where blank was cut from under it. The largest piece counts.
+        # Where sifting removed a band, one token maps to several separate regions of the page. Use the largest.
         _, pieces = cv2.connectedComponents(peak.astype(np.uint8))
         peak = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
     top, left = divmod(int(peak.argmax()), columns)

@@ -1,4 +1,4 @@
-"""What is worked out once for all of a document's questions: its passages, and a preview at pages without text."""
+"""The index that a document's questions share: its text passages, and previews of its pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,17 +10,19 @@ import Stemmer
 from ..readers.reader import PagePreview
 from .pages import Pages
 
-# A passage has this many words, and the next starts this many words later.
+# Passages are overlapping windows of text. These are their length and their stride, in words.
 PASSAGE_WORDS, PASSAGE_STRIDE = 80, 50
 
 
 @dataclass(frozen=True)
 class PageIndex:
     """
+    The data by which a document's pages are ranked, which does not depend on the question.
+
     Args:
         texts: The text layer of each chosen page, by its number.
-        passages: The number of a page, and some of its words.
-        previews: Filled in as they are needed. A blank page has `None`.
+        passages: Overlapping windows of that text, each as its page's number and its words.
+        previews: By page number, filled in as they are needed. A blank page has `None`.
     """
 
     texts: dict[int, str]
@@ -30,6 +32,7 @@ class PageIndex:
 
     @classmethod
     def of(cls, document: Pages) -> "PageIndex":
+        """Read the text layers of `document`, split them into passages, and index those for BM25."""
         texts = dict(document.tracker.each("indexing", document.texts(), len(document.numbers)))
         passages = [
             (number, " ".join(words[start : start + PASSAGE_WORDS]))
@@ -43,17 +46,20 @@ class PageIndex:
 
     @property
     def size(self) -> int:
+        """The approximate memory that the texts and previews hold, in bytes."""
         return sum(map(len, self.texts.values())) + sum(each.size for each in list(self.previews.values()) if each)
 
     def match(self, question: str) -> np.ndarray:
-        """How well each passage matches, by BM25, with 1 for the best: (passages,)."""
+        """Return each passage's BM25 score for `question`, scaled so that the best match has 1: (passages,)."""
         if self._bm25 is None or not (terms := _key_terms([question])[0]):
             return np.zeros(len(self.passages))
         return (scores := self._bm25.get_scores(terms)) / max(scores.max(), 1e-9)
 
 
 def _key_terms(texts: Sequence[str]) -> list[list[str]]:
-    """Stems without stop words. Chinese, Japanese and Thai have no spaces, so there each character is a term."""
+    """
+    Tokenize to stems, without stop words. In Chinese, Japanese and Thai, which lack spaces, a character is a term.
+    """
     unspaced = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
     pattern, stemmer = rf"[{unspaced}]|[^\W{unspaced}]{{2,}}|\d", Stemmer.Stemmer("english")
     return bm25s.tokenize(

@@ -1,4 +1,9 @@
-"""Whether an answer agrees with any of some others, by the rules of the benchmarks."""
+"""
+Comparing an answer with reference answers by the benchmarks' rules, and recognizing a non-answer.
+
+The metrics take one `prediction` and the accepted `answers`. With `docowl`, they normalize the texts as DocOwl's own
+evaluation does.
+"""
 
 import re
 from collections.abc import Sequence
@@ -17,22 +22,28 @@ _NOTHING = re.compile(
 
 
 def docowl_prediction(text: str) -> str:
+    """Strip `text` and remove its newlines, as DocOwl's evaluation does to a prediction."""
     return text.strip().replace("\n", "")
 
 
 def _docowl_answer(text: str) -> str:
-    """A label loses one final full stop, which a prediction keeps."""
+    """Normalize a label as DocOwl's evaluation does. It loses one final full stop, which a prediction keeps."""
     return docowl_prediction(text).removesuffix(".")
 
 
 def cleaned(prediction: str, answers: Sequence[str], docowl: bool) -> tuple[str, list[str]]:
+    """Return `prediction` and `answers` stripped or, with `docowl`, normalized as in DocOwl's evaluation."""
     if docowl:
         return docowl_prediction(prediction), [_docowl_answer(answer) for answer in answers]
     return prediction.strip(), [answer.strip() for answer in answers]
 
 
 def anls(prediction: str, answers: Sequence[str], docowl: bool) -> float:
-    """Best normalised Levenshtein similarity. As in the DocVQA paper, half or more of the text wrong scores 0."""
+    """
+    Return the best normalized Levenshtein similarity of `prediction` to any of `answers`, ignoring case.
+
+    As in the DocVQA paper, a similarity of 0.5 or less scores 0. With `docowl`, runs of whitespace are not collapsed.
+    """
     if docowl:
         prediction, answers = docowl_prediction(prediction).upper(), [answer.upper() for answer in answers]
     else:
@@ -42,12 +53,17 @@ def anls(prediction: str, answers: Sequence[str], docowl: bool) -> float:
 
 
 def exact_match(prediction: str, answers: Sequence[str], docowl: bool) -> float:
+    """Return 1 if `prediction` equals one of `answers` after `cleaned`, and otherwise 0."""
     prediction, answers = cleaned(prediction, answers, docowl)
     return float(prediction in answers)
 
 
 def relaxed_accuracy(prediction: str, answers: Sequence[str], docowl: bool) -> float:
-    """ChartQA's: a number may be off by 5%, and text may differ in case."""
+    """
+    Return ChartQA's relaxed accuracy: 1 if `prediction` matches one of `answers` after `cleaned`, and otherwise 0.
+
+    A number may be off by 5%, and text may differ in case.
+    """
     prediction, answers = cleaned(prediction, answers, docowl)
     return float(any(_is_near(prediction, answer) for answer in answers))
 
@@ -67,5 +83,5 @@ def _number(text: str) -> float | None:
 
 
 def says_nothing(answer: str) -> bool:
-    """Whether `answer` is empty, or only a model's way to say that the page does not have it."""
+    """Return whether `answer` is empty, or only a phrase such as "not found" that says that the page lacks it."""
     return bool(_NOTHING.fullmatch(" ".join(answer.split()).strip(" .*\"'")))

@@ -1,4 +1,4 @@
-"""One document as answering and extraction see it: workers prepare its pages, and the engine reads them."""
+"""An open document as answering and extraction use it: workers prepare its pages, and the engine reads them."""
 
 import contextlib
 import copy
@@ -22,9 +22,9 @@ from ..sifting.prepare import PreparedPage, prepare_page
 from ..sifting.sheet import Sheet
 from .progress import ProgressTracker
 
-# Those that are read for a question, and one to spare.
+# A document keeps as many prepared pages as one question reads, and one to spare.
 KEPT_PAGES = MAX_PAGES_READ + 1
-# PDFium keeps what it has read until the file is closed.
+# Text is extracted from this many pages at a time, since PDFium holds what it has read until the file is closed.
 _PAGES_AN_OPENING = 16
 _AS_IT_IS = SheetMaker(sift=False, print_size=0)
 
@@ -33,11 +33,16 @@ Result = TypeVar("Result")
 
 class Pages:
     """
-    Its methods block, and raise `CancelledError` once the `tracker` is stopped. Use it in a `with` block.
+    An open document whose pages can be prepared and read. Use it in a `with` block.
+
+    Its methods block. Those that wait for the engine raise `CancelledError` once the tracker is stopped. `numbers` has
+    the chosen pages, counted from 1, and `count` is the number of pages in the whole document.
 
     Args:
-        apply: Runs a function on the open document.
-        shared: Prepared pages that outlast the call.
+        apply: Runs a function on the open `Document`, possibly in a worker process.
+        engine: Runs the model.
+        tracker: Reports progress, and can cancel the work.
+        shared: The cache of prepared pages that outlasts the call.
     """
 
     def __init__(self, apply: Apply, engine: Engine, tracker: ProgressTracker, shared: LruCache[PreparedPage]) -> None:
@@ -52,37 +57,49 @@ class Pages:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # A page's thread that outlives a failed call must not take room that nobody would give back.
+        # A page's thread may outlive a failed call. Stop it from reserving engine memory that nobody would release.
         with self._lock:
             self._has_room = True
             self._room.close()
 
     def part(self, numbers: Sequence[int], panel: Box | None = None) -> "Pages":
-        """Some of its pages, or a `panel` of one, as a document. It lasts as long as this one."""
+        """
+        Return a view of the pages with these `numbers`, or of the box `panel` on one page.
+
+        The view is valid for as long as this document is open.
+        """
         part = copy.copy(self)
         part.numbers, part._panel = list(numbers), panel
         return part
 
     @property
     def digest(self) -> str:
+        """A hash of the whole document's content and of how it was opened, computed once, for cache keys."""
         # In Python 3.11, `cached_property` would make all documents wait for a slow one.
         self._whole._digest = self._whole._digest or self._apply(operator.methodcaller("digest"))
         return self._whole._digest
 
     def texts(self) -> Iterator[tuple[int, str]]:
-        """The number and the text layer of each chosen page."""
+        """Yield the number and the text layer of each chosen page."""
         for start in range(0, len(self.numbers), _PAGES_AN_OPENING):
             numbers = self.numbers[start : start + _PAGES_AN_OPENING]
             yield from zip(numbers, self._apply(operator.methodcaller("texts", numbers)), strict=True)
 
     def picture(self, number: int) -> Image.Image | None:
-        """The upright page, unless it is blank."""
+        """Return the upright, unsifted image of the page with this `number`, or `None` if it is blank."""
         sheet = self._apply(functools.partial(prepare_page, number, _AS_IT_IS, None, self._panel)).sheet
         return None if sheet is None else sheet.image
 
     def page(self, number: int, options: ReadingOptions, band: tuple[float, float] | None = None) -> PreparedPage:
-        """The page, or the `band` between two heights of it, with the sheet that the reader is shown."""
-        # A reader's own method is more than a worker can be sent.
+        """
+        Prepare a page for the reader, or return it from a cache.
+
+        Args:
+            number: The page's number, counted from 1.
+            options: The settings that decide how it is sifted.
+            band: The top and bottom of a horizontal strip to use instead of the whole page, in pixels of the page.
+        """
+        # An overridden `sheet` cannot be sent to a worker, so it runs in the engine, on the unsifted page.
         is_own = self.reader.overrides("sheet")
         step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), band, self._panel
 
@@ -96,13 +113,15 @@ class Pages:
         return prepare() if band else self._own.get((step, options.compression), prepare)
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
-        """Each question's readings."""
+        """Ask `questions` about `sheet` under `options`, and return each question's readings."""
         return self.read_all([(sheet, questions)], options)[0]
 
     def read_all(
         self, asked: Sequence[tuple[Sheet, Sequence[str]]], options: ReadingOptions
     ) -> list[list[list[Reading]]]:
-        """What `read` gives for each sheet and its questions. A question that is repeated is read once."""
+        """
+        Return the result of `read` for each sheet and its questions in `asked`. A repeated question is read once.
+        """
         requests = [Request(sheet, tuple(dict.fromkeys(questions)), options) for sheet, questions in asked]
         with self._lock:
             if requests and options.own_pages is not None and not self._whole._has_room:
@@ -115,5 +134,5 @@ class Pages:
         ]
 
     def run(self, options: ReadingOptions, function: Callable[..., Result], *arguments: object) -> Result:
-        """Calls a `function` that needs the model."""
+        """Return `function(*arguments)`, called in the engine's thread under the `autocast` of `options`."""
         return self.tracker.wait(self.engine.call(functools.partial(function, *arguments), options))[0]

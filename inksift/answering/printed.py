@@ -10,7 +10,8 @@ from rapidfuzz.distance import Levenshtein
 
 from ..documents.text_layer import Box, Word, box_around, has_text
 
-# The share of characters that must agree for a misreading. So a text of under seven is never corrected.
+# The similarity from which an answer counts as a misreading of printed text. A text of under seven characters is
+# therefore never corrected.
 NEARLY = 0.85
 _MINUS = re.compile(r"(?<![^\s:(=$€£])[-\u2013\u2212][^\s\d]{0,3}\d|[.,]\d\d[-\u2013\u2212](?!\w)")
 _AROUND = "\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}()[]<>,.;:*"
@@ -18,13 +19,19 @@ _AROUND = "\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}()[]<
 
 @dataclass(frozen=True)
 class TextMatch:
-    """An answer as the page spells it, and each of its places."""
+    """
+    An answer that was found in a text layer.
+
+    Args:
+        text: The answer, with the page's spelling if the model misread it.
+        boxes: The box of each occurrence, in pixels of the page.
+    """
 
     text: str
     boxes: tuple[Box, ...]
 
     def nearest(self, box: Sequence[int] | None) -> Box:
-        """The place that is closest to `box`, or else the first."""
+        """Return the occurrence whose centre is closest to that of `box`, or the first if `box` is `None`."""
         if box is None:
             return self.boxes[0]
         return min(
@@ -34,8 +41,11 @@ class TextMatch:
 
 def find_printed(answer: str, words: Sequence[Word]) -> TextMatch | None:
     """
-    `answer` itself if it is printed, whatever its case and punctuation, or else the one text that is nearly it. A text
-    with other digits or another sign is another value, however near it is.
+    Find `answer` among the `words` of a text layer, ignoring case and punctuation.
+
+    If it is not there, take the single most similar text, of which it may be a misreading. A text with other digits or
+    another sign is a different value and never matches. Return `None` if nothing is similar enough, or if two texts
+    tie.
     """
     if not (wanted := bare(answer)):
         return None
@@ -59,18 +69,18 @@ def find_printed(answer: str, words: Sequence[Word]) -> TextMatch | None:
     if not near or (len(near) == 2 and near[0][1] == near[1][1]):
         return None
     run, *_ = found = runs[near[0][0]]
-    # A scanner's own reading is no likelier to be right than the model's.
+    # A text layer from OCR is no likelier to be right than the model, so only real text corrects the spelling.
     spelt = _trimmed(" ".join(word.text for word in run), answer) if all(word.is_drawn for word in run) else answer
     return TextMatch(spelt, tuple(map(box_around, found)))
 
 
 def is_printed(answer: str, words: Sequence[Word]) -> bool | None:
-    """Whether a page with these `words` has `answer`. One without a text layer does not tell."""
+    """Return whether a page with these `words` has `answer`, or `None` if they are too few to tell, as on a scan."""
     return True if find_printed(answer, words) else False if has_text(" ".join(word.text for word in words)) else None
 
 
 def bare(text: str) -> str:
-    """Letters and digits in lower case, and an amount's decimal mark as a point."""
+    """Reduce `text` to lower-case letters and digits for comparison. A decimal mark is kept, as a point."""
     text = re.sub(r"(?<=\d)[.,](?=\d\d?(?![.,]?\d))", "\0", unicodedata.normalize("NFKC", text).casefold())
     return re.sub(r"[^\w\0]|_", "", text).replace("\0", ".")
 
@@ -80,14 +90,16 @@ def _figures(key: str) -> str:
 
 
 def _has_the_sign(answer: str, printed: str) -> bool:
-    """Brackets may or may not be a minus."""
+    """
+    Return whether both texts have the same sign. A number in brackets may be negative or not, so it always agrees.
+    """
     return bool(_MINUS.search(answer)) == bool(_MINUS.search(printed)) or bool(
         re.search(r"\(.*\d.*\)", printed + answer)
     )
 
 
 def _ends(word: str, length: int) -> list[str]:
-    """Its start and its end of this `length`, where they cut no run of digits or of letters, and no amount."""
+    """Return the prefix and suffix of `word` of this `length`, unless they split digits, letters or an amount."""
 
     def is_border(left: str, right: str) -> bool:
         is_amount = left[-1:] in ".," and left[-2:-1].isdigit() and right[:1].isdigit()
@@ -99,7 +111,7 @@ def _ends(word: str, length: int) -> list[str]:
 
 
 def _trimmed(text: str, answer: str) -> str:
-    """Without the sentence's own punctuation."""
+    """Strip the surrounding punctuation from `text`, except for the marks that `answer` has too."""
     return text.strip(
         "".join(
             mark for mark in _AROUND if mark not in answer[0] + answer[-1] and (mark not in "()" or mark not in answer)

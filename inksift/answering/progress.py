@@ -1,4 +1,4 @@
-"""Telling a caller how far a question has come, and stopping it."""
+"""Progress reports and cancellation for a query."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,15 @@ Stage = Literal["indexing", "previewing", "reading"]
 
 @dataclass(frozen=True)
 class Step:
-    """`done` pages of at most `total` are behind this `stage`, and the `page` with this number is about to start."""
+    """
+    One progress report, which is given to the callback for each page.
+
+    Args:
+        stage: What is being done to the pages.
+        done: How many pages this stage has already taken up.
+        total: The most pages that this stage will take. Reading may stop earlier.
+        page: The number of the page that is next.
+    """
 
     stage: Stage
     done: int
@@ -28,7 +36,12 @@ class Step:
 
 @dataclass(frozen=True)
 class ProgressTracker:
-    """Its `callback` cancels the work by returning `False`, and any thread does by calling `stop`."""
+    """
+    Reports a query's progress, and lets any thread cancel the query by calling `stop`.
+
+    Args:
+        callback: Is called with a `Step` for each page. It cancels the query by returning `False`.
+    """
 
     callback: Callable[[Step], object] | None = None
     _stopped: Future[None] = field(default_factory=Future, repr=False, compare=False)
@@ -38,7 +51,17 @@ class ProgressTracker:
             raise ValueError(f"progress must be a function, got {type(self.callback).__name__}")
 
     def each(self, stage: Stage, items: Iterable[Item], total: int) -> Iterator[Item]:
-        """Reports each of `items`, which is a page's number or a tuple that starts with one."""
+        """
+        Yield `items`, and report each to the callback first.
+
+        Args:
+            stage: The stage to report.
+            items: Page numbers, or tuples that start with one.
+            total: The most items that there will be.
+
+        Raises:
+            CancelledError: If the tracker is stopped, or the callback returns `False`.
+        """
         for done, item in enumerate(items):
             self.check()
             page = cast(int, item[0] if isinstance(item, tuple) else item)
@@ -47,7 +70,12 @@ class ProgressTracker:
             yield item
 
     def wait(self, *futures: Future[Item]) -> list[Item]:
-        """Their results. Work that has not started when this is stopped, is interrupted or fails never starts."""
+        """
+        Wait for `futures` and return their results.
+
+        If the tracker is stopped, the wait is interrupted or a future fails, those that have not started are
+        cancelled.
+        """
         try:
             for future in futures:
                 wait([future, self._stopped], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
@@ -59,10 +87,11 @@ class ProgressTracker:
                 future.cancel()
 
     def stop(self) -> None:
+        """Cancel the query. This may be called from any thread, and more than once."""
         with contextlib.suppress(InvalidStateError):
             self._stopped.set_result(None)
 
     def check(self) -> None:
-        """Raises `CancelledError` if it has been stopped."""
+        """Raise `CancelledError` if `stop` has been called."""
         if self._stopped.done():
             raise CancelledError("nobody waits for the answer any more")

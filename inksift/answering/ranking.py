@@ -1,4 +1,4 @@
-"""Which pages are worth reading for a question, with the likeliest first."""
+"""Ranking a document's pages for a question, by BM25, a reranker and low-resolution previews."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,17 +14,24 @@ from .references import named_pages
 from .reranker import rerank
 
 RERANKED_PASSAGES = 24
-# In the reranker's logits: what the best match of words adds, and what a passage gets that it has not seen.
+# In the reranker's logits: the bonus for the best BM25 match, and the score of a passage that was not reranked.
 WORD_WEIGHT, UNSEEN = 2.0, -12.0
 # Parties, titles and dates stand on the first page, often without the words that ask for them.
 FIRST_PAGE_BONUS = 2.0
-# In nats of the question's probability: what a page loses for each place down the ranking, and gains by being named.
+# Added to the question's log-probability on a page: the penalty for each place down the ranking, and the bonus for a
+# page that the question names.
 RANK_COST, NAMED_BONUS = 1.0, 10.0
 
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """At most `max_pages` are read for a question. An empty `reranker` stands for none."""
+    """
+    The settings for choosing which pages to read.
+
+    Args:
+        max_pages: The most pages to read for a question, or `"all"`.
+        reranker: The folder or Hub id of the cross-encoder that ranks passages. An empty string turns it off.
+    """
 
     max_pages: int | str = MAX_PAGES_READ
     reranker: str = RERANKER
@@ -36,7 +43,15 @@ class SearchOptions:
 
 @dataclass(frozen=True)
 class RankedPage:
-    """A page to read. `relevance` is the reranker's logit, and `prior` the logarithm of a weight for its answers."""
+    """
+    A page that is worth reading for a question.
+
+    Args:
+        number: The page's number, counted from 1.
+        relevance: The reranker's logit for the page's best passage, if it saw any.
+        is_named: Whether the question refers to this page, as in "on page 3".
+        prior: The logarithm of a weight for the page's answers.
+    """
 
     number: int
     relevance: float | None = None
@@ -51,9 +66,24 @@ def shortlists(
     reading: ReadingOptions,
     search: SearchOptions,
 ) -> list[list[RankedPage]]:
-    """For each question, the pages to read. Pages that can be judged neither by text nor at a preview come on top."""
+    """
+    Choose the pages to read for each question.
+
+    Pages that the question names come first. The others are ranked by their text layer or, without one, by a
+    low-resolution preview. If the reader cannot preview, all pages without text are added beyond `max_pages`.
+
+    Args:
+        document: The open document.
+        index: The document's index, to which new previews are added.
+        questions: The bare questions.
+        reading: The reader's settings, for previews.
+        search: The reranker and `max_pages`, which must be a number here.
+
+    Returns:
+        For each question, its pages with the likeliest first.
+    """
     limit = int(search.max_pages)
-    # Where every page may be read, only their order is at stake, which is not worth a model's time.
+    # If every page may be read, ranking decides only their order, which is not worth running a model for.
     is_short = len(document.numbers) <= limit
     textless = [number for number, text in index.texts.items() if not has_text(text)]
     by_text = [_by_text(index, question, "" if is_short else search.reranker) for question in questions]
@@ -62,7 +92,7 @@ def shortlists(
     elif not document.reader.can_preview():
         ranked = [[each for each in pages if each.number not in textless] for pages in by_text]
     else:
-        # The best pages with text get a preview too, so that both kinds have a place on one scale.
+        # The best pages with text are previewed too, so that they can be compared with the pages without text.
         text_pages = [[each for each in pages if each.number not in textless][:limit] for pages in by_text]
         fits = _preview(document, index, dict.fromkeys(textless, questions), reading)
         if fits:
@@ -92,7 +122,7 @@ def shortlists(
 
 
 def _by_text(index: PageIndex, question: str, reranker: str) -> list[RankedPage]:
-    """All pages, by their best passage. Of equals the earlier comes first."""
+    """Rank all pages by the score of their best passage. Ties go to the earlier page."""
     matches, relevance = index.match(question), dict[int, float]()
     scores = UNSEEN + WORD_WEIGHT * matches
     if reranker and index.passages:
@@ -114,7 +144,7 @@ def _preview(
     asked: Mapping[int, Sequence[str]],
     reading: ReadingOptions,
 ) -> dict[int, dict[str, np.ndarray]]:
-    """For each page that is not blank, and each question that is `asked` of it, its tokens' log-probabilities."""
+    """Return, by page and by question `asked` of it, its tokens' log-probabilities. Blank pages are left out."""
     fits = {}
     for number, questions in document.tracker.each("previewing", asked.items(), len(asked)):
         if number not in index.previews:
@@ -127,12 +157,14 @@ def _preview(
 
 
 def _merged(text_pages: list[RankedPage], textless: list[int], fits: dict[int, np.ndarray]) -> list[RankedPage]:
-    """The `text_pages` keep their order, and pages without text go before the first one that they beat in preview."""
+    """
+    Insert each `textless` page before the first of `text_pages` that it beats in preview. Those keep their order.
+    """
     numbers = [number for number in (*textless, *(each.number for each in text_pages)) if number in fits]
     if not numbers:
         return []
     tokens = np.stack([fits[number] for number in numbers])
-    # A page counts by the words that it makes likelier than most pages do. Its other words only add noise.
+    # A page scores only for the tokens that it makes likelier than the median page does. The rest is noise.
     gain = dict(zip(numbers, (tokens - np.median(tokens, axis=0)).clip(min=0).sum(-1), strict=True))
     waiting = sorted((number for number in textless if number in gain), key=lambda number: -gain[number])
     merged: list[RankedPage] = []

@@ -1,4 +1,4 @@
-"""The pages that a question names, as in "on page 14" or "the cover"."""
+"""Finding the pages that a question refers to, as in "on page 14" or "the cover"."""
 
 import re
 from collections import Counter
@@ -14,14 +14,20 @@ _MORE = r"(?:\s*(?:and|to|-)\s*(\d{1,6})\b)?"
 _BEFORE = rf"\b(\d{{1,6}}(?=st|nd|rd|th)|{_ORDINALS.replace(' ', '|')})(?:st|nd|rd|th)?\s+(?:cover\s+)?{_SHEET}\b"
 _FIRST = rf"\b(?:(?:the|front) cover\b(?! (?:letter|of the (?:policy|insurance)))|(?:cover|title|front) {_SHEET}\b)"
 _LAST = rf"\b(?:(?:last|final|back) {_SHEET}|back cover)\b"
-# A page's own number is among this many words from its top or its bottom.
+# A printed page number is looked for among this many words at the start and at the end of a page.
 _EDGE_WORDS = 8
 
 
 def named_pages(question: str, texts: Mapping[int, str], count: int) -> list[int]:
     """
-    Those among `texts`, the text layers by page number, in a document of `count` pages. "Page 9" stands both for the
-    page that has a 9 printed on it, which comes first, and for the ninth.
+    Return the numbers of the pages that a question refers to.
+
+    "Page 9" stands both for the page that has a 9 printed on it, which comes first, and for the ninth in the file.
+
+    Args:
+        question: The question, in English.
+        texts: The text layers by page number. Only these pages can be returned.
+        count: The number of pages in the document, which resolves "the last page".
     """
     question, named = question.lower(), []
     for word in filter(None, (word for pair in re.findall(_AFTER + _MORE, question) for word in pair)):
@@ -33,7 +39,7 @@ def named_pages(question: str, texts: Mapping[int, str], count: int) -> list[int
 
 
 def _printed_offset(texts: Mapping[int, str]) -> int:
-    """By how much a page's place in the file exceeds its printed number, if a third of the pages agree on that."""
+    """Return a page's number in the file minus its printed number, or 0 unless a third of the pages agree on it."""
     offsets: Counter[int] = Counter()
     for number, text in texts.items():
         words = text.split()

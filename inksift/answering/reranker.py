@@ -1,4 +1,4 @@
-"""A small text model that judges whether a passage answers a question."""
+"""A small cross-encoder that scores how well a passage answers a question."""
 
 import functools
 import threading
@@ -16,7 +16,11 @@ _LOCK = threading.Lock()
 
 
 def rerank(name: str, question: str, passages: Sequence[str]) -> np.ndarray | None:
-    """The logit of each passage, (passages,), or `None` if the cross-encoder `name` cannot be had."""
+    """
+    Score `passages` against `question` with the cross-encoder whose folder or Hub id is `name`.
+
+    Return their logits, (passages,), or `None` if the model cannot be loaded.
+    """
     with _LOCK, torch.inference_mode():
         if (loaded := _load(name)) is None:
             return None
@@ -33,7 +37,7 @@ def _load(name: str) -> tuple[Any, Any] | None:
         model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False), model.eval()
     except OSError as error:
-        # A machine without a network still answers, from pages that are chosen a little less well.
+        # An offline machine should still answer, although its pages are ranked a little less well.
         cause = str(error).partition("\n")[0]
         warnings.warn(f"{name} could not be loaded, so pages are ranked by their words alone: {cause}", stacklevel=1)
         return None

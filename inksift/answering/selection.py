@@ -1,4 +1,4 @@
-"""Which of a question's readings wins, how far to trust it, and whether to read on."""
+"""Ranking a question's readings across pages, estimating their confidence, and deciding when to stop reading."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -16,13 +16,29 @@ from .ranking import RankedPage
 
 # No further page is read after an answer of this confidence.
 SURE = 0.6
-# The reranker's logits run to about this on either side.
+# The reranker's logits lie roughly between minus and plus this value.
 _RELEVANCE_SCALE = 8
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A reading in its place. `box` is in pixels of the page, and `attention`, (rows, columns), covers the page."""
+    """
+    A reading that has been placed on its page and weighed against the readings of other pages.
+
+    Args:
+        text: The answer, with the text layer's spelling if the model misread it.
+        score: The model's probability of the answer, scaled down on a less likely page, or `None` if unknown.
+        page: The page's number, counted from 1, or `None` if no answer was good enough.
+        cost: The patches and image tokens that the page took.
+        page_size: The upright page's (width, height).
+        box: Where the answer is, as (x0, y0, x1, y1) in pixels of the page.
+        attention: The model's attention, as a map that covers the page: (rows, columns).
+        truncated: Whether the length limit cut the answer short.
+        confidence: The estimated chance that the answer is right, or `None` without a score.
+        pages_read: The pages that were compared for the question, likeliest first.
+        signals: The features behind `confidence`, if the reader is calibrated.
+        rotation: The degrees by which the page was automatically turned clockwise.
+    """
 
     text: str
     score: float | None
@@ -36,20 +52,29 @@ class Answer:
     pages_read: tuple[int, ...] = ()
     signals: ConfidenceFeatures | None = field(default=None, compare=False, repr=False)
     rotation: int = 0
-    # Whether the page's text layer has it. A page without one does not tell.
+    # Whether the page's text layer has the answer, or `None` if there is no text layer.
     is_printed: bool | None = None
 
     @property
     def is_absent(self) -> bool:
-        """Whether it only says that the page has no answer. A form may print "None" as its answer."""
+        """Whether the text only says that there is no answer. A "None" that the page itself prints is an answer."""
         return says_nothing(self.text) and not self.is_printed
 
 
 @dataclass
 class Search:
     """
-    One question's way down its `candidates`, among `page_count` pages. Pages may be added in any order, but count in
-    that of the candidates, so that an answer does not depend on the other questions of its call.
+    The state of one question while its candidate pages are read.
+
+    Pages may be added in any order, but are considered in the order of `candidates`, so that an answer does not depend
+    on the other questions in its call.
+
+    Args:
+        question: The bare question.
+        candidates: The pages to read, likeliest first.
+        page_count: The number of pages that the candidates were chosen from.
+        may_stop: Whether a confident answer ends the search early.
+        is_calibrated: Whether the confidence regression applies to the reader's scores.
     """
 
     question: str
@@ -61,32 +86,38 @@ class Search:
     _found: dict[int, tuple[float, list[Answer]] | None] = field(default_factory=dict)
 
     def wants(self, number: int) -> bool:
+        """Return whether the page with this `number` is an unread candidate, and the search has not ended."""
         is_open = number not in self._found and any(each.number == number for each in self.candidates)
         return is_open and self._sure_after() is None
 
     def skip(self, number: int) -> None:
+        """Record that the page with this `number` is blank."""
         self._found[number] = None
 
     def add(self, page: PreparedPage, readings: list[Reading]) -> None:
+        """Record the question's `readings` on `page`."""
         fit = readings[0].question_logprob if readings else -math.inf
         self._found[page.number] = fit, [self._on_page(each, page) for each in readings]
 
     def answers(self) -> list[Answer]:
+        """Return the unsorted answers from the pages up to the one that ended the search, with their final scores."""
         return self._weighed(self.candidates[: self._sure_after()])
 
     def _sure_after(self) -> int | None:
-        """How many candidates it took to be sure."""
+        """Return how many candidates it took to reach a confident answer, or `None` if there is none yet."""
         for count, candidate in enumerate(self.candidates if self.may_stop else (), start=1):
             if candidate.number not in self._found:
                 break
             best, *_ = best_answers(self._weighed(self.candidates[:count]), top_k=1)
-            # A bare score is high on the wrong page too.
+            # Only a calibrated confidence may end the search, since a raw score is high on the wrong page too.
             if best.signals and not best.is_absent and (best.confidence or 0) >= SURE:
                 return count
         return None
 
     def _weighed(self, candidates: list[RankedPage]) -> list[Answer]:
         """
+        Return the answers on `candidates`, with scores and confidences that are comparable across pages.
+
         A model answers confidently even from the wrong page, but there it finds the question itself unlikely. So each
         score is scaled by the question's probability on its page, relative to the page where that is highest.
         """
@@ -100,7 +131,7 @@ class Search:
             for each in answers:
                 score = each.score and each.score * math.exp(fit - read[numbers[0]][0])
                 signals = each.signals and each.signals._replace(score=log_odds(score or 0))
-                # An estimate has no use for the digits in which batches and devices differ.
+                # Rounding hides the last digits, which differ between batch sizes and devices.
                 confidence = None if score is None else round(confidence_of(signals) if signals else score, 3)
                 weighed.append(replace(each, score=score, confidence=confidence, pages_read=numbers, signals=signals))
         return weighed
@@ -140,7 +171,22 @@ class Search:
 
 
 def best_answers(answers: list[Answer], top_k: int, min_score: float = 0, min_confidence: float = 0) -> list[Answer]:
-    """The best first, and of equals the earlier. If none is good enough, one empty answer from no page."""
+    """
+    Sort and filter a question's answers.
+
+    Args:
+        answers: The answers from all pages that were read.
+        top_k: The most answers to return.
+        min_score: Answers with a lower score are left out.
+        min_confidence: Answers with a lower confidence are left out.
+
+    Returns:
+        The answers with the best first, and ties in their given order. If none is good enough, one empty answer
+        without a page.
+
+    Raises:
+        ValueError: If a minimum is set, but the model gives no scores.
+    """
     # A model may be sure that a page has nothing to say, which must not beat another page's answer.
     ranked = sorted(answers, key=lambda each: (each.is_absent, not each.text, -(each.score or 0)))
     if (min_score or min_confidence) and any(each.text and each.score is None for each in ranked):

@@ -35,20 +35,33 @@ def pipeline(
     **kwargs: Any,
 ) -> InksiftPipeline:
     """
-    Builds a `document-question-answering` pipeline.
+    Build a `document-question-answering` pipeline.
 
     Args:
-        model: The folder or Hub id of any image-text-to-text model or of an adapter, the name of a served model,
-            or a [`Reader`] of your own.
-        compression: A name or a [`CompressionConfig`], in place of the checkpoint's setting.
-        device: By default the accelerator if there is one.
-        dtype: By default the fastest on that device.
+        model: The folder or Hub id of any image-text-to-text model or of an adapter, the name of a served model, or a
+            [`Reader`] of your own.
+        compression: A method's name or a [`CompressionConfig`], in place of the checkpoint's setting.
+        device: Where the model runs. By default the accelerator if there is one.
+        dtype: The dtype of the weights. By default the fastest on that device.
         base_url: The address of an OpenAI-compatible server that has `model`. With it, `kwargs` may have `api_key`,
             `extra_body`, `timeout`, `max_retries` and `concurrency`.
         pack_weights: Whether a decoder on a CPU packs its weights, in the 16 bits that its checkpoint has. That
-            doubles the speed of decoding, and takes a few seconds that one document does not win back.
+            doubles the speed of decoding, but takes a few seconds, which is more than it saves on one document.
         kwargs: The arguments of `transformers.pipeline` for loading, such as `revision`, `device_map` and
             `model_kwargs`; `cached_pages`; and defaults for every call, such as `max_new_tokens`.
+
+    Returns:
+        An [`InksiftPipeline`]. Call it to ask questions, or use its `extract` for typed fields.
+
+    Example:
+
+    ```python
+    >>> import inksift
+
+    >>> qa = inksift.pipeline()
+    >>> qa(image="invoice.pdf", question="What is the total due?")[0]["answer"]
+    '$86.20'
+    ```
     """
     # These import torch, and this module is imported with the package.
     from ..modeling.hardware import choose_device, choose_dtype

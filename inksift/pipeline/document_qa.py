@@ -1,4 +1,4 @@
-"""The Transformers face of `answering`: it turns arguments into a `Query`, and answers into dicts."""
+"""The Transformers pipeline around `answering`: it turns arguments into a `Query`, and answers into dicts."""
 
 import dataclasses
 import functools
@@ -66,6 +66,16 @@ class InksiftPipeline(Pipeline):
     """
     Answers questions about a document with a generative model, and no OCR. Several threads may call it at once.
 
+    Build one with `inksift.pipeline`.
+
+    Args:
+        model: A loaded model, or a [`Reader`].
+        cached_pages: How many pages are kept between calls, or 0 for none.
+        task: The task's name in Transformers.
+        kwargs: The arguments of `transformers.Pipeline`, such as `processor`, and defaults for every call.
+
+    Example:
+
     ```python
     >>> qa = inksift.pipeline()
     >>> qa(image="invoice.pdf", question="What is the total?")
@@ -85,7 +95,11 @@ class InksiftPipeline(Pipeline):
 
     @property
     def engine(self) -> Engine:
-        """It starts anew after a fork, which has no threads, and when the pipeline is given another model."""
+        """
+        The engine that runs the model, which is created on first use.
+
+        It is replaced after a fork, which does not copy threads, and when the model or the processor is replaced.
+        """
         key = os.getpid(), id(self.model), id(self.processor)
         with _STARTING:
             if key not in self._engines:
@@ -97,36 +111,39 @@ class InksiftPipeline(Pipeline):
 
     @property
     def reader(self) -> Reader:
+        """The reader that the engine runs."""
         return self.engine.reader
 
     def __call__(self, image: Any = None, question: str | None = None, word_boxes: Any = None, **kwargs: Any) -> Any:
         """
-        Takes `image` and `question`, a dict with those keys, or a list, generator or dataset of such dicts. A dict may
+        Answer one or more questions about one or more documents.
+
+        Pass `image` and `question`, a dict with those keys, or a list, generator or dataset of such dicts. A dict may
         have its own `pages`, `password` and `rotate`. Many documents are read at once, and results keep their order. A
         generator is read ahead only with `batch_size` or `num_workers`, since it may be waiting for an answer.
 
         Args:
-            image: An image or a PDF, as a path, a URL, base64, bytes or an open file. Or a PIL image, an array or a
-                tensor, or a list of pages in any of these forms.
-                A list is one document, so `image=[a, b]` with two questions is no pair of requests. For pairs, give
-                `[{"image": a, "question": q1}, {"image": b, "question": q2}]`.
-            question: The question, as plain text, or a list of them, which are all about that document.
+            image: An image or a PDF, as a path, a URL, base64, bytes or an open file; a PIL image, an array or a
+                tensor; or a list of pages in any of these forms. A list is one document, so `image=[a, b]` with two
+                questions asks both about both pages. To pair them up, pass `[{"image": a, "question": q1}, {"image":
+                b, "question": q2}]`.
+            question: The question, as plain text, or a list of questions about the same document.
             word_boxes: Ignored, since the model reads pixels.
-            pages: Those to choose among, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
-            password: That of a PDF.
+            pages: The pages to choose among, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
+            password: The password of an encrypted PDF.
             rotate: The degrees, a multiple of 90, by which to turn every page clockwise. The default, `"auto"`, turns
                 each page upright.
             max_pages: The most pages to read for a question, likeliest first, or `"all"`. The default is 3.
-            reranker: The folder or Hub id of the cross-encoder that ranks pages with text. An empty one is none.
+            reranker: The folder or Hub id of the cross-encoder that ranks pages with text. `""` turns it off.
             progress: Is called before each page with a step, which has `stage`, `done`, `total` and `page`. If it
                 returns `False`, the call raises `concurrent.futures.CancelledError`.
-            compression: A name or a [`CompressionConfig`], in place of the model's setting.
-            instruction: What follows each question, in place of the model's own. An empty one turns that off.
+            compression: A method's name or a [`CompressionConfig`], in place of the model's setting.
+            instruction: The text to append to each question, in place of the model's own. `""` appends nothing.
             downscale: Scales each page's longest edge to this many pixels, with no compression unless one is named.
             top_k: The most answers to return. A page gives several only with `num_beams`.
             min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
-            min_confidence: The same for the `confidence`.
-            handle_impossible_answer: Sets `min_confidence` to its usual value, unless either limit is given.
+            min_confidence: Leaves out answers with a lower `confidence`, in the same way.
+            handle_impossible_answer: Sets `min_confidence` to 0.25, unless it or `min_score` is given.
             return_box: Adds the `box` where the model read each answer, in pixels of a page of `page_size`.
             batch_size: The most pages that the model reads at once. By default as many as suit its device.
             num_workers: The most processes that prepare pages for a call on several documents, or 0 for none.
@@ -135,10 +152,12 @@ class InksiftPipeline(Pipeline):
             kwargs: Passed to `generate`, as are `generate_kwargs`. The `top_k` of sampling goes in the latter.
 
         Returns:
-            For each question a list of answers, best first. Each has the `answer`, its probability as `score`, the
-            `page`, the chance that it is right as `confidence`, the `pages_read`, and under `compression` how many
-            patches and image tokens the page has and how many were kept.
-            One that `max_new_tokens` cut short also has `truncated`.
+            For one question, a list of answers, best first. For a list of questions or dicts, a list of such lists,
+            and for a generator or dataset an iterator of them.
+
+            Each answer is a dict with the `answer`, its probability as `score`, the `page`, the chance that it is
+            right as `confidence`, the `pages_read`, and under `compression` how many patches and image tokens the page
+            has and how many were kept. One that `max_new_tokens` cut short also has `truncated`.
         """
         settings = self._sanitize_parameters(**kwargs)[0]
         if question is not None or isinstance(image, Mapping | None) or is_single_source(image):
@@ -157,24 +176,28 @@ class InksiftPipeline(Pipeline):
         self, image: Any, schema: SchemaLike | Schema, locale: str | None = None, **kwargs: Any
     ) -> dict[str, Any]:
         """
-        Reads typed fields from one document, and says which a person should check.
+        Read typed fields from one document, and flag those that a person should check.
+
+        Args:
+            image: The document, in any form that a call takes, or an electronic invoice in XML.
+            schema: `"receipt"`, `"invoice"`, a Pydantic model, a JSON Schema, or a YAML or JSON file.
+            locale: A locale such as `"en_US"`, which says whether 04/03 is in April, and whether 1.234 is over a
+                thousand.
+            kwargs: As in a call, such as `pages`, `password`, `max_pages` and `progress`. Arguments that choose among
+                a question's answers are refused, since a doubtful value is flagged and not left out.
+
+        Returns:
+            A dict whose `fields` has each field's `value`, its `text` as it was read, its `confidence`, `page`, `box`
+            and `source`, an amount's `currency`, and any `doubts`. `review` names the fields with doubts. If the file
+            holds several documents, these describe the first, with its values flagged, and `documents` has each one's
+            record and `pages`.
+
+        Example:
 
         ```python
         >>> qa.extract("receipt.jpg", schema="receipt")
         {'fields': {'total': {'value': Decimal('86.20'), 'text': '$86.20', ...}, ...}, 'review': ['date']}
         ```
-
-        Args:
-            image: The document, in any form that a call takes, or an electronic invoice in XML.
-            schema: `"receipt"`, `"invoice"`, a Pydantic model, a JSON Schema, or a YAML or JSON file.
-            locale: Such as `"en_US"`. It says whether 04/03 is in April, and whether 1.234 is over a thousand.
-            kwargs: As in a call, such as `pages`, `password`, `max_pages` and `progress`. Those that choose among a
-                question's answers are refused, since a doubtful value is flagged and not left out.
-
-        Returns:
-            Under `fields`, each one's `value`, its `text` as it was read, its `confidence`, `page`, `box` and
-            `source`, an amount's `currency`, and any `doubts`. `review` has the names of those with doubts. Of a file
-            with several documents this is the first, flagged, and `documents` has each one's record and `pages`.
         """
         extractor, settings = (
             Extractor(load_schema(schema), parse_locale(locale)),
@@ -188,21 +211,23 @@ class InksiftPipeline(Pipeline):
         return file_result(self.read_records(extractor, dataclasses.replace(query, source=image)))
 
     def read_records(self, extractor: Extractor, query: Query) -> list[Extraction]:
-        """What `forward` is to questions."""
+        """Run `extractor` on the file of `query`, and return a record for each document in it."""
         return extractor.extract(self.engine, query, self._page_cache)
 
     def map_documents(
         self, work: Callable[[Query, Item], Result], items: Iterable[Item], ahead: int = 0, **settings: Any
     ) -> Generator[Result, None, None]:
         """
-        Works on enough documents at once to keep the workers busy and the batches full.
+        Apply a function to many documents, on enough at once to keep the workers busy and the batches full.
 
         Args:
-            work: Is given a query that has the `settings` but no document, and one of `items`.
+            work: Is called in a thread with a query, which has the settings but no document, and one of `items`.
+            items: Anything that tells `work` which document to read.
             ahead: How many further items may be finished while a slow one holds up their results.
+            settings: The settings of a call, such as `compression` and `num_workers`.
 
-        Returns:
-            The results, in order. Closing the iterator stops the work.
+        Yields:
+            The results of `work`, in order. Closing the iterator stops the work.
         """
         query = dataclasses.replace(self.preprocess([], **settings), workers=self.workers(settings.get("num_workers")))
         reading = self.engine.batch_size(query.reading) * self.reader.concurrency
@@ -214,7 +239,7 @@ class InksiftPipeline(Pipeline):
             query.tracker.stop()
 
     def workers(self, count: int | None = None) -> Workers:
-        """`count` of them, or else as many as the pipeline's `num_workers` or the machine suggests."""
+        """Return `count` workers to prepare pages. The default is `num_workers`, or else what suits the machine."""
         shares_cpu = self.device.type == "cpu" and not isinstance(self.model, Reader)
         return Workers(self._defaults.get("num_workers", default_workers(shares_cpu)) if count is None else count)
 
@@ -249,11 +274,15 @@ class InksiftPipeline(Pipeline):
         return self.map_documents(result, map(detached, requests), **settings)
 
     def _results(self, query: Query, requests: Sequence[Request]) -> list[list[dict[str, Any]]]:
-        """Those of `requests`, which share a document, under the settings of `query`."""
+        """Answer `requests`, which share a document, under the settings of `query`."""
         return self.postprocess(self.forward(_asking(query, requests)), query.reading.locate)
 
     def preprocess(self, requests: Sequence[Request], **settings: Any) -> Query:
-        """The query for `requests`, which share a document, under a call's `settings` and the pipeline's own."""
+        """
+        Build the `Query` for `requests`, which share a document, from a call's `settings` and the pipeline's defaults.
+
+        With no requests, the query holds only the settings.
+        """
         # As in the stock pipelines, a call's `generation_config` takes the place of all defaults for generation.
         replaced = (
             {*vars(GenerationConfig()), "generate_kwargs"} - {"top_k"} if "generation_config" in settings else ()
@@ -294,9 +323,11 @@ class InksiftPipeline(Pipeline):
         return answer(self.engine, query, self._page_cache)
 
     def postprocess(self, answers: list[list[Answer]], with_box: bool = False) -> list[list[dict[str, Any]]]:
+        """Convert each question's `answers` to the dicts that a call returns. `with_box` adds their boxes."""
         return [[_as_dict(each, with_box) for each in ranked] for ranked in answers]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        """Save the model, or its adapter, and the processor to `save_directory`. A `Reader` cannot be saved."""
         if isinstance(self.model, Reader):
             raise ValueError(f"{self.model!r} has no weights here to save")
         super().save_pretrained(save_directory, **kwargs)
@@ -312,7 +343,7 @@ class InksiftPipeline(Pipeline):
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    """One of our own settings that is `None` takes its default."""
+    """Drop ignored arguments, and our own settings that are `None`, so that those take their defaults."""
     unset = [name for name in (*_OURS, "handle_impossible_answer") if settings.get(name) is None]
     # The stock pipeline's name for the same limit.
     limit = {} if settings.get("max_answer_len") is None else {"max_new_tokens": settings["max_answer_len"]}
@@ -342,7 +373,7 @@ def _own_settings(request: Request) -> dict[str, Any]:
 
 
 def _by_document(requests: list[Request]) -> Iterator[list[Request]]:
-    """Runs of neighbours that read the same pages."""
+    """Group consecutive requests that have the same document and the same `pages`, `password` and `rotate`."""
 
     def identity(request: Request) -> object:
         image = request["image"]

@@ -20,7 +20,11 @@ from .document_qa import InksiftPipeline
 
 
 class PipelineRouter(DocumentQuestionAnsweringPipeline):
-    """A task has one pipeline class. This one builds ours, or the stock one for Donut and LayoutLM."""
+    """
+    Builds an `InksiftPipeline`, or the stock pipeline for models such as Donut and LayoutLM.
+
+    Transformers allows only one pipeline class for a task, so this one is registered and chooses by the model.
+    """
 
     def __new__(cls, model: Any, processor: Any = None, **kwargs: Any) -> Any:
         name = model.name_or_path or "the model"
@@ -29,13 +33,13 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
                 raise ValueError(f"No tokenizer could be loaded for {name}: pass tokenizer=")
             return DocumentQuestionAnsweringPipeline(model=model, **kwargs)
         if processor is None and is_stock_family(model.config) and model.name_or_path:
-            # The factory has failed at it, most likely for want of torchvision.
+            # `transformers.pipeline` could not load the processor, most likely because torchvision is missing.
             processor = load_processor(model.name_or_path, model.config)
         if processor is None:
             raise ValueError(f"No processor could be loaded for {name}: pass processor=")
         for part in ("tokenizer", "image_processor", "feature_extractor", "video_processor"):
             kwargs.pop(part, None)
-        # The factory also hands the model's arguments to the tokenizer, which then cannot be saved.
+        # `transformers.pipeline` also hands the model's arguments to the tokenizer, which then cannot be saved.
         for part in (each for each in processor.get_attributes() if each.endswith("tokenizer")):
             for argument in ("dtype", "device_map", "quantization_config"):
                 getattr(processor, part).init_kwargs.pop(argument, None)

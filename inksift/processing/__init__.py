@@ -1,1 +1,1 @@
-"""From files and questions to model inputs."""
+"""The processors, and the helpers that turn sheets and questions into model inputs."""

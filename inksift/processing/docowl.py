@@ -30,13 +30,27 @@ CHAT_TEMPLATE = """\
 
 class TokenCorrDocOwlProcessor(AutoImportMixin, ProcessorMixin):
     """
-    Crops each page, and writes out its `<|image|>` as the crops' indicators and image tokens.
+    Prepares pages and prompts for mPLUG-DocOwl 1.5.
+
+    It cuts each page into crops, and expands the page's `<|image|>` to a position indicator and image tokens for each.
 
     Args:
         image_processor: A [`TokenCorrDocOwlImageProcessor`].
         tokenizer: The tokenizer that `inksift convert docowl` writes.
-        image_seq_length: The image tokens of one crop.
+        chat_template: The Jinja template for conversations, by default DocOwl's `USER: ... ASSISTANT:` format.
+        image_seq_length: The number of image tokens for one crop.
         space_after_eos: Whether a turn after `</s>` starts with a word boundary: the original's `legacy` flag.
+
+    Example:
+
+    ```python
+    >>> from PIL import Image
+    >>> from inksift import TokenCorrDocOwlProcessor
+
+    >>> processor = TokenCorrDocOwlProcessor.from_pretrained("out/docowl")  # from `inksift convert docowl`
+    >>> prompt = "USER: <|image|>What is the total due? ASSISTANT:"
+    >>> inputs = processor(images=Image.open("invoice.png"), text=prompt, return_tensors="pt")
+    ```
     """
 
     auto_import = ("AutoProcessor", "TokenCorrDocOwlProcessor")
@@ -58,6 +72,7 @@ class TokenCorrDocOwlProcessor(AutoImportMixin, ProcessorMixin):
         super().__init__(image_processor, tokenizer, chat_template=chat_template)
 
     def replace_image_token(self, image_inputs: BatchFeature, image_idx: int, **kwargs: Any) -> str:
+        """Return the text that replaces the `<|image|>` of the image at `image_idx` in `image_inputs`."""
         rows, columns, has_global = image_inputs["image_layouts"][image_idx].tolist()
         indicators = [f"<crop_img_row{row}_col{column}>" for row in range(rows) for column in range(columns)]
         tokens = self.image_token * self.image_seq_length
@@ -66,7 +81,20 @@ class TokenCorrDocOwlProcessor(AutoImportMixin, ProcessorMixin):
     def __call__(
         self, images: Any = None, text: Any = None, *, sift: bool = False, print_size: int = PRINT_SIZE, **kwargs: Any
     ) -> BatchFeature:
-        """With `sift`, each image is replaced by its sheet, on which the smaller print is `print_size` pixels high."""
+        """
+        Prepare images and prompts for the model.
+
+        Args:
+            images: The pages.
+            text: The prompts, with one `<|image|>` for each page.
+            sift: Whether each page is replaced by its sheet, which has the blank space removed.
+            print_size: The height of the smaller text on a sheet, in pixels.
+            kwargs: The arguments of the tokenizer and the image processor, such as `return_tensors`.
+
+        Returns:
+            The tokenizer's `input_ids` and `attention_mask`, and the image processor's `pixel_values` and
+            `image_layouts`.
+        """
         if sift:
             images, kwargs = sift_images(self, images, print_size, kwargs)
         inputs = super().__call__(images=images, text=text, **kwargs)
@@ -75,6 +103,7 @@ class TokenCorrDocOwlProcessor(AutoImportMixin, ProcessorMixin):
         return inputs
 
     def join_turns(self, ids: Any) -> None:
+        """Remove the word boundary after each `</s>` in one sequence's `ids`, in place, unless `space_after_eos`."""
         if self.space_after_eos:
             return
         # The original cuts the boundary mark off the token, rather than tokenising the word without it.

@@ -20,9 +20,18 @@ GRIDS = [
 
 def choose_grid(page: tuple[int, int], crop: tuple[int, int], grids: Sequence[Sequence[int]]) -> tuple[int, int]:
     """
-    The (rows, columns) of `crop` that best fit `page`, both (height, width): by shape first, and then by size.
+    Choose the grid of crops that best fits a page: by aspect ratio first, and then by size.
 
-    Pages near a boundary get the original's grid only with its float32 arithmetic and its truncated height.
+    The float32 arithmetic and the truncated height are the original's. Without them, pages near the boundary between
+    two grids would get a different one.
+
+    Args:
+        page: The page's (height, width).
+        crop: One crop's (height, width).
+        grids: The (rows, columns) to choose from. A tie goes to the earlier.
+
+    Returns:
+        The chosen (rows, columns).
     """
     heights, widths = (np.array(grids) * crop).T
 
@@ -38,10 +47,11 @@ def choose_grid(page: tuple[int, int], crop: tuple[int, int], grids: Sequence[Se
 
 class DocOwlImagesKwargs(ImagesKwargs, total=False):  # type: ignore[call-arg]
     """
-    grids (`list[list[int]]`):
-        The rows and columns of crops that a page may be cut into.
-    add_global_image (`bool`):
-        Whether a small view of the whole page goes before its crops. The stage1 model has none.
+    The arguments that DocOwl's image processor takes besides the usual ones.
+
+    Args:
+        grids: The (rows, columns) of crops that a page may be cut into.
+        add_global_image: Whether a small view of the whole page goes before its crops. The stage1 model has none.
     """
 
     grids: list[list[int]]
@@ -49,7 +59,26 @@ class DocOwlImagesKwargs(ImagesKwargs, total=False):  # type: ignore[call-arg]
 
 
 class TokenCorrDocOwlImageProcessor(PilBackend):
-    """Gives `pixel_values`, the crops of all images in a row, and `image_layouts`, (images, 3). `size` is a crop's."""
+    """
+    Cuts each page into the grid of crops that best fits its shape, as mPLUG-DocOwl 1.5 does.
+
+    It returns `pixel_values`, the crops of all images in sequence, (crops, 3, height, width), and `image_layouts`,
+    (images, 3), which has each image's rows, its columns, and 1 if a global view comes first. `size` is the size of
+    one crop. See `DocOwlImagesKwargs` for `grids` and `add_global_image`.
+
+    Example:
+
+    ```python
+    >>> from PIL import Image
+    >>> from inksift import TokenCorrDocOwlImageProcessor
+
+    >>> inputs = TokenCorrDocOwlImageProcessor()(Image.new("RGB", (896, 448)), return_tensors="pt")
+    >>> inputs["pixel_values"].shape  # the global view and two crops
+    torch.Size([3, 3, 448, 448])
+    >>> inputs["image_layouts"]
+    tensor([[1, 2, 1]])
+    ```
+    """
 
     valid_kwargs = DocOwlImagesKwargs
     model_input_names: ClassVar[list[str]] = ["pixel_values", "image_layouts"]
@@ -63,6 +92,7 @@ class TokenCorrDocOwlImageProcessor(PilBackend):
     do_convert_rgb = do_rescale = do_normalize = True
 
     def convert_to_rgb(self, image: Any, **kwargs: Any) -> np.ndarray:
+        """Convert `image` to RGB, discarding a PIL image's alpha channel."""
         # The original drops transparency, where Transformers would blend it with white.
         return super().convert_to_rgb(image.convert("RGB") if isinstance(image, Image.Image) else image, **kwargs)
 
@@ -93,8 +123,8 @@ class TokenCorrDocOwlImageProcessor(PilBackend):
 
 
 def _cut(page: Image.Image, rows: int, columns: int, size: SizeDict, resample: Image.Resampling) -> np.ndarray:
-    """Stretches the page over the grid: uint8 (rows * columns, channels, height, width)."""
-    # Width first, then height, as Pillow did for the original. It now swaps the passes for some pages.
+    """Stretch `page` over the grid, and cut it into crops: uint8 (rows * columns, channels, height, width)."""
+    # Width first, then height, as Pillow did for the original. Newer versions swap the order for some pages.
     page = page.resize((columns * size.width, page.height), resample)
     page = page.resize((page.width, rows * size.height), resample)
     crops = np.asarray(page).reshape(rows, size.height, columns, size.width, -1).transpose(0, 2, 4, 1, 3)

@@ -1,4 +1,4 @@
-"""How each family of vision-language models buys its pixels, and what else differs between them."""
+"""The image sizes that each family of vision-language models takes, and what else differs between the families."""
 
 import itertools
 import math
@@ -10,17 +10,24 @@ from ..configuration.defaults import BRIEF_ANSWER, DEFAULT_CROPS
 from ..sifting.layout import Crops
 from ..sifting.sift import PAGE_SHARE
 
-# A free grid grows in steps of this many tokens on a side, up to this many pixels.
+# For a model with dynamic resolution, a sheet grows in steps of this many tokens on a side, up to this many pixels.
 _TOKENS_A_STEP = 8
 _MOST_FREE_PIXELS = 2048**2
 _MOST_TILES_A_SIDE = 16
 
-# From an image processor's setting by its name, and the page's size, to the pictures that it passes on as they are.
+# Given a getter for an image processor's settings and a page's size, returns the image sizes that it does not rescale.
 Sizing = Callable[[Callable[[str], Any], tuple[int, int]], Crops]
 
 
 def usual_crops(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
-    """Idefics3's crops, one fixed size, or DocOwl's grids of it. Without a size, what `inksift.sift` gives."""
+    """
+    Return the image sizes of a processor with Idefics3's crops, one fixed size, or DocOwl's grids of that size.
+
+    Args:
+        setting: Returns an image processor's setting by its name. If there is no size, the result is the crops that
+            `inksift.sift` uses.
+        page: The page's (width, height), which only other `Sizing` functions need.
+    """
     size = setting("crop_size") if setting("do_center_crop") else setting("size")
     if (crop := setting("max_image_size")) and size.get("longest_edge"):
         side = crop["longest_edge"]
@@ -32,7 +39,9 @@ def usual_crops(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
 
 
 def _tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
-    """The processor picks its grid by the picture's shape, and would enlarge 3 x 3 to 4 x 4 if that is allowed."""
+    """
+    Return the grids of a processor that picks one by aspect ratio, except those it would enlarge: 3 x 3 to 4 x 4.
+    """
     if not setting("crop_to_patches"):
         return usual_crops(setting, page)
     size, least, most = setting("size"), setting("min_patches"), setting("max_patches")
@@ -48,19 +57,19 @@ def _tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Cro
 
 
 def _tiles_by_size(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
-    """The processor picks the smallest grid that holds the picture."""
+    """Return the grids of a processor that picks the smallest one that holds the image."""
     side, most = setting("size")["height"], setting("max_image_tiles")
     return Crops((side, side), tuple(grid for grid in Crops.squares(side, most).grids if math.prod(grid) <= most))
 
 
 def _listed_grids(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
-    """The processor lists its sizes."""
+    """Return the grids of a processor that lists its sizes in `image_grid_pinpoints`."""
     side = (setting("crop_size") or setting("size"))["height"]
     return Crops((side, side), tuple((high // side, wide // side) for high, wide in setting("image_grid_pinpoints")))
 
 
 def _free_grid(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
-    """Such a model pays by the pixel, so a sheet is held to about what its page would cost."""
+    """Return grids for dynamic resolution. Cost grows with the pixels, so a sheet is held to about its page's cost."""
     token, least = setting("patch_size") * setting("merge_size"), setting("size")["shortest_edge"]
     most = min(setting("size")["longest_edge"], max(min(math.prod(page) / PAGE_SHARE, _MOST_FREE_PIXELS), 2 * least))
     side = token * max(min(_TOKENS_A_STEP, int(math.sqrt(most) / token / 4)), 1)
@@ -81,7 +90,11 @@ SIZINGS: dict[str, Sizing] = {
 
 
 def sizing_of(image_processor: Any) -> Sizing | None:
-    """`None` if its geometry is unknown. Its `size` alone says nothing, since it may be that of one tile."""
+    """
+    Return the `Sizing` for the class of `image_processor`, or `None` if its geometry is unknown.
+
+    Its `size` setting alone cannot tell, since that may be the size of one tile.
+    """
     names = (kind.__name__.partition("ImageProcessor")[0] for kind in type(image_processor).__mro__)
     sizing = next((SIZINGS[name] for name in names if name in SIZINGS), None)
     return None if getattr(image_processor, "do_pan_and_scan", False) else sizing
@@ -90,9 +103,12 @@ def sizing_of(image_processor: Any) -> Sizing | None:
 @dataclass(frozen=True)
 class Family:
     """
+    How to ask questions of one family of stock models.
+
     Args:
-        shares_cache: Whether questions may share a page's cache. `tests/test_families.py` shows that for each.
-        instruction: What follows a question to get a short answer.
+        shares_cache: Whether questions may share a page's key-value cache. `tests/test_families.py` checks this for
+            each family that sets it.
+        instruction: The text that is appended to a question to get a short answer.
     """
 
     shares_cache: bool = False
@@ -108,8 +124,10 @@ FAMILIES = {
 
 
 def family_of(config: Any) -> Family:
+    """Return the family of the model with this `config`, or the defaults for an unknown one."""
     return FAMILIES.get(config.model_type, Family())
 
 
 def instruction_of(config: Any) -> str:
+    """Return the text to append to a question: the `answer_instruction` of `config`, or else its family's."""
     return getattr(config, "answer_instruction", family_of(config).instruction)

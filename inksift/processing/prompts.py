@@ -1,4 +1,4 @@
-"""Prompts as token ids, in which a user's text stays text."""
+"""Tokenizing prompts so that a control token in a user's text is treated as plain text."""
 
 import functools
 import re
@@ -13,14 +13,18 @@ PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 def encode_page_prompt(processor: ProcessorMixin, page: Image.Image, **processor_kwargs: Any) -> BatchFeature:
-    """The model's inputs up to the end of the page."""
+    """
+    Return the model's inputs for the part of the chat prompt before the question, which includes `page`.
+
+    `processor_kwargs` are passed to `processor`. `encode_endings` gives the rest of the prompt.
+    """
     start, _ = _around_question(processor)
     return processor(images=[page], text=[start], return_tensors="pt", **processor_kwargs)
 
 
 def encode_endings(processor: ProcessorMixin, questions: list[str]) -> list[list[int]]:
     """
-    For each question, the token ids that complete the prompt.
+    Return, for each question, the token ids that complete the prompt of `encode_page_prompt`.
 
     A question never passes through the template or the processor, so a special token in it stays text.
     """
@@ -39,10 +43,16 @@ def _around_question(processor: ProcessorMixin) -> list[str]:
 
 def encode_literally(tokenizer: Any, text: str, before: str = "", after: str = "") -> list[int]:
     """
-    The ids of `before + text + after`, where only the outer two may hold control tokens.
+    Return the token ids of `before + text + after`, treating any control token in `text` as plain text.
 
     `split_special_tokens` is not enough: a unigram model finds `</s>` among its own pieces, and Donut's tags are not
     marked as special. A tag in `text` is therefore spelt character by character.
+
+    Args:
+        tokenizer: The tokenizer to use. It adds no special tokens of its own.
+        text: The user's text.
+        before: A prefix that may hold control tokens.
+        after: A suffix that may hold control tokens.
     """
     tags = [token for token in tokenizer.get_added_vocab() if re.fullmatch("<.+>", token) and token in text]
     pieces = re.split(f"({'|'.join(map(re.escape, tags))})", text) if tags else [text]
@@ -58,6 +68,7 @@ def encode_literally(tokenizer: Any, text: str, before: str = "", after: str = "
 
 
 def warn_of_unknown_characters(tokenizer: Any, texts: Sequence[str], consequence: str) -> None:
+    """Warn if `texts` have characters that `tokenizer` lacks. `consequence` ends the message, after "so"."""
     characters = sorted(set("".join(texts)))
     spelt = tokenizer(characters, add_special_tokens=False)["input_ids"] if characters else []
     if unknown := [

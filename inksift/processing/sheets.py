@@ -1,4 +1,4 @@
-"""What a model is shown of a page. The pipeline, training, `explain` and the processors all ask here."""
+"""Making the sheet that suits a model's processor, for the pipeline, training, `explain` and the processors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass, replace
@@ -15,7 +15,7 @@ from ..sifting.sift import sift_page
 from ..transformers_internals import kwargs_by_modality
 from .families import Sizing, sizing_of, usual_crops
 
-# The settings of an image processor that say which pictures it takes.
+# The settings of an image processor that determine which image sizes it takes.
 _GEOMETRY = (
     *("do_resize", "size", "resample", "do_center_crop", "crop_size", "do_image_splitting", "max_image_size"),
     *("grids", "min_patches", "max_patches", "image_grid_pinpoints", "patch_size", "merge_size"),
@@ -26,13 +26,13 @@ _GEOMETRY = (
 @dataclass(frozen=True)
 class SheetMaker:
     """
-    Turns an RGB page into its sheet. It holds plain values, so a worker process runs it without Transformers.
+    Turns an RGB page into its sheet. It holds plain values, so a worker process can run it without Transformers.
 
     Args:
-        sift: Whether the blank is taken out.
-        print_size: The height of the smaller print on the sheet.
+        sift: Whether blank space is removed. Otherwise the sheet is the unchanged page.
+        print_size: The height of the smaller text on the sheet, in pixels.
         geometry: The image processor's settings. With none, the sheet is the one that `inksift.sift` gives.
-        sizing: What those settings mean in the model's family.
+        sizing: Turns those settings into the image sizes that the model takes.
     """
 
     sift: bool
@@ -48,8 +48,13 @@ class SheetMaker:
         processor_kwargs: Mapping[str, Any] = {},
     ) -> "SheetMaker":
         """
-        The one for `processor`, under a resolved `compression` and a call's arguments for the processor. One whose
-        geometry is unknown gets the page as it is, since a guess could shrink the print.
+        Build the sheet maker for a processor.
+
+        Args:
+            processor: The model's processor. If its geometry is unknown, pages are left unchanged, since a guess could
+                shrink the text.
+            compression: The resolved compression, which gives `sift` and `print_size`.
+            processor_kwargs: A call's arguments for the processor, which may override those two and the geometry.
         """
         if (sizing := sizing_of(processor.image_processor)) is None:
             return cls(False, 0)
@@ -60,7 +65,7 @@ class SheetMaker:
         return cls(False, 0)
 
     def __call__(self, page: Image.Image, ink: Ink | None = None) -> Sheet:
-        """`ink` is the `page_ink`, if the caller has it."""
+        """Return the sheet of `page`. `ink` is the result of `page_ink`, if the caller already has it."""
         if not self.sift:
             return Sheet.of_page(page)
         geometry = self.geometry
@@ -72,13 +77,24 @@ class SheetMaker:
 
 
 def processor_arguments(processor: Any, sheet: Sheet, processor_kwargs: Mapping[str, Any] = {}) -> dict[str, Any]:
-    """What to give `processor` with `sheet`, so that it neither sifts nor scales it again."""
+    """Return `processor_kwargs` adjusted so that `processor` neither sifts nor scales `sheet` again."""
     kwargs = {name: value for name, value in processor_kwargs.items() if name not in ("sift", "print_size")}
     return _unscaled(processor, kwargs) if sheet.is_fitted else kwargs
 
 
 def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """For a processor's `sift=True`: the sheets of `images`, nested as they are, and the arguments to go on with."""
+    """
+    Sift the images of a processor call that has `sift=True`.
+
+    Args:
+        processor: The processor that was called.
+        images: One page, nested lists of pages, a batched array, or `None`.
+        print_size: The height of the smaller text on a sheet, in pixels.
+        kwargs: The call's other arguments.
+
+    Returns:
+        The sheets' images, nested as `images` are, and the arguments with which the call should go on.
+    """
     CompressionConfig("sift", print_size=print_size)
     setting = geometry_of(processor, kwargs).get
 
@@ -91,19 +107,23 @@ def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[st
 
 
 def enlarges_pages(processor: Any) -> bool:
-    """Idefics3's processor scales any picture to its longest edge, unless it is told otherwise."""
+    """Return whether `processor` scales any image to its `longest_edge` by default, as Idefics3's does."""
     images = processor.image_processor
     return sizing_of(images) is usual_crops and bool(getattr(images, "max_image_size", None))
 
 
 def geometry_of(processor: Any, kwargs: Mapping[str, Any] = {}) -> dict[str, Any]:
-    """The image processor's settings in a call with `kwargs`. The processor has defaults of its own for some."""
+    """
+    Return the image settings that affect size in a call of `processor` with `kwargs`.
+
+    The call's arguments take precedence, then the processor's own defaults, and then the image processor's.
+    """
     given = {**kwargs_by_modality(processor)["images_kwargs"], **kwargs, **kwargs.get("images_kwargs", {})}
     return {name: _plain(given.get(name, getattr(processor.image_processor, name, None))) for name in _GEOMETRY}
 
 
 def _plain(setting: Any) -> Any:
-    """A size is a dataclass of Transformers, which iterates as the pairs of a dict."""
+    """Convert a Transformers size, which is a dataclass that iterates as key-value pairs, to a dict."""
     return dict(setting) if is_dataclass(type(setting)) else setting
 
 

@@ -1,4 +1,4 @@
-"""The processor of any other image-text-to-text model, and its prompts."""
+"""Loading the processor of a stock image-text-to-text model, and building its prompts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +11,19 @@ Chat = list[dict[str, Any]]
 
 
 def load_stock_processor(model: str, config: Any, **hub: Any) -> Any:
-    """Only a processor's part for videos needs torchvision as a rule, so without that package it is left out."""
+    """
+    Load a stock model's processor. Without torchvision, leave out its video processor, which needs that package.
+
+    Args:
+        model: The model's folder or Hub id.
+        config: The model's config, which determines the processor's class.
+        hub: Passed to `from_pretrained`, such as `revision`.
+
+    Raises:
+        ValueError: If the processor still needs a package that is missing.
+    """
     try:
-        # SmolVLM2's own processor cannot do without that part.
+        # SmolVLM2's own processor requires a video processor, so Idefics3's stands in for it.
         known = Idefics3Processor if config.model_type == "smolvlm" else PROCESSOR_MAPPING.get(type(config), None)
         if known is Idefics3Processor:
             return known.from_pretrained(model, **hub)
@@ -26,7 +36,11 @@ def load_stock_processor(model: str, config: Any, **hub: Any) -> Any:
 
 
 def without_video(stock: Any) -> Any:
-    """A subclass under the same name, so that what it saves loads with the stock class."""
+    """
+    Return a subclass of the processor class `stock` that has no video processor.
+
+    It has the same name, so that what it saves loads with the stock class.
+    """
 
     class WithoutVideo(stock):
         @classmethod
@@ -43,8 +57,9 @@ def without_video(stock: Any) -> Any:
 
 def _as_plain_text(tokenizer: Any, text: str) -> str:
     """
-    Breaks up any control token in `text` with a space of no width. The stock `sanitize_control_tokens` fails in
-    Gemma 3's and Idefics3's processors.
+    Break up any control token in `text` with a zero-width space.
+
+    The stock `sanitize_control_tokens` fails in Gemma 3's and Idefics3's processors.
     """
     for token in tokenizer.get_added_vocab():
         if token in text and token.startswith(("<", "[")) and len(token) > 1:
@@ -53,7 +68,14 @@ def _as_plain_text(tokenizer: Any, text: str) -> str:
 
 
 def chat_about(processor: Any, page: Image.Image, texts: Sequence[str]) -> Chat:
-    """`texts` are a question, its answer, the next question and so on."""
+    """
+    Build the chat messages of a conversation about a page.
+
+    Args:
+        processor: The processor whose control tokens are escaped in `texts`.
+        page: The image, which opens the first message.
+        texts: A question, its answer, the next question, and so on.
+    """
     chat: Chat = [
         {
             "role": "assistant" if index % 2 else "user",
@@ -66,20 +88,24 @@ def chat_about(processor: Any, page: Image.Image, texts: Sequence[str]) -> Chat:
 
 
 def template_arguments(processor: Any) -> dict[str, Any]:
-    """Those of `apply_chat_template` that make a thinking model answer at once."""
+    """Return the arguments of `apply_chat_template` that make a reasoning model answer without reasoning first."""
     template = processor.chat_template
     template = template["default"] if isinstance(template, dict) else template
     arguments: dict[str, Any] = {"enable_thinking": False} if "enable_thinking" in template else {}
     if "<think>" in template:
         chat = [{"role": "user", "content": [{"type": "text", "text": "?"}]}]
-        # The template of a model that always thinks opens the thought, so it is closed in the prompt as well.
+        # The template of a model that always reasons ends in `<think>`, so close that tag in the prompt too.
         if processor.apply_chat_template(chat, add_generation_prompt=True, **arguments).rstrip().endswith("<think>"):
             arguments["chat_template"] = template + r"{{- '\n</think>\n\n' if add_generation_prompt else '' }}"
     return arguments
 
 
 def encode_chats(processor: Any, chats: list[Chat], **processor_kwargs: Any) -> BatchFeature:
-    """After a question, the prompt ends where the answer would start."""
+    """
+    Return the model's inputs for a batch of `chats`, passing `processor_kwargs` to `processor`.
+
+    If the first chat ends with a question, the generation prompt is added to all of them.
+    """
     return processor.apply_chat_template(
         chats,
         add_generation_prompt=chats[0][-1]["role"] == "user",
@@ -92,6 +118,7 @@ def encode_chats(processor: Any, chats: list[Chat], **processor_kwargs: Any) -> 
 
 
 def encode_question(processor: Any, page: Image.Image, question: str, **processor_kwargs: Any) -> BatchFeature:
+    """Return the model's inputs for one `question` about `page`, through the chat template if `processor` has one."""
     if processor.chat_template is not None:
         return encode_chats(processor, [chat_about(processor, page, [question])], **processor_kwargs)
     return processor(

@@ -29,13 +29,28 @@ CHAT_TEMPLATE = """\
 
 class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
     """
+    Prepares pages, questions and training answers for VisFocus.
+
     Args:
         image_processor: Resizes a page to the model's image size.
-        tokenizer: The language model's.
-        prompt_tokenizer: The prompt encoder's, if it is another.
+        tokenizer: The language model's tokenizer.
+        prompt_tokenizer: The prompt encoder's tokenizer, if it differs from `tokenizer`.
         decoder_prompt: For Donut, the text before and the text after the question, with which its decoder starts.
         answer_end: For Donut, the tag that closes an answer.
         render_question: Whether the question is also drawn above the page.
+        chat_template: The Jinja template for conversations. The default takes one user message, and gives its text.
+
+    Example:
+
+    ```python
+    >>> from PIL import Image
+    >>> from inksift import VisFocusProcessor
+
+    >>> processor = VisFocusProcessor.from_pretrained("out/visfocus")
+    >>> page = Image.open("invoice.png")
+    >>> inputs = processor(images=page, text="What is the total due?", return_tensors="pt")
+    >>> labelled = processor(images=page, text="What is the total due?", text_target="$86.20", return_tensors="pt")
+    ```
     """
 
     auto_import = ("AutoProcessor", "VisFocusProcessor")
@@ -68,15 +83,23 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
         **kwargs: Any,
     ) -> BatchFeature:
         """
+        Prepare pages, questions and answers for the model. At least one of the three must be given.
+
         Args:
             images: A page for each question, or one for them all.
             text: The bare questions.
             text_target: The answers to train on. They become `labels`, with -100 for padding.
-            render_question: In place of the processor's setting.
+            render_question: Overrides the processor's setting for this call.
             split_special_tokens: Turn it off to let the texts hold control tokens, such as T5's `<extra_id_0>`.
             sift: Whether each page is replaced by its sheet, which fills the model's image size.
-            print_size: The height that a sheet's smaller print needs, in pixels. A long roll is folded to reach it.
+            print_size: The height that a sheet's smaller text needs, in pixels. To reach it, a long receipt is cut
+                into pieces that are placed side by side.
             kwargs: `return_tensors`, the padding and truncation of the questions, and the image processor's settings.
+
+        Returns:
+            `pixel_values` for the images, `input_ids` and `attention_mask` for the questions, and `labels` for the
+            answers. With a `decoder_prompt`, questions also give `decoder_input_ids` and, unless there are answers,
+            `decoder_attention_mask`.
         """
         if images is None and text is None and text_target is None:
             raise ValueError("Pass images, text or text_target")
@@ -142,7 +165,15 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
     def post_process_image_text_to_text(
         self, generated_outputs: Any, skip_special_tokens: bool = True, **kwargs: Any
     ) -> list[str]:
-        """The answers in what `generate` returned. What the vocabulary cannot spell shows as U+FFFD."""
+        """
+        Decode the output of `generate` to one answer for each sequence.
+
+        Args:
+            generated_outputs: The token ids, (sequences, length).
+            skip_special_tokens: Whether to remove padding, end tokens and Donut's prompt, and to show what the
+                vocabulary cannot spell as U+FFFD.
+            kwargs: Passed to the tokenizer's `decode`.
+        """
         tokenizer, answers = self.tokenizer, []
         if not skip_special_tokens:
             return tokenizer.decode(generated_outputs, **kwargs)
@@ -157,7 +188,7 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
 
 
 def _is_rgb(page: Any) -> bool:
-    """Donut's image processor converts nothing, and the others would lay transparent paper on black."""
+    """Return whether `page` is RGB. Donut's image processor converts nothing, and others turn transparency black."""
     return page.mode == "RGB" if isinstance(page, Image.Image) else page.ndim == 3 and 3 in page.shape[::2]
 
 
@@ -173,7 +204,7 @@ def _pad(rows: list[list[int]], value: int, left: bool = False) -> list[list[int
 
 
 def _add_question_header(page: Image.Image, question: str) -> Image.Image:
-    """The print scales with the page's width, so that it is as legible after any resizing."""
+    """Draw `question` above `page`. The font scales with the page's width, to stay legible after any resizing."""
     size = max(page.width // 36, 8)
     font, margin = ImageFont.load_default(size), size // 2
     lines = textwrap.wrap(question, _LINE_CHARACTERS)

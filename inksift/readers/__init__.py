@@ -1,4 +1,4 @@
-"""A sheet and questions to readings: one reader for each kind of model."""
+"""Readers, which run a model on a sheet and its questions. There is one for each kind of model."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from .page_cache import PageCache
 from .stock import StockReader
 from .visfocus import VisFocusReader
 
-# By `model_type`. Any other host of compression has a `ChatReader`, and any other model is read as it is.
+# By `model_type`. Other models get a `ChatReader` if they support token compression, and a `StockReader` if not.
 _READERS: dict[str, type[GenerativeReader]] = {
     "tokencorr_idefics3": Idefics3Reader,
     "visfocus": VisFocusReader,
@@ -20,6 +20,7 @@ _READERS: dict[str, type[GenerativeReader]] = {
 
 
 def reader_for(model: Any, processor: Any, cache: PageCache) -> GenerativeReader:
+    """Return the reader that suits `model`, which will use `processor` and keep its pages in `cache`."""
     return _READERS.get(
         model.config.model_type, ChatReader if isinstance(model.config, CompressionHostConfigMixin) else StockReader
     )(model, processor, cache)

@@ -1,4 +1,4 @@
-"""Stock Donut and Pix2Struct, the peers in the VisFocus paper, which `inksift eval` scores beside our models."""
+"""Readers for stock Donut and Pix2Struct, the VisFocus paper's baselines, which `inksift eval` can score."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -15,12 +15,14 @@ from .reader import Reading, Request
 
 
 class BaselineReader(GenerativeReader):
-    """Each question is a prompt for the stock `generate`. There is no compression, and nothing is counted."""
+    """The base of readers that give each question to the stock `generate`, with no compression and no `Cost`."""
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
+        """Return no compression, whatever `setting` asks for."""
         return CompressionConfig("none")
 
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        """Encode each question as its own prompt, and generate the answers, batching prompts of the same shape."""
         with PROCESSOR_LOCK:
             encoded = [self._encode(each.sheet.image, each.options.prompts(each.questions)) for each in requests]
         inputs = [each for on_page in encoded for each in on_page]
@@ -32,10 +34,12 @@ class BaselineReader(GenerativeReader):
 
     @abstractmethod
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:
-        """The model's inputs for each question."""
+        """Return the model's inputs for each question."""
 
 
 class DonutReader(BaselineReader):
+    """The reader of Donut, which prompts the decoder with the tags of the DocVQA task."""
+
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:
         pixels = self.processor.image_processor(page, return_tensors="pt")["pixel_values"].to(self.model.dtype)
         around = "<s_docvqa><s_question>", "</s_question><s_answer>"
@@ -47,5 +51,7 @@ class DonutReader(BaselineReader):
 
 
 class Pix2StructReader(BaselineReader):
+    """The reader of Pix2Struct, whose processor draws the question on the page."""
+
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:
         return [self.processor(images=page, text=text, return_tensors="pt").to(self.model.dtype) for text in questions]

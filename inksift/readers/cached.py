@@ -1,4 +1,4 @@
-"""What the readers of decoder-only models share: a page is prefilled once, and its questions go on from its cache."""
+"""The base of readers for decoder-only models, which prefill a page once and reuse its key-value cache."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,24 +15,24 @@ from .greedy import Greedy, GreedyDecoder, Prompt
 from .page_cache import PrefilledPage
 from .reader import ReadingOptions, Request
 
-# A row's attention grows with the square of its length, so further questions wait for the next row.
+# A page's questions share one batch row. Attention is quadratic in its length, so the rest wait for another pass.
 QUESTIONS_IN_A_ROW = 32
-# The memory for the caches of a batch's pages: in bytes on a CPU, and as a share of an accelerator's.
+# The budget for a batch's key-value caches: in bytes on a CPU, and as a fraction of an accelerator's memory.
 CPU_CACHE_BYTES, CACHE_SHARE = 160_000_000, 1 / 8
-# As in Qwen2-VL. Other families spend fewer tokens on a picture.
+# The pixels that one image token covers in Qwen2-VL. Other families spend fewer tokens on an image.
 _PIXELS_A_TOKEN = 28**2
 
 
 @dataclass(frozen=True)
 class EncodedQuestion:
     """
-    A question after a page.
+    A tokenized question, ready to follow a prefilled page.
 
     Args:
-        ending: The ids that complete the prompt.
-        pattern: What the answer has to match, if anything.
-        scored: Ids whose probabilities after the page are wanted too.
-        position_ids: Those of the whole prompt, if the model cannot count them itself.
+        ending: The token ids that complete the prompt after the page.
+        pattern: The regular expression that the answer has to match, if any.
+        scored: Token ids whose log-probabilities after the page are also wanted. It may be empty.
+        position_ids: The positions of the whole prompt, if the model cannot work them out itself.
     """
 
     ending: list[int]
@@ -43,6 +43,8 @@ class EncodedQuestion:
 
 @dataclass(frozen=True)
 class PageQuestions:
+    """A prefilled page with its encoded questions, which make one row of a batch."""
+
     page: PrefilledPage
     questions: Sequence[EncodedQuestion]
     options: ReadingOptions
@@ -50,19 +52,28 @@ class PageQuestions:
 
 @dataclass(frozen=True)
 class QuestionResult:
-    """A question's different `answers`, and as `fit` the log-probabilities of its scored ids but the first."""
+    """
+    The decoder's output for one question.
+
+    Args:
+        answers: The distinct answers, likeliest first.
+        fit: The log-probabilities of the question's `scored` ids, except the first.
+    """
 
     answers: list[Generated]
     fit: list[float]
 
 
 class CachedReader(GenerativeReader):
+    """The base of readers that prefill each page once, and answer all its questions from that key-value cache."""
+
     @property
     def shares_cache(self) -> bool:
-        """Whether this model's questions are known to be able to go on from a page's cache."""
+        """Whether this model is known to answer correctly when questions continue from a page's cache."""
         return True
 
     def memory_share(self, sheet: Sheet) -> float:
+        """Return the estimated size of the sheet's key-value cache, as a fraction of the device's budget."""
         if not self.shares_cache:
             return super().memory_share(sheet)
         config, device = self.model.config.get_text_config(), self.device
@@ -73,7 +84,7 @@ class CachedReader(GenerativeReader):
         return self._image_tokens(sheet) * values * self.model.dtype.itemsize / budget
 
     def _image_tokens(self, sheet: Sheet) -> float:
-        """About as many as `sheet` will have."""
+        """Estimate the number of image tokens in `sheet`."""
         return sheet.image.width * sheet.image.height / _PIXELS_A_TOKEN
 
     def _is_compiled(self, options: ReadingOptions) -> bool:
@@ -83,7 +94,11 @@ class CachedReader(GenerativeReader):
     def _kept_or_made(
         self, requests: Sequence[Request], keys: Sequence[object], prefill: Callable[[list[int]], list[Any]]
     ) -> list[Any]:
-        """The page of each request. `prefill` is given the indices of those that no cache has under their `keys`."""
+        """
+        Return each request's page from a cache, or else prefill and cache it.
+
+        `keys` has each request's cache key. `prefill` is given the indices of the requests whose pages are missing.
+        """
         caches = [[*filter(None, [each.options.own_pages]), self.cache.pages] for each in requests]
         pages = {}
         for key, own in zip(keys, caches, strict=True):
@@ -97,7 +112,7 @@ class CachedReader(GenerativeReader):
         return [pages[key] for key in keys]
 
     def _answer(self, rows: Sequence[PageQuestions]) -> list[list[QuestionResult]]:
-        """For each of `rows`, what each of its questions gets."""
+        """Return, for each of `rows`, the result of each of its questions."""
         found: list[list[QuestionResult]] = [[] for _ in rows]
         for start in range(0, max(len(row.questions) for row in rows), QUESTIONS_IN_A_ROW):
             parts = {
@@ -126,7 +141,7 @@ class CachedReader(GenerativeReader):
         return found
 
     def _answer_by_generate(self, row: PageQuestions) -> list[QuestionResult]:
-        """Beams, sampling and the like take the stock method, one question at a time and on a copy of the cache."""
+        """Answer with the stock `generate`, for beams or sampling: one question at a time, on a copy of the cache."""
         found, fits = [], self._log_probabilities(row.page.prefix, [each.scored for each in row.questions])
         sequences = max(self._setting("num_beams", row.options) or 1, self._sequences(row.options))
         for asked, fit in zip(row.questions, fits, strict=True):
@@ -138,7 +153,7 @@ class CachedReader(GenerativeReader):
         return found
 
     def _log_probabilities(self, page: Prefix, texts: Sequence[list[int]]) -> list[list[float]]:
-        """Those of all tokens but the first of each of `texts`, where it follows `page`."""
+        """Return, for each of `texts` placed after `page`, the log-probabilities of all its tokens but the first."""
         prompts, decode = [Prompt(ids, is_scored=True) for ids in texts], self._decoder(Greedy())
         rows = (prompts[start : start + QUESTIONS_IN_A_ROW] for start in range(0, len(prompts), QUESTIONS_IN_A_ROW))
         return [each.log_probabilities for row in rows for each in decode([(page, row)])[0]]

@@ -1,4 +1,4 @@
-"""The reader of the decoder-only models, whose questions share a sheet's cache."""
+"""The readers of the decoder-only models that support token compression: SmolVLM and DocOwl."""
 
 import functools
 from collections.abc import Sequence
@@ -26,14 +26,17 @@ from .lru_cache import digest_of
 from .page_cache import PrefilledPage, ProbedPage
 from .reader import Cost, PagePreview, Reading, ReadingOptions, Request
 
-# Both hosts cut an unsifted page into about this many crops.
+# SmolVLM and DocOwl both cut an unsifted page into about this many crops.
 _CROPS_OF_A_PAGE = 13
 
 
 class ChatReader(CachedReader):
+    """The reader of decoder-only models with token compression. A sheet's questions share its key-value cache."""
+
     is_calibrated = True
 
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        """Prefill the sheets that are not cached yet, and answer their questions from the caches."""
         options, state = requests[0].options, self.state()
         unfit = (*OWN_FEEDING, "token_healing", *(() if self._is_compiled(options) else ("cache_implementation",)))
         self._refuse(options, unfit, "whose questions go on from the page's cache; call the model's generate()")
@@ -53,21 +56,31 @@ class ChatReader(CachedReader):
         return found
 
     def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray:
+        """Feed `answer` to the decoder as if it had generated it, and return its attention over the sheet."""
         with matrix_products(options.compression.is_active):
             (ready,) = self._pages([Request(sheet, (), options)], self.state())
             row, (ids,) = self._row(ready, [question], options), self._token_ids([f" {answer}"])
             return self._attention(row.page, row.questions[0].ending, ids)
 
     def can_preview(self) -> bool:
+        """Return `True`, since these models can always score a question against a page."""
         return True
 
     def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
+        """Encode `page` at low resolution, and keep the prompt's embeddings on the CPU."""
         whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
         prompt, _ = self.model.embed_prompts(whole.compression, self.page_inputs(self._smallest_sheet(page), whole))
         return EmbeddedPreview(self, prompt.embeds.to("cpu", torch.bfloat16), prompt.is_image)
 
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
-        """The model's inputs up to the end of the page."""
+        """
+        Return the model's inputs for the prompt up to the end of the page, on the model's device.
+
+        Args:
+            sheet: The sheet to encode.
+            options: The call's settings, of which `processor_kwargs` is used.
+            kwargs: Further arguments for the processor.
+        """
         kwargs |= processor_arguments(self.processor, sheet, options.processor_kwargs)
         with PROCESSOR_LOCK:
             return self._on_device(encode_page_prompt(self.processor, sheet.image, **kwargs))
@@ -77,7 +90,7 @@ class ChatReader(CachedReader):
         return (tiles + 1 if sheet.is_fitted else _CROPS_OF_A_PAGE) * self.model.tokens_per_crop()
 
     def _keeping_all(self, options: ReadingOptions) -> CompressionConfig:
-        """For a single crop, which has no tokens to spare."""
+        """Return a compression that drops no tokens. A preview is a single crop, which has none to spare."""
         is_whole = not (
             options.compression.skip_blank
             or options.compression.selects_tokens
@@ -94,7 +107,7 @@ class ChatReader(CachedReader):
         )
 
     def _prefill(self, sheets: Sequence[Sheet], options: ReadingOptions) -> list[Any]:
-        """A CPU is kept busy by one page, and so is spared the padding and the memory of several."""
+        """Prefill `sheets`. A CPU takes one at a time, since a batch would only cost it padding and memory."""
         inputs = (self.page_inputs(sheet, options) for sheet in sheets)
         if options.compression.follows_question:
             return [self._probed(each, options) for each in inputs]
@@ -106,7 +119,7 @@ class ChatReader(CachedReader):
         return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model.token_map(inputs, report))
 
     def _prefilled(self, prompts: list[dict[str, Tensor]], options: ReadingOptions) -> list[PrefilledPage]:
-        """Runs `prompts`, which have one row each, as one batch."""
+        """Prefill `prompts`, which have one row each, as one batch, and give each page its own cache."""
         cache, compression, pages = PreallocatedCache(), options.compression, []
         with int8_products(bool(compression.int8)):
             output = self.model(
@@ -144,7 +157,7 @@ class ChatReader(CachedReader):
         return [[reading(asked, sum(each.fit), answer) for answer in each.answers] for asked, each in pairs]
 
     def _attention(self, page: PrefilledPage, ending: list[int], tokens: list[int]) -> np.ndarray:
-        """Where the decoder looked to write `tokens` after `ending`: (rows, columns)."""
+        """Return where on the page the decoder attends when it writes `tokens` after `ending`: (rows, columns)."""
         embeds = self.model.get_input_embeddings()(page.ids.new_tensor([ending + tokens[:-1]]))
         with page.cache.borrowed():
             layers = run_layers(self.model.get_decoder(), embeds, page.cache, recorded=slice(None))
@@ -153,7 +166,14 @@ class ChatReader(CachedReader):
 
 @dataclass(frozen=True)
 class EmbeddedPreview:
-    """A prompt's `embeds`, (1, length, width), which take a fortieth of the room of its cache."""
+    """
+    A preview that keeps the embeddings of the page's prompt, which take a fortieth of the memory of its cache.
+
+    Args:
+        reader: The reader whose model made the embeddings.
+        embeds: The prompt's embeddings, (1, length, width).
+        is_image: Which positions are image tokens, (1, length).
+    """
 
     reader: ChatReader
     embeds: Tensor
@@ -161,9 +181,11 @@ class EmbeddedPreview:
 
     @property
     def size(self) -> int:
+        """The memory that the embeddings hold, in bytes."""
         return self.embeds.nbytes
 
     def fit(self, questions: Sequence[str]) -> list[list[float]]:
+        """Prefill the decoder from the embeddings, and return the log-probabilities of each question's tokens."""
         model, cache = self.reader.model, PreallocatedCache()
         embeds = self.embeds.to(self.reader.device, model.dtype)
         run_layers(model.get_decoder(), embeds, cache, **model.layer_kwargs(self.is_image))
@@ -171,9 +193,15 @@ class EmbeddedPreview:
 
 
 class Idefics3Reader(ChatReader):
-    """The stock steps after cropping copy a page six times, in up to 64 bits. A table gives the same values."""
+    """
+    A `ChatReader` for SmolVLM and other Idefics3 models, with faster image preprocessing.
+
+    After cropping, the stock image processor copies a page six times, in up to 64 bits a value. A lookup table gives
+    the same values.
+    """
 
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
+        """Normalize the pixels by table lookup, unless the call's processor arguments might change their values."""
         if options.processor_kwargs.keys() - {"size", "do_resize", "sift", "print_size"}:
             return super().page_inputs(sheet, options)
         stock = functools.partial(
@@ -193,14 +221,14 @@ class Idefics3Reader(ChatReader):
         return inputs
 
     def _crops(self, sheet: Sheet) -> Tensor:
-        """The tiles of a fitted sheet, and then its global view: uint8 (1, crops, 3, side, side)."""
+        """Return the tiles of a fitted sheet, followed by its global view: uint8 (1, crops, 3, side, side)."""
         whole, view = (torch.from_numpy(np.array(each)).to(self.device) for each in (sheet.image, sheet.global_view))
         side = len(view)
         tiles = whole.unfold(0, side, side).unfold(1, side, side).flatten(0, 1)
         return torch.cat([tiles, view.permute(2, 0, 1)[None]])[None]
 
     def _pixel_table(self) -> Tensor:
-        """What the image processor makes of each level of each channel: (3, 256)."""
+        """Return the image processor's output for each 8-bit value of each channel: (3, 256)."""
         ramp = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).convert("RGB")
         unscaled = {"do_resize": False, "do_image_splitting": False, "max_image_size": {"longest_edge": 16}}
         levels = self.processor.image_processor(ramp, **unscaled, return_tensors="pt")["pixel_values"]
@@ -213,7 +241,7 @@ def _cost(report: CompressionReport, tiles: list[int]) -> Cost:
 
 
 def _padded(prompts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """One batch. Padding on the right leaves every token its position, and Idefics3 skips crops of zeros."""
+    """Join `prompts` into a batch. Right padding keeps every token's position, and Idefics3 skips all-zero crops."""
     if len(prompts) == 1:
         return prompts[0]
     batch = {name: pad_sequence([each[name][0] for each in prompts], batch_first=True) for name in prompts[0]}

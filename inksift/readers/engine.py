@@ -1,4 +1,4 @@
-"""The one thread that runs a model, and the queue from which it takes its batches."""
+"""The thread that runs a model, and the queue from which it forms its batches."""
 
 import contextlib
 import contextvars
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    """A `request`, or else a `function`. Requests of one `kind` may share a batch."""
+    """A queued `request`, or else a `function` to call. Requests of the same `kind` may share a batch."""
 
     options: ReadingOptions
     request: Request | None = None
@@ -28,17 +28,20 @@ class _Job:
     memory: float = 0
     function: Callable[[], Any] | None = None
     future: Future[Any] = field(default_factory=Future)
-    # These are those of the thread that makes the job.
+    # Both are captured from the submitting thread, and applied in the engine's.
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     threads: int = field(default_factory=torch.get_num_threads)
 
 
 class Engine:
     """
-    Reads what any thread submits, in batches. It takes what is waiting and never waits for more, so a lone request
-    starts at once. A request whose future is cancelled before its turn is not read.
+    Runs a reader on the requests that any thread submits, in batches.
 
-    A `reader` with a `concurrency`, such as that of a server, gets so many threads.
+    A batch is formed from what is already queued, without waiting for more, so a lone request starts at once. A
+    request whose future is cancelled before its turn is not read.
+
+    Args:
+        reader: The reader to run. It gets as many threads as its `concurrency`, which is 1 for a local model.
     """
 
     def __init__(self, reader: Reader) -> None:
@@ -51,27 +54,44 @@ class Engine:
         self._ceiling: int | None = None
 
     def submit(self, request: Request) -> Future[list[list[Reading]]]:
-        """The future of each question's readings."""
+        """Queue `request`, and return a future of each question's readings."""
         return self.submit_all([request])[0]
 
     def submit_all(self, requests: Sequence[Request]) -> list[Future[list[list[Reading]]]]:
-        """They arrive together, so a caller that has the engine to itself gets the same batches every time."""
+        """
+        Queue `requests`, and return a future for each.
+
+        They are queued atomically, so a caller that has the engine to itself gets the same batches every time.
+        """
         return self._add(
             [_Job(each.options, each, _kind(each.options), self._memory_share(each)) for each in requests]
         )
 
     def call(self, function: Callable[[], Result], options: ReadingOptions) -> Future[Result]:
-        """The future of anything else that needs the model, which runs between two batches."""
+        """
+        Queue a `function` that needs the model, and return a future of its result.
+
+        It runs between two batches, under the `autocast` of `options`.
+        """
         return self._add([_Job(options, function=function)])[0]
 
     def batch_size(self, options: ReadingOptions) -> int:
-        """The most requests that are read at once. A reader that would only loop over them gets them one by one."""
+        """
+        Return the most requests with these `options` that are read at once.
+
+        This is 1 if the reader has no `read_batch` of its own, and it is lowered once a batch has run out of memory.
+        """
         wanted = options.batch_size if self.reader.overrides("read_batch") else 1
         return min(wanted, self._ceiling or wanted)
 
     @contextlib.contextmanager
     def room_for(self, request: Request) -> Iterator[None]:
-        """Admits a caller that keeps its pages' caches between requests. Together they get two batches' memory."""
+        """
+        Reserve memory, for the length of a `with` block, for a caller that keeps page caches between requests.
+
+        The amount is estimated from `request`. All such callers together get two batches' worth of memory, and
+        entering the block waits until there is room.
+        """
         share = self._memory_share(request) or 1 / (self.batch_size(request.options) * self.reader.concurrency)
         with self._room:
             self._room.wait_for(lambda: not self._held or sum(self._held) + share <= 2)
@@ -89,7 +109,7 @@ class Engine:
     def _add(self, jobs: list[_Job]) -> list[Future[Any]]:
         with self._lock:
             self._waiting += jobs
-        # Each job brings a turn. Those whose job went into an earlier batch find less or nothing to do.
+        # One turn is scheduled for each job. A turn finds the queue empty if earlier batches have taken all the jobs.
         for _ in jobs:
             submit(self._threads, self._take_turn)
         return [job.future for job in jobs]
@@ -102,7 +122,7 @@ class Engine:
                 batch[0].context.run(self._run, batch)
 
     def _next_batch(self) -> list[_Job]:
-        """The oldest job, and the later ones of its kind that there is room for."""
+        """Dequeue the oldest job, and as many later ones of its kind as fit in a batch."""
         batch: list[_Job] = []
         memory = 0.0
         for job in list(self._waiting):
@@ -119,7 +139,7 @@ class Engine:
         return batch
 
     def _run(self, batch: list[_Job]) -> None:
-        """A batch that fails is tried in halves, until the error is left with the request that causes it."""
+        """Run `batch`. If it fails, retry each half, so that an error reaches only the request that causes it."""
         try:
             with _inference(self.reader.device, batch[0].options.autocast, batch[0].threads):
                 requests = [job.request for job in batch if job.request]
@@ -146,7 +166,7 @@ def _kind(options: ReadingOptions) -> str:
 
 @contextlib.contextmanager
 def _inference(device: torch.device, autocast: torch.dtype | None, threads: int) -> Iterator[None]:
-    """Torch keeps these settings for each thread."""
+    """Set the gradient mode, device, autocast and thread count, which torch keeps separately for each thread."""
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
     with contextlib.ExitStack() as stack:

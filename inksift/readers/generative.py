@@ -1,4 +1,4 @@
-"""What the readers of Transformers models share: the processor's sheets, and scored calls of `generate`."""
+"""The base of readers for Transformers models: sheets that suit the processor, and `generate` with scores."""
 
 import copy
 import math
@@ -31,13 +31,22 @@ from .thinking import after_thought, no_answer
 
 # A tokenizer stores a call's settings in itself while it runs, and several pipelines may share one.
 PROCESSOR_LOCK = threading.Lock()
-# These feed a prompt to the decoder in their own way, which changes the answer where ours has a start of its own.
+# These arguments of `generate` feed the prompt to the decoder in their own way. That changes the answer when the
+# decoder starts from a cache or a prefix of ours.
 OWN_FEEDING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "prefill_chunk_size")
 _PREVIEW_PIXELS = 448 * 448
 
 
 class Generated(NamedTuple):
-    """An answer, and its `tokens`, (new,)."""
+    """
+    One generated answer.
+
+    Args:
+        text: The decoded answer.
+        probability: The product of its tokens' probabilities.
+        tokens: Its token ids, (new,).
+        truncated: Whether the length limit cut it short.
+    """
 
     text: str
     probability: float
@@ -46,37 +55,54 @@ class Generated(NamedTuple):
 
 
 class GenerativeReader(Reader):
-    """It answers in batches, and `read` is a batch of one."""
+    """
+    The base of readers for a Transformers model that generates its answers. Subclasses implement `read_batch`.
+
+    Args:
+        model: The loaded model.
+        processor: The model's processor.
+        cache: Where to keep what later questions and calls can reuse.
+    """
 
     def __init__(self, model: Any, processor: Any, cache: PageCache) -> None:
         self.model, self.processor, self.cache = model, processor, cache
 
     @property
     def device(self) -> torch.device:
+        """The device to put inputs on: the model's, or the CPU if its weights are offloaded."""
         # Offloaded weights are on no device. Their hooks move the inputs themselves.
         return torch.device("cpu") if self.model.device.type == "meta" else self.model.device
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        """Read the sheet as a batch of one request."""
         return self.read_batch([Request(sheet, questions, options)])[0]
 
     @abstractmethod
-    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]: ...
+    def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        """Return the readings of each question of each request."""
 
     def memory_share(self, sheet: Sheet) -> float:
-        """A batch through `generate` holds the activations of all its pages, which would gain a CPU nothing."""
+        """
+        Return 1 on a CPU, so that each sheet is read alone, and 0 elsewhere.
+
+        A batch in `generate` holds the activations of all its pages at once, and is no faster on a CPU.
+        """
         return 1 if self.device.type == "cpu" else 0
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
+        """Return `setting`, or else the one in the model's config, with the model's defaults filled in."""
         return resolve_compression(self.model.config, setting)
 
     def sheet_maker(self, options: ReadingOptions) -> SheetMaker:
+        """Return a `SheetMaker` whose sheets have a size that the processor takes without scaling."""
         return SheetMaker.of(self.processor, options.compression, options.processor_kwargs)
 
     def state(self) -> str:
+        """Return a digest of the image processor, the chat template and the `model_state`."""
         return digest_of((self.processor.image_processor, self.processor.chat_template, model_state(self.model)))
 
     def _smallest_sheet(self, page: Image.Image) -> Sheet:
-        """`page` on the cheapest picture of at least `_PREVIEW_PIXELS` that the model takes, or on its largest."""
+        """Sift `page` onto the model's smallest image of at least `_PREVIEW_PIXELS`, or else onto its largest."""
         sizing = sizing_of(self.processor.image_processor) or usual_crops
         crops = sizing(geometry_of(self.processor).get, (1024, 1024))
         needed = min(_PREVIEW_PIXELS, crops.most_pixels) / math.prod(crops.size)
@@ -91,7 +117,7 @@ class GenerativeReader(Reader):
             return [encode(each, add_special_tokens=False, split_special_tokens=True) for each in questions]
 
     def _decode(self, tokens: Tensor) -> list[str]:
-        """The answers in generated tokens, (answers, new)."""
+        """Decode generated `tokens`, (answers, new), to one text for each answer."""
         return [text.strip() for text in self.processor.batch_decode(tokens, skip_special_tokens=True)]
 
     def _on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,7 +128,7 @@ class GenerativeReader(Reader):
         return generation_setting(name, kwargs, kwargs.get("generation_config"), self.model.generation_config)
 
     def _sequences(self, options: ReadingOptions) -> int:
-        """How many answers are generated for a prompt."""
+        """Return how many sequences to generate for each prompt."""
         kwargs = options.generate_kwargs
         asked = generation_setting("num_return_sequences", kwargs, kwargs.get("generation_config")) or 1
         return max(asked, min(options.top_k, self._setting("num_beams", options) or 1))
@@ -114,13 +140,15 @@ class GenerativeReader(Reader):
                 raise ValueError(f"{name} is not supported by the pipeline, {reason}")
 
     def _greedy_settings(self, options: ReadingOptions) -> Greedy | None:
-        """`None` if `options` ask for more than the likeliest token at each step."""
+        """Return the settings for `GreedyDecoder`, or `None` if `options` need the stock `generate`."""
         return Greedy.of(self.model.generation_config, options.generate_kwargs)
 
     def _alike(self, inputs: Sequence[Mapping[str, Any]], options: ReadingOptions) -> Iterator[list[int]]:
         """
-        The indices of `inputs` that may share a call of `generate`. They have the same shapes, so that no padding can
-        change an answer. Other settings than greedy ones may follow a single sequence.
+        Yield groups of indices of `inputs` that may share a call of `generate`.
+
+        A group's inputs have the same shapes, so that no padding can change an answer. Only greedy decoding is
+        batched, since other settings may assume a single sequence.
         """
         groups: dict[str, list[int]] = {}
         for index, each in enumerate(inputs):
@@ -133,7 +161,7 @@ class GenerativeReader(Reader):
     def _generate_each(
         self, inputs: Sequence[Mapping[str, Any]], patterns: Sequence[str | None], options: Sequence[ReadingOptions]
     ) -> list[list[Generated]]:
-        """The different answers to each of `inputs`, which have one prompt each."""
+        """Return the distinct answers to each of `inputs`, which have one prompt each."""
         found: dict[int, list[Generated]] = {}
         for group in self._alike(inputs, options[0]) if inputs else ():
             batch = self._on_device(concatenated([inputs[at] for at in group]))
@@ -145,7 +173,11 @@ class GenerativeReader(Reader):
     def _generate(
         self, options: ReadingOptions, patterns: Sequence[str | None], **inputs: Any
     ) -> list[list[Generated]]:
-        """For each prompt in `inputs`, its different answers, which match its one of `patterns`."""
+        """
+        Call `generate`, and return the distinct answers to each prompt in `inputs`, likeliest first.
+
+        `patterns` has, for each prompt, the regular expression that its answers must match, or `None`.
+        """
         needed: dict[str, Any] = {"output_logits": True, "return_dict_in_generate": True, "use_cache": True}
         needed["num_return_sequences"] = count = self._sequences(options)
         most_new, most = self._setting("max_new_tokens", options), self._setting("max_length", options)
@@ -178,12 +210,12 @@ class GenerativeReader(Reader):
     def _generated(
         self, tokens: list[int], steps: list[float], ends: Sequence[int], has_pattern: bool, is_at_limit: bool = True
     ) -> Generated:
-        """The answer in the generated `tokens`, whose log-probabilities are `steps`. Padding may follow its end."""
+        """Build the answer from generated `tokens` and their log-probabilities, `steps`. Padding may follow it."""
         length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))
         is_cut, start = is_at_limit and length == len(tokens), self._answer_start(tokens[:length])
         if start is None:
             raise ValueError(f"{self.model.name_or_path}: {no_answer(len(tokens), is_cut)}")
-        # A pattern may end an answer that the model would have gone on with, which makes it no less right.
+        # A pattern can force the end token where the model would have gone on, so that token is left out of the score.
         probability = float(torch.tensor(steps[start : length + (not has_pattern)]).sum().exp())
         if math.isnan(probability) or math.isnan(steps[0]):
             cause = f"its logits are not numbers in {self.model.dtype}; if it overflows, use bfloat16 or float32"
@@ -194,32 +226,37 @@ class GenerativeReader(Reader):
         return Generated(text, probability, own[: max(length - start, 1)], is_cut)
 
     def _answer_start(self, tokens: list[int]) -> int | None:
-        """The index of the first token after any thought, or `None` if only a thought was written."""
+        """Return the index of the first token after any reasoning, or `None` if there is only reasoning."""
         with PROCESSOR_LOCK:
             if (answer := after_thought(whole := self.processor.tokenizer.decode(tokens))) == whole:
                 return 0
-            # A letter may take several tokens, so none of them is decoded alone.
+            # One character may span several tokens, so suffixes are decoded, and not single tokens.
             ends = (self.processor.tokenizer.decode(tokens[at:]).strip() for at in range(len(tokens)))
             starts = [at for at, end in enumerate(ends) if end.endswith(answer.strip())]
         return starts[-1] if answer.strip() else None
 
 
 def concatenated(inputs: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    """`inputs` of the same shapes as one batch."""
+    """Join `inputs`, whose tensors have the same shapes, along the batch dimension."""
     return inputs[0] if len(inputs) == 1 else {name: torch.cat([each[name] for each in inputs]) for name in inputs[0]}
 
 
 def by_request(readings: Sequence[list[Reading]], requests: Sequence[Request]) -> list[list[list[Reading]]]:
-    """The `readings` of all questions of all `requests`, parted again."""
+    """Split `readings`, which has one entry for each question of all `requests`, into a list for each request."""
     remaining = iter(readings)
     return [[next(remaining) for _ in request.questions] for request in requests]
 
 
 def attention_map(layers: list[Tensor], token_map: Tensor) -> np.ndarray:
     """
-    How much each part of a sheet was read, from 0 to 1, in the shape of `token_map`, (rows, columns).
+    Turn a decoder's attention into a heat map over the sheet.
 
-    Each of `layers` is the attention from the positions that wrote the answer, (heads, answer, tokens).
+    Args:
+        layers: For each layer, the attention from the positions that wrote the answer, (heads, answer, tokens).
+        token_map: The index of the token at each place on the sheet, or -1 for none, (rows, columns).
+
+    Returns:
+        How much each place was attended to, from 0 to 1, (rows, columns).
     """
     heat = pointed_attention(layers)[token_map.cpu()].where(token_map.cpu() >= 0, 0)
     return (heat / heat.max().clamp(min=torch.finfo(heat.dtype).tiny)).numpy()

@@ -1,4 +1,4 @@
-"""Greedy answers to many questions on many pages at once, and the probabilities of given texts after those pages."""
+"""Batched greedy decoding and scoring of many prompts that continue from prefilled pages."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -27,9 +27,11 @@ _SCORED_AT_ONCE = 256
 @dataclass(frozen=True)
 class Greedy:
     """
+    The settings of `generate` that `GreedyDecoder` supports. The fields not listed here are as in `GenerationConfig`.
+
     Args:
-        ends: The tokens that end an answer.
-        is_compiled: Whether the steps have a few fixed sizes, so that they can be compiled.
+        ends: The token ids that end an answer.
+        is_compiled: Whether decoding steps are padded to a few fixed shapes, so that they can be compiled.
     """
 
     ends: tuple[int, ...] = ()
@@ -41,14 +43,18 @@ class Greedy:
 
     @classmethod
     def of(cls, saved: Any, kwargs: Mapping[str, Any]) -> "Greedy | None":
-        """From a model's `saved` generation config and a call's `kwargs`, or `None` if those need `generate`."""
+        """
+        Merge a model's `saved` generation config with a call's `kwargs`, which take precedence.
+
+        Return `None` if they ask for anything that needs the stock `generate`.
+        """
         given = {name: value for name in _SETTINGS if (value := getattr(saved, name, None)) is not None}
         given |= {name: value for name, value in kwargs.items() if value is not None}
         others = given.keys() - _FOLLOWED - _WITHOUT_EFFECT
         if any(name not in _NEUTRAL or given[name] != _NEUTRAL[name] for name in others):
             return None
         limit = given.get("max_new_tokens", None if "max_length" in given else MAX_NEW_TOKENS)
-        # `generate` has the errors for bad values.
+        # Bad values are left to `generate`, which has the error messages for them.
         if not isinstance(limit, int) or limit < 1:
             return None
         return cls(
@@ -62,7 +68,14 @@ class Greedy:
 
 
 class Prompt(NamedTuple):
-    """The `ids` that follow a page. They get an answer that matches any `pattern`, or only their probabilities."""
+    """
+    Text that follows a page, to be either answered or scored.
+
+    Args:
+        ids: The text's token ids.
+        pattern: The regular expression that the answer has to match, if any.
+        is_scored: Whether to compute the log-probabilities of `ids` instead of generating an answer.
+    """
 
     ids: list[int]
     pattern: str | None = None
@@ -71,14 +84,20 @@ class Prompt(NamedTuple):
 
 @dataclass
 class Continuation:
-    """An answer's `tokens` with their `log_probabilities`. For a scored prompt, those of all its ids but the first."""
+    """
+    The decoder's output for one `Prompt`.
+
+    Args:
+        tokens: The generated token ids. A scored prompt has none.
+        log_probabilities: One for each generated token or, for a scored prompt, for each of its ids but the first.
+    """
 
     tokens: list[int] = field(default_factory=list)
     log_probabilities: list[float] = field(default_factory=list)
 
 
 class _Open(NamedTuple):
-    """A prompt, its place in the batch, and what has been found for it so far."""
+    """A prompt in progress: its `row` in the batch, its `number` in that row, and its output so far."""
 
     row: int
     number: int
@@ -88,13 +107,23 @@ class _Open(NamedTuple):
 
 @dataclass(frozen=True)
 class GreedyDecoder:
+    """
+    Answers and scores prompts after prefilled pages, and leaves the pages' caches as they were.
+
+    Args:
+        model: A decoder-only model.
+        tokenizer: The model's tokenizer, which is needed to apply patterns.
+        settings: The generation settings.
+        sizes: The static caches that compiled steps reuse.
+    """
+
     model: Any
     tokenizer: Any
     settings: Greedy
     sizes: FixedSizes
 
     def __call__(self, rows: Sequence[tuple[Prefix, Sequence[Prompt]]]) -> list[list[Continuation]]:
-        """For each page, the continuation of each of its prompts. A page and all its prompts make one row."""
+        """Return, for each page in `rows`, the continuation of each of its prompts. They share one batch row."""
         decoder, pages = self.model.get_decoder(), [page for page, _ in rows]
         if not takes_any_mask(decoder) and (len(rows) > 1 or len(rows[0][1]) > 1):
             return [[self([(page, [prompt])])[0][0] for prompt in prompts] for page, prompts in rows]
@@ -116,7 +145,7 @@ class GreedyDecoder:
         return [[each.found for each in row] for row in by_row]
 
     def _score(self, prompts: list[_Open], hidden: Tensor) -> None:
-        """`hidden` is the decoder's output for all tokens but the last of each prompt, (tokens, width)."""
+        """Fill in the prompts' scores. `hidden` is the output for all but their last tokens, (tokens, width)."""
         targets = torch.tensor([token for each in prompts for token in each.prompt.ids[1:]])
         found: list[float] = []
         for states, tokens in zip(hidden.split(_SCORED_AT_ONCE), targets.split(_SCORED_AT_ONCE), strict=True):
@@ -126,7 +155,7 @@ class GreedyDecoder:
             each.found.log_probabilities += itertools.islice(remaining, len(each.prompt.ids) - 1)
 
     def _answer(self, shared: SharedRows, pages: list[Prefix], prompts: list[_Open], hidden: Tensor) -> None:
-        """`hidden` is the decoder's output for the last token of each prompt, (prompts, width)."""
+        """Generate the answers. `hidden` is the output for the last token of each prompt, (prompts, width)."""
         settings = self.settings
         if settings.is_compiled and takes_any_mask(self.model.get_decoder()):
             widest = max(len(list(group)) for _, group in itertools.groupby(prompts, lambda each: each.row))
@@ -143,11 +172,11 @@ class GreedyDecoder:
             hidden = shared.feed([Text(each.row, each.number, each.found.tokens[-1:]) for each in prompts])
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        """(tokens, width) to float32 (tokens, vocabulary)."""
+        """Project `hidden`, (tokens, width), to float32 logits, (tokens, vocabulary)."""
         return self.model.get_output_embeddings()(hidden).float()
 
     def _constrained(self, logits: Tensor, pages: list[Prefix], prompts: list[_Open]) -> Tensor:
-        """`logits`, (prompts, vocabulary), as `generate` would process them."""
+        """Apply the penalty, minimum length and patterns to `logits`, (prompts, vocabulary), as `generate` would."""
         settings, written = self.settings, [each.found.tokens for each in prompts]
         if settings.repetition_penalty != 1:
             penalize, rows = RepetitionPenaltyLogitsProcessor(settings.repetition_penalty), []
@@ -163,5 +192,5 @@ class GreedyDecoder:
 
 
 def _log_probabilities(logits: Tensor, tokens: Tensor) -> list[float]:
-    """Of `tokens`, (rows,), under `logits`, (rows, vocabulary)."""
+    """Return the log-probability of each of `tokens`, (rows,), under `logits`, (rows, vocabulary)."""
     return logits.log_softmax(-1).gather(1, tokens.to(logits.device)[:, None])[:, 0].tolist()

@@ -1,4 +1,4 @@
-"""A cache of the things that were used last."""
+"""A least-recently-used cache that also limits its memory."""
 
 import hashlib
 import threading
@@ -12,8 +12,12 @@ Kept = TypeVar("Kept")
 
 class LruCache(Generic[Kept]):
     """
-    The last `capacity` things, by the `repr` of their keys. Of those with a large `size` in bytes it keeps fewer, but
-    at least one.
+    A thread-safe cache of the most recently used values. Keys are compared by their `repr`.
+
+    Args:
+        capacity: The most values to keep, or 0 to turn the cache off.
+        size: Returns a value's size in bytes. If the largest value exceeds `MAX_BYTES_PER_PAGE`, proportionally fewer
+            are kept, but at least one.
     """
 
     def __init__(self, capacity: int, size: Callable[[Kept], int] = lambda _: 0) -> None:
@@ -21,13 +25,17 @@ class LruCache(Generic[Kept]):
         self._kept: dict[str, Kept] = {}
 
     def get(self, key: object, make: Callable[[], Kept]) -> Kept:
-        """What is kept under `key`, or else what `make` gives, which is then kept."""
+        """Return the value under `key`. On a miss, call `make` and store its result."""
         if (found := self.find(key)) is None:
             self.keep(key, found := make())
         return found
 
     def find(self, key: object) -> Kept | None:
-        """A miss makes room, so that what the caller makes next does not come on top of a full cache."""
+        """
+        Return the value under `key`, or `None`.
+
+        A miss already evicts, so that the value that the caller computes next does not come on top of a full cache.
+        """
         if not self.capacity:
             return None
         name = digest_of(key)
@@ -38,6 +46,7 @@ class LruCache(Generic[Kept]):
             return None
 
     def keep(self, key: object, made: Kept) -> None:
+        """Store `made` under `key`, unless that key already has a value."""
         if self.capacity:
             name = digest_of(key)
             with self._lock:
@@ -52,4 +61,5 @@ class LruCache(Generic[Kept]):
 
 
 def digest_of(key: object) -> str:
+    """Return the SHA-256 of `repr(key)` in hexadecimal."""
     return hashlib.sha256(repr(key).encode(errors="backslashreplace")).hexdigest()

@@ -1,4 +1,4 @@
-"""What is kept of a page from one question to the next, and from call to call."""
+"""The per-page state that is reused from one question to the next, and from call to call."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,8 +18,13 @@ _SHEET_SIZES = 64
 @dataclass(frozen=True)
 class PrefilledPage:
     """
-    The kept `ids` up to the end of the page, (1, length), their `cache`, and the `token_map`, (rows, columns), which
-    has the place among the ids of each patch's token, or -1.
+    A page whose prompt the decoder has read up to the end of the image.
+
+    Args:
+        ids: The token ids that compression kept, (1, length).
+        cache: The key-value cache of those ids.
+        cost: The patches and image tokens that the page took.
+        token_map: For each patch, the index in `ids` of its token, or -1 if that was dropped, (rows, columns).
     """
 
     ids: Tensor
@@ -31,16 +36,26 @@ class PrefilledPage:
 
     @property
     def prefix(self) -> Prefix:
+        """The page as a `Prefix`, from which questions continue."""
         return Prefix(self.cache, self.ids.shape[1] if self.position is None else self.position, self.ids[0].tolist())
 
     @property
     def size(self) -> int:
+        """The memory that the key-value cache holds, in bytes."""
         return cache_bytes(self.cache)
 
 
 @dataclass(frozen=True)
 class ProbedPage:
-    """A page under the `question` method, before any question has chosen its cells. `probe` has read all `ids`."""
+    """
+    A page under the `question` compression method, before a question has chosen which image tokens to keep.
+
+    Args:
+        ids: The prompt's token ids up to the end of the page, (1, length).
+        probe: The probe that has read all of `ids`, and chooses the tokens for each question.
+        cost: The patches and image tokens before that choice.
+        token_map: As in `PrefilledPage`, but before that choice.
+    """
 
     ids: Tensor
     probe: QuestionProbe
@@ -49,10 +64,11 @@ class ProbedPage:
 
     @property
     def size(self) -> int:
+        """The memory that the probe's embeddings and cache hold, in bytes."""
         return self.probe.prompt.embeds.nbytes + cache_bytes(self.probe.cache)
 
     def prefill(self, ending: Tensor) -> PrefilledPage:
-        """The cells that the question in `ending`, (1, length), keeps."""
+        """Prefill the page with only the image tokens that the question in `ending`, (1, length), selects."""
         keep, prompt = self.probe.choose(ending), self.probe.prompt
         places = (keep.cumsum(-1) - 1).where(keep, -1)[prompt.keep]
         cost = replace(self.cost, tokens_kept=int(keep[prompt.is_image].sum()))
@@ -61,6 +77,13 @@ class ProbedPage:
 
 
 class PageCache:
+    """
+    The caches that a pipeline keeps between calls. It is pickled without their contents.
+
+    Args:
+        capacity: The most prepared pages, prefilled pages and document indexes to keep, of each. 0 keeps none.
+    """
+
     def __init__(self, capacity: int) -> None:
         if not isinstance(capacity, int) or capacity < 0:
             raise ValueError(f"cached_pages must be a whole number, 0 or more, got {capacity!r}")
@@ -68,7 +91,7 @@ class PageCache:
         self.prepared: LruCache[Any] = LruCache(capacity, lambda page: page.nbytes)
         self.indexes: LruCache[Any] = LruCache(capacity, lambda index: index.size)
         self.pages: LruCache[PrefilledPage | ProbedPage] = LruCache(capacity, lambda page: page.size)
-        # What the processor gives for any sheet of a size serves every document, so it is kept even when no page is.
+        # These processor outputs depend at most on a sheet's size, so they serve every document and ignore `capacity`.
         self.by_processor: LruCache[Tensor] = LruCache(_SHEET_SIZES)
         self.fixed_sizes = FixedSizes()
 
@@ -77,7 +100,7 @@ class PageCache:
 
 
 def model_state(model: Any) -> object:
-    """Changes when `model` is trained, moved or adapted."""
+    """Return a value that changes when `model` is trained or moved, or when its adapters change."""
     weights, adapters, waiting = list[object](), list[object](), [model]
     while waiting:
         waiting += (layer := waiting.pop()).children()
@@ -89,4 +112,5 @@ def model_state(model: Any) -> object:
 
 
 def cache_bytes(cache: Cache) -> int:
+    """Return the size of the keys and values in `cache`, in bytes."""
     return sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers if layer.keys is not None)

@@ -1,4 +1,4 @@
-"""Holding what a model writes to a regular expression."""
+"""Constrained decoding, which makes an answer match a regular expression."""
 
 import functools
 from collections.abc import Sequence
@@ -15,14 +15,23 @@ from ..processing.grammar import grammar_of
 
 
 class PatternProcessor(LogitsProcessor):
-    """Has a pattern or `None` for each prompt. It follows the rows by their tokens, so beams may change places."""
+    """
+    A logits processor that makes each prompt's answer match a regular expression, for one call of `generate`.
+
+    It works out each row's state from the row's tokens at every step, so beam search may reorder the rows.
+
+    Args:
+        tokenizer: The model's tokenizer.
+        ends: The token ids that end an answer.
+        patterns: For each prompt, its regular expression or `None`.
+    """
 
     def __init__(self, tokenizer: Any, ends: Sequence[int], patterns: Sequence[str | None]) -> None:
         self._tokenizer, self._ends, self._patterns = tokenizer, tuple(ends), patterns
         self._start: int | None = None
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        """`input_ids` is (rows, length), and `scores` (rows, vocabulary)."""
+        """Mask the tokens in `scores`, (rows, vocabulary), that may not follow `input_ids`, (rows, length)."""
         self._start = input_ids.shape[1] if self._start is None else self._start
         patterns = [self._patterns[row * len(self._patterns) // len(input_ids)] for row in range(len(input_ids))]
         return constrain_to_patterns(
@@ -33,7 +42,19 @@ class PatternProcessor(LogitsProcessor):
 def constrain_to_patterns(
     patterns: Sequence[str | None], written: Sequence[list[int]], scores: Tensor, tokenizer: Any, ends: tuple[int, ...]
 ) -> Tensor:
-    """`scores`, (rows, vocabulary), without the tokens that break a row's pattern after what it has `written`."""
+    """
+    Mask the next tokens that would break each row's pattern.
+
+    Args:
+        patterns: For each row, its regular expression or `None`.
+        written: For each row, the token ids generated so far.
+        scores: The logits of the next token, (rows, vocabulary).
+        tokenizer: The model's tokenizer.
+        ends: The token ids that end an answer. A row that has written one is left alone.
+
+    Returns:
+        The scores with `-inf` for the forbidden tokens, (rows, vocabulary).
+    """
     if not any(patterns):
         return scores
     allowed = torch.ones_like(scores, dtype=torch.bool, device="cpu")

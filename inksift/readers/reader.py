@@ -1,4 +1,4 @@
-"""What a reader is given, and what it gives back."""
+"""The `Reader` interface, with the types of its arguments and results."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -19,20 +19,23 @@ from .lru_cache import LruCache
 @dataclass(frozen=True)
 class ReadingOptions:
     """
+    The settings of one pipeline call that concern the reader.
+
     Args:
-        compression: What the reader's `resolve_compression` made of the call's setting.
+        compression: The call's compression setting, as the reader's `resolve_compression` returned it.
         top_k: The most readings that are wanted for a question.
-        locate: Whether each reading's `attention` is wanted.
-        score_questions: Whether `question_logprob` is wanted, to weigh this page against others.
+        locate: Whether to fill in each reading's `attention`.
+        score_questions: Whether to fill in `question_logprob`, which weighs this page against others.
         batch_size: The most sheets to read at once.
-        processor_kwargs: The call's arguments for a processor.
-        generate_kwargs: All its further arguments, such as `max_new_tokens`.
-        instruction: What follows each question in place of the model's own instruction, if the call gives any.
+        processor_kwargs: The call's arguments for the processor.
+        generate_kwargs: The call's remaining arguments, such as `max_new_tokens`.
+        instruction: The text to append to each question. `None` keeps the model's own instruction.
         patterns: By question, the regular expression that its answer should match. A reader may ignore them.
-        limits_memory: Whether a batch also ends at the reader's budget of memory, as it does unless the caller has
-            chosen its size.
+        limits_memory: Whether the reader's memory budget also limits a batch. The pipeline sets this unless the caller
+            has chosen a batch size.
         autocast: The dtype of the `torch.autocast` block that the call was made in, if any.
-        own_pages: Where a caller that will ask again wants its pages kept, whatever else is read meanwhile.
+        own_pages: A private cache for a caller that will ask about the same pages again. Unlike the shared cache, it
+            does not lose them to other calls.
     """
 
     compression: CompressionConfig
@@ -57,17 +60,18 @@ class ReadingOptions:
             raise ValueError(f"instruction must be text, got {type(self.instruction).__name__}")
 
     def with_defaults(self, **generate_kwargs: Any) -> "ReadingOptions":
+        """Return a copy that also has those of `generate_kwargs` that the call did not set."""
         return replace(self, generate_kwargs=generate_kwargs | dict(self.generate_kwargs))
 
     def prompts(self, questions: Sequence[str], own_instruction: str = "") -> list[str]:
-        """Each question with the call's instruction, or else with the model's own."""
+        """Return each question followed by the call's instruction, or by `own_instruction` if the call has none."""
         ending = own_instruction if self.instruction is None else as_instruction(self.instruction)
         return [question + ending for question in questions]
 
 
 @dataclass(frozen=True)
 class Request:
-    """One sheet with its questions."""
+    """One sheet with the questions to ask about it, which is the unit that the engine batches."""
 
     sheet: Sheet
     questions: Sequence[str]
@@ -76,7 +80,16 @@ class Request:
 
 @dataclass(frozen=True)
 class Cost:
-    """A sheet's patches and image tokens, those that were kept, and the share of its tokens that each crop kept."""
+    """
+    The size of a sheet as the model's input, before and after compression. What a reader does not count is 0.
+
+    Args:
+        patches: The number of vision encoder patches.
+        patches_kept: How many of the patches were kept.
+        tokens: The number of image tokens for the decoder.
+        tokens_kept: How many of the image tokens were kept.
+        crop_shares: For each crop, the fraction of its tokens that was kept.
+    """
 
     patches: int = 0
     patches_kept: int = 0
@@ -86,27 +99,36 @@ class Cost:
 
 
 class PagePreview(Protocol):
-    """What is kept of a cheap look at a page. `size` is in bytes."""
+    """The result of a low-resolution pass over a page, by which scanned pages are ranked for any question."""
 
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The memory that the preview holds, in bytes."""
 
     def fit(self, questions: Sequence[str]) -> list[list[float]]:
-        """The log-probabilities of each question's tokens after the page."""
+        """Return, for each question, the log-probabilities of its tokens given the page."""
 
 
 @dataclass(frozen=True)
 class Reading:
     """
-    What a model said of one sheet.
+    One answer that a model gave to one question about one sheet.
 
     Args:
         text: The answer.
-        probability: That of the whole answer, from 0 to 1, or `None` if it is not known.
+        probability: The probability of the whole answer, from 0 to 1, or `None` if it is not known.
         attention: How much the model looked at each part of the sheet, as a grid that covers it: (rows, columns).
-        question_logprob: The log-probability of the question itself after this sheet.
-        cost: What was computed.
-        truncated: Whether the limit on its length ended the answer.
+        question_logprob: The log-probability of the question itself, given this sheet.
+        cost: The patches and image tokens that the sheet took.
+        truncated: Whether the length limit cut the answer short.
+
+    Example:
+
+    ```python
+    >>> reading = inksift.Reading("$86.20", probability=0.93)
+    >>> reading.text
+    '$86.20'
+    ```
     """
 
     text: str
@@ -118,61 +140,102 @@ class Reading:
 
 
 class Reader(ABC):
-    """Anything that answers questions about a picture. Write `read`, and give an instance to `inksift.pipeline`."""
+    """
+    The base class of anything that answers questions about an image.
 
-    # How many calls it may be given at once, each in a thread of its own.
+    Implement `read`, and pass an instance to `inksift.pipeline`, which adds file loading, sifting, page ranking and
+    boxes. All other methods are optional.
+
+    Example:
+
+    ```python
+    >>> class MyReader(inksift.Reader):
+    ...     def read(self, sheet, questions, options):
+    ...         return [[inksift.Reading(my_model(sheet.image, question))] for question in questions]
+
+    >>> qa = inksift.pipeline(MyReader())
+    >>> qa(image="invoice.pdf", question="What is the total due?")
+    ```
+    """
+
+    # How many calls the reader may be given at once, each in its own thread.
     concurrency = 1
-    # Whether the weights of `confidence` apply to its scores. Otherwise an answer's confidence is its score.
+    # Whether the regression in `answering/confidence.py` applies to this reader's scores. Otherwise an answer's
+    # confidence is its score.
     is_calibrated = False
 
     @abstractmethod
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
-        """For each question, one reading of `sheet.image` or several different ones."""
+        """
+        Answer questions about one sheet.
+
+        Args:
+            sheet: The page as `Reader.sheet` prepared it. Show the model `sheet.image`.
+            questions: The bare questions. `options.prompts` appends the instruction to them.
+            options: The call's settings.
+
+        Returns:
+            For each question, a list of one reading or several different ones.
+        """
 
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
         """
-        What `read` gives for each of `requests`. Their options agree in `compression`, `processor_kwargs` and
-        `generate_kwargs`. Write this if the model is faster on several sheets at once.
+        Return the result of `read` for each of `requests`. Override this if the model is faster on a batch of sheets.
+
+        The options of all requests agree in `compression`, `processor_kwargs` and `generate_kwargs`.
         """
         return [self.read(each.sheet, each.questions, each.options) for each in requests]
 
     def memory_share(self, sheet: Sheet) -> float:
-        """What reading `sheet` takes of the memory that a batch may have."""
+        """Return the fraction of a batch's memory budget that reading `sheet` takes. The default, 0, sets no limit."""
         return 0
 
     def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray | None:
-        """The `attention` that a reading with this `answer` would have, if the model can tell afterwards."""
+        """
+        Find where on a sheet the model reads an answer that is already known.
+
+        Args:
+            sheet: The sheet that has the answer.
+            question: The bare question.
+            answer: The answer to locate.
+            options: The call's settings.
+
+        Returns:
+            The `attention` that a reading with this answer would have, (rows, columns), or `None` if the reader cannot
+            tell.
+        """
         return None
 
     def can_preview(self) -> bool:
-        """Whether it has `preview`. Otherwise every page without a text layer is read."""
+        """Return whether the reader implements `preview`. If not, every page without a text layer is read in full."""
         return False
 
     def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
-        """A look at an RGB `page` that costs a small part of reading it."""
+        """Run a low-resolution pass over an RGB `page`, at a small fraction of the cost of reading it."""
         raise NotImplementedError
 
     def state(self) -> object:
-        """Its `repr` changes when earlier previews no longer hold."""
+        """Return a value whose `repr` changes whenever cached previews become stale, such as after training."""
         return None
 
     def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:
-        """What this reader is shown of an RGB `page`. By default it is what `inksift.sift` gives."""
+        """Return the sheet that this reader is shown of an RGB `page`. By default it is what `inksift.sift` gives."""
         return self.sheet_maker(options)(page)
 
     def sheet_maker(self, options: ReadingOptions) -> SheetMaker:
-        """What `sheet` does, in a form that a worker process can run."""
+        """Return the default behaviour of `sheet` as a picklable callable, which a worker process can run."""
         sift = bool(options.compression.sift)
         return SheetMaker(sift, options.compression.print_size or 0 if sift else 0)
 
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
-        """`setting` with this reader's defaults filled in. Raises for one that it cannot honour."""
+        """Return `setting` with this reader's defaults filled in. Raise `ValueError` if the reader cannot apply it."""
         return sift_or_none(setting, type(self).__name__)
 
     @property
     def device(self) -> torch.device:
+        """The device that the model runs on, by default the CPU."""
         return torch.device("cpu")
 
     def overrides(self, method: str) -> bool:
-        """Whether it has its own `method` in place of the default."""
+        """Return whether this reader replaces the base class's implementation of the named `method`."""
         return getattr(getattr(self, method), "__func__", None) is not getattr(Reader, method)

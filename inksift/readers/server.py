@@ -18,17 +18,17 @@ from .reader import Cost, Reader, Reading, ReadingOptions
 from .thinking import after_thought, first_token_of, no_answer
 
 NO_KEY = "no-key-given"
-# The protocol's name for each argument of `generate` that it has.
+# The arguments of `generate` that the OpenAI API supports, and its name for each.
 _ARGUMENTS = {"max_new_tokens": "max_tokens", "stop_strings": "stop"}
 _ARGUMENTS |= {name: name for name in ("temperature", "top_p", "seed", "extra_body")}
-# What is asked for unless the caller says otherwise: a greedy, scored answer without a thought.
+# Unless the caller says otherwise, a request asks for a greedy answer with log-probabilities and no reasoning.
 _PREFERRED = {
     "temperature": 0,
     "logprobs": True,
     "reasoning_effort": "none",
     "chat_template_kwargs": {"enable_thinking": False},
 }
-# How servers word it when they do not take one of those, or want the limit under its newer name.
+# Patterns in the error of a server that rejects one of those settings, or wants `max_tokens` under its newer name.
 _REFUSALS = {
     "temperature": "temperature",
     "logprobs": "log.?prob",
@@ -41,12 +41,15 @@ _LONGEST_ERROR = 300
 
 class ServerReader(Reader):
     """
+    The reader of a model behind an OpenAI-compatible chat completions API.
+
     Args:
-        model: The name under which the server knows it.
-        base_url: The only address that pages are sent to.
+        model: The model's name on the server.
+        base_url: The server's address. Pages are sent nowhere else, so redirects are not followed.
         concurrency: The most requests in flight.
-        api_key: By default `OPENAI_API_KEY` for OpenAI itself, and `INKSIFT_API_KEY` for any other server.
-        client_kwargs: For `openai.OpenAI`, such as `timeout` and `max_retries`.
+        api_key: By default the environment's `OPENAI_API_KEY` for OpenAI itself, and `INKSIFT_API_KEY` for any other
+            server.
+        client_kwargs: Passed to `openai.OpenAI`, such as `timeout` and `max_retries`.
     """
 
     def __init__(
@@ -72,7 +75,7 @@ class ServerReader(Reader):
         self._client = openai.OpenAI(base_url=base_url, api_key=key, http_client=transport, **client_kwargs)
         self._headers: dict[str, Any] = {}
         if not is_own:
-            # The client fills its headers from the environment, with what belongs to an account at OpenAI.
+            # The client adds headers from the environment that identify an OpenAI account. Keep them from others.
             kept = {"accept", "content-type", "user-agent", *map(str.lower, client_kwargs.get("default_headers", ()))}
             self._headers = {name: openai.omit for name in self._client.default_headers if name.lower() not in kept}
             self._headers |= {"Authorization": f"Bearer {key}"}
@@ -83,6 +86,13 @@ class ServerReader(Reader):
         return f"{self.model} at {self.address}"
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
+        """
+        Send one request for each question, with the sheet as a PNG.
+
+        Raises:
+            ValueError: If `options` has a processor argument, or a generation argument that the API lacks.
+            OSError: If a request fails, or its reply has no answer.
+        """
         if unknown := [*options.generate_kwargs.keys() - _ARGUMENTS.keys(), *options.processor_kwargs]:
             raise ValueError(f"{min(unknown)} is not supported by a server; put its own arguments in extra_body")
         body: dict[str, Any] = {"max_tokens": MAX_NEW_TOKENS}
@@ -100,7 +110,7 @@ class ServerReader(Reader):
         return list(in_order(ask, options.prompts(questions, Family().instruction), self.concurrency))
 
     def _complete(self, messages: Any, given: Mapping[str, Any], refused: frozenset[str]) -> Any:
-        """Asks again without each of our own preferences that the server refuses, and remembers what then worked."""
+        """Send a request. Retry without any of our defaults that the server rejects, and remember what worked."""
         body = {name: value for name, value in _PREFERRED.items() if name not in refused} | dict(given)
         if "max_tokens" in refused and body["max_tokens"]:
             body["max_completion_tokens"] = body.pop("max_tokens")
@@ -118,7 +128,7 @@ class ServerReader(Reader):
             ours = (_PREFERRED.keys() - given.keys() | {"max_tokens"}) - refused
             named = {name for name in ours if re.search(_REFUSALS[name], words, re.IGNORECASE)}
             if not named or getattr(error, "status_code", 0) not in (400, 403, 422):
-                # A server may quote the key, so neither its words nor the exception go on as they are.
+                # A server may quote the key, so it is masked, and the original exception is not chained.
                 cause = words.replace(self._client.api_key, "***")[:_LONGEST_ERROR]
                 raise OSError(f"{self!r}: {cause}") from None
         else:
@@ -142,7 +152,7 @@ class ServerReader(Reader):
 
 
 def _probability(answer: str, choice: Any) -> float | None:
-    """That of the `answer` alone. Some servers list the tokens of the thought too."""
+    """Return the probability of `answer` alone, or `None` if unknown. Some servers also list the reasoning tokens."""
     steps, message = (choice.logprobs and choice.logprobs.content) or [], choice.message
     first = first_token_of(answer, [bytes(each.bytes) if each.bytes else each.token.encode() for each in steps])
     has_thought = answer != message.content.strip() or any(
@@ -159,7 +169,7 @@ def _data_url(sheet: Sheet) -> str:
 
 
 def public_address(base_url: str) -> str:
-    """The address without any password or query, for messages and result files."""
+    """Return `base_url` without credentials or query, for messages and result files. It must be HTTP or HTTPS."""
     parts = urllib.parse.urlsplit(base_url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("base_url must start with http:// or https://, as in http://localhost:8000/v1")
@@ -167,6 +177,6 @@ def public_address(base_url: str) -> str:
 
 
 def is_openai(base_url: str) -> bool:
-    """Whether the address is OpenAI's own, in any region, and over TLS."""
+    """Return whether `base_url` is OpenAI's own API, in any region, over TLS."""
     parts = urllib.parse.urlsplit(base_url)
     return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")

@@ -1,4 +1,4 @@
-"""The reader of any other image-text-to-text model, which is used as it is."""
+"""The reader of image-text-to-text models that inksift has no class for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,10 @@ from .reader import Cost, PagePreview, Reading, ReadingOptions, Request
 
 
 class StockReader(CachedReader):
+    """The reader of an unmodified Transformers image-text-to-text model."""
+
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        """Answer from each page's cache if the model and the settings allow it, and otherwise from whole prompts."""
         requests = [replace(each, options=_greedy(each.options)) for each in requests]
         options = requests[0].options
         needs_own_cache = any(self._setting(name, options) for name in (*OWN_FEEDING, "token_healing"))
@@ -40,10 +43,11 @@ class StockReader(CachedReader):
 
     @property
     def shares_cache(self) -> bool:
+        """Whether the model's family is listed in `FAMILIES` as able to share a page's cache."""
         return family_of(self.model.config).shares_cache
 
     def _read_whole_prompts(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
-        """Each question is a prompt with its own pixels, so a batch has one question of each page."""
+        """Encode the page again with each question. A batch has at most one question of each page."""
         found: list[list[list[Reading]]] = [[] for _ in requests]
         for turn in range(max(len(each.questions) for each in requests)):
             asking = {at: each for at, each in enumerate(requests) if turn < len(each.questions)}
@@ -55,15 +59,17 @@ class StockReader(CachedReader):
         return found
 
     def can_preview(self) -> bool:
+        """Return whether the model shares a page's cache, which scoring a question needs."""
         return self.shares_cache
 
     def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
+        """Keep a small sheet of `page`. The model does not run until questions are scored."""
         return ImagePreview(
             self, self._smallest_sheet(page), ReadingOptions(options.compression, score_questions=True)
         )
 
     def question_logprobs(self, request: Request) -> list[list[float]]:
-        """The log-probabilities of the tokens of each question."""
+        """Return, for each question of `request`, the log-probabilities of its tokens but the first and the last."""
         row = self._row(request, request.questions, self.state())
         return self._own_fits(
             request, self._log_probabilities(row.page.prefix, [each.scored for each in row.questions])
@@ -78,7 +84,7 @@ class StockReader(CachedReader):
             return dict(encode_question(self.processor, request.sheet.image, prompt, **kwargs).to(self.model.dtype))
 
     def _cost(self, inputs: dict[str, Any]) -> Cost:
-        """Only image tokens are counted, since what a patch is differs from family to family."""
+        """Count only the image tokens, since the meaning of a patch differs from family to family."""
         image_token = getattr(self.model.config, "image_token_id", None)
         tokens = (
             0 if image_token is None or "input_ids" not in inputs else int((inputs["input_ids"] == image_token).sum())
@@ -87,8 +93,9 @@ class StockReader(CachedReader):
 
     def _positions(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
         """
-        Multimodal rotary positions, (4, 1, length), if the model has them. Left to itself, it would go on from those
-        of whichever page it saw last.
+        Return multimodal rotary `position_ids`, (4, 1, length), if the model uses them.
+
+        Without them, the model would continue from the positions of whichever page it saw last.
         """
         if not hasattr(self.model.model, "get_rope_index"):
             return {}
@@ -109,7 +116,7 @@ class StockReader(CachedReader):
         return PageQuestions(page, asked, request.options)
 
     def _page(self, request: Request, inputs: dict[str, Any], state: str) -> PrefilledPage:
-        """The cache of the prompt down to its last image token."""
+        """Prefill the prompt up to its last image token, or return the cached result."""
         ids, options = inputs["input_ids"], request.options
         end = int((ids[0] == self.model.config.image_token_id).nonzero()[-1]) + 1
 
@@ -123,11 +130,11 @@ class StockReader(CachedReader):
         return self._kept_or_made([request], [digest_of(key)], prefill)[0]
 
     def _inner_ids(self, request: Request) -> list[list[int]]:
-        """The tokens that each question is scored by. Its first and its last may merge with the prompt's."""
+        """Return the ids that score each question: all but the first and last, which may merge with the template."""
         return [ids[1:-1] if request.options.score_questions else [] for ids in self._token_ids(request.questions)]
 
     def _own_fits(self, request: Request, fits: list[list[float]]) -> list[list[float]]:
-        """Of the log-probabilities of each prompt up to the end of its question, those of the question."""
+        """Cut `fits`, the log-probabilities of each prompt up to the end of its question, to the question's own."""
         return [
             fit[-len(inner) :] if fit else [0.0] * len(inner)
             for fit, inner in zip(fits, self._inner_ids(request), strict=True)
@@ -136,7 +143,9 @@ class StockReader(CachedReader):
 
 @dataclass(frozen=True)
 class ImagePreview:
-    """A small `sheet`. A stock model's image tokens cannot be kept apart from its prompt, so each call looks anew."""
+    """
+    A preview that keeps a small sheet, since a stock model's image tokens cannot be stored apart from its prompt.
+    """
 
     reader: StockReader
     sheet: Sheet
@@ -144,19 +153,21 @@ class ImagePreview:
 
     @property
     def size(self) -> int:
+        """The memory that the sheet's RGB pixels hold, in bytes."""
         return 3 * self.sheet.image.width * self.sheet.image.height
 
     def fit(self, questions: Sequence[str]) -> list[list[float]]:
+        """Run the model on the sheet, and return the log-probabilities of each question's tokens."""
         return self.reader.question_logprobs(Request(self.sheet, questions, self.options))
 
 
 def _greedy(options: ReadingOptions) -> ReadingOptions:
-    """Many checkpoints are saved to sample, but a question about a document has one answer."""
+    """Turn sampling off by default. Many checkpoints enable it, but a question about a document has one answer."""
     return options if "generation_config" in options.generate_kwargs else options.with_defaults(do_sample=False)
 
 
 def _tokens(inputs: dict[str, Any], part: slice) -> dict[str, Tensor]:
-    """That `part` of the inputs that have a value for each token."""
+    """Return the slice `part` of each input that has one value for each token."""
     return {
         name: each[..., part] for name, each in inputs.items() if name.endswith("_ids") or name == "attention_mask"
     }

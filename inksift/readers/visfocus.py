@@ -1,4 +1,4 @@
-"""The reader of VisFocus, whose questions share the blocks before the first ViLMA layer."""
+"""The reader of VisFocus."""
 
 import copy
 import math
@@ -25,7 +25,10 @@ class _Asked(NamedTuple):
 
 
 class VisFocusReader(GenerativeReader):
+    """The reader of VisFocus. A page's questions share the encoder blocks before the first ViLMA layer."""
+
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
+        """Compute each page's shared features, and answer in batches of questions whose inputs have the same shape."""
         if self.processor.decoder_prompt is not None:
             self._refuse(requests[0].options, OWN_FEEDING, "for a model that was made from Donut")
         asked = [each for request in requests for each in self._asked(request)]
@@ -60,8 +63,19 @@ class VisFocusReader(GenerativeReader):
             yield [Reading(text, p, at, 0, cost, cut) for (text, p, _, cut), at in zip(answers, maps, strict=True)]
 
     def encode(self, page: Image.Image, questions: Sequence[str], **processor_kwargs: Any) -> list[dict[str, Any]]:
-        """The model's inputs for each question. Unless it is drawn on the page, the first one's pixels serve all."""
-        # Donut keeps a page's shape, and would scale a thin strip to no pixels at all.
+        """
+        Return the model's inputs for each question about a page.
+
+        Args:
+            page: The RGB image.
+            questions: The questions, with any instruction.
+            processor_kwargs: Passed to the processor.
+
+        Returns:
+            A dict of tensors for each question. Only the first has `pixel_values`, which serve them all, unless the
+            processor draws the question on the page.
+        """
+        # Donut keeps a page's aspect ratio, and would scale a thin strip to zero pixels.
         thinnest = math.ceil(2 * max(page.size) / min(self.model.config.image_size))
         if min(page.size) < thinnest:
             page = ImageOps.pad(page, (max(page.width, thinnest), max(page.height, thinnest)), color="white")
@@ -74,7 +88,18 @@ class VisFocusReader(GenerativeReader):
         return [self._on_device(inputs) for inputs in encoded]
 
     def token_map(self, size: tuple[int, int], question: str, grid: Sequence[int], **kwargs: Any) -> Tensor:
-        """The token of a stage's `grid` under each part of a picture of `size`, (rows, columns)."""
+        """
+        Map the places on an image to the tokens of one encoder stage.
+
+        Args:
+            size: The image's (width, height).
+            question: The question, which shifts the image if it is drawn above it.
+            grid: The stage's (rows, columns) of tokens.
+            kwargs: Passed to the processor.
+
+        Returns:
+            The index of the token at each place, as a grid that covers the image: (rows, columns).
+        """
         # A processor may turn a page, pad it, or put the question above it. A green page shows where it ends up.
         pixels = self.encode(Image.new("RGB", size, "lime"), [question], **kwargs)[0]["pixel_values"][0].cpu()
         greenness = pixels[1] - pixels[0]
@@ -85,11 +110,12 @@ class VisFocusReader(GenerativeReader):
         return tokens.rot90() if is_turned and (size[0] - size[1]) * (width - height) < 0 else tokens
 
     def _attention(self, memory: Any, prefix: dict[str, Tensor], tokens: Tensor, token_map: Tensor) -> np.ndarray:
-        """Where the decoder looked to write `tokens`, (new,), in the shape of `token_map`."""
+        """Return where the decoder attends when it writes `tokens`, (new,), in the shape of `token_map`."""
         config, original = self.model.config, self.model.language_model
         start = prefix.get("decoder_input_ids", tokens.new_tensor([[config.decoder_start_token_id]]))
         ids = torch.cat([start, tokens[None, :-1]], dim=1)
-        # Only eager attention can be returned. A twin with the same weights is switched to it, and the model is not.
+        # Only eager attention returns its weights. A copy that shares the parameters is switched to it, so that the
+        # model itself is not changed.
         twin = copy.deepcopy(original, {id(weight): weight for weight in original.parameters()})
         twin.get_decoder().set_attn_implementation("eager")
         output, *_ = self.model.backbone.decode(

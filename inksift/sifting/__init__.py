@@ -1,1 +1,5 @@
-"""A page to a sheet: the smallest picture of it that still reads. It needs no torch and no model."""
+"""
+Sifting, which turns a page into a sheet: the smallest image of it that is still legible, without its blank space.
+
+It needs no torch and no model.
+"""

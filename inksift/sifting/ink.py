@@ -1,4 +1,4 @@
-"""Telling ink from paper. When in doubt a pixel is ink: a mistake may cost time, never print."""
+"""Separating ink from paper. A doubtful pixel counts as ink, so that a mistake costs time and loses no text."""
 
 import math
 from dataclasses import dataclass
@@ -7,23 +7,29 @@ import cv2
 import numpy as np
 from PIL import Image
 
-# A page is reduced by a whole factor, to no fewer pixels than this. That is 140 dpi on A4.
+# For analysis, a page is downscaled by a whole factor to no fewer pixels than this, which is 140 dpi on A4.
 SURVEY_PIXELS = 1_900_000
-# The background is the median of a window of this many samples a side, which lie `STEP` pixels apart.
+# The background is the median of `WINDOW` by `WINDOW` samples, which lie `STEP` pixels apart.
 WINDOW, STEP = 11, 4
-# In levels of 255. A page that has nothing stronger than the second may have print as faint as the first.
+# The least contrast that counts as ink, in levels of 255. It is `FAINTEST`, but falls as far as `FAINTEST_ALONE` on a
+# page whose strongest marks are faint too.
 FAINTEST_ALONE, FAINTEST = 2, 10
-# Grain stays under this many times its median, but for about one pixel in ten thousand.
+# Noise stays under this many times its median, except in about one pixel in ten thousand.
 GRAIN_PEAK = 5.5
-# Marks of fewer pixels are grain, unless they have twice the contrast that is needed.
+# Marks of fewer pixels are noise, unless they have twice the contrast that is needed.
 SMALLEST_MARK = 14
 
 
 @dataclass(frozen=True)
 class Ink:
     """
-    `contrast`, uint8 (height, width), is each pixel's distance from the `background`, in the channel where that is
-    largest. `background` is RGB at one pixel in `STEP`. `grain` is the contrast that bare paper may reach.
+    How far each pixel of a page stands out from its local background.
+
+    Args:
+        contrast: Each pixel's difference from the background, in the channel where that is largest: uint8
+            (height, width).
+        background: The RGB background, sampled every `STEP` pixels in both directions.
+        grain: The noise level, which is the contrast that blank paper may reach.
     """
 
     contrast: np.ndarray
@@ -32,59 +38,72 @@ class Ink:
 
     @property
     def side(self) -> float:
-        """That of a square of the page's area, by which lengths on a page of any shape are measured."""
+        """The side of a square with the page's area, which is the unit of length for pages of any shape."""
         return math.sqrt(self.contrast.size)
 
     @property
     def paper(self) -> tuple[int, ...]:
-        """The colour of most of the background."""
+        """The paper's RGB colour, which is the median of the background."""
         return tuple(int(level) for level in np.median(self.background[::STEP, ::STEP], axis=(0, 1)))
 
     def strokes(self) -> np.ndarray:
-        """The marks without their blur: uint8 (height, width), 0 or 1. Faint print counts as much as a dark stamp."""
+        """
+        Return the mask of the marks without their blurred edges: uint8 (height, width), 0 or 1.
+
+        The threshold is half the local peak, so faint text counts as much as a dark stamp.
+        """
         half_peak = cv2.dilate(self.contrast, np.ones((7, 7), np.uint8)) >> 1
         return (self.contrast > cv2.max(half_peak, int(self.grain))).view(np.uint8)
 
 
 def reduction_factor(page: Image.Image) -> int:
+    """Return the whole factor by which `page` is downscaled for analysis, which is 1 for a small page."""
     return max(math.isqrt(page.width * page.height // SURVEY_PIXELS), 1)
 
 
 def find_ink(pixels: np.ndarray) -> Ink:
-    """Of an RGB picture, (height, width, 3). A median knows no dark or light, so white print on black is ink too."""
+    """
+    Measure the ink in RGB `pixels`, (height, width, 3).
+
+    The background is a local median, so white text on black is ink too.
+    """
     background = cv2.medianBlur(np.ascontiguousarray(pixels[::STEP, ::STEP]), WINDOW)
     behind = cv2.resize(background, pixels.shape[1::-1])
     contrast = distance(pixels, behind)
     if (np.median(contrast[::STEP, ::STEP]) + 1) * GRAIN_PEAK > FAINTEST:
-        # Grain cancels out in a blur, and strokes do not.
+        # On a noisy page, blur first: noise averages out, and strokes do not.
         contrast = distance(cv2.GaussianBlur(pixels, (3, 3), 0), behind)
     floor = np.clip(contrast.max() / 2, FAINTEST_ALONE, FAINTEST)
     return Ink(contrast, background, max(floor, grain_of(texture(contrast))))
 
 
 def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Two of RGB (height, width, 3) to (height, width)."""
+    """Return the largest channel difference, (height, width), between two RGB images, (height, width, 3)."""
     red, green, blue = cv2.split(cv2.absdiff(first, second))
     return cv2.max(cv2.max(red, green), blue)
 
 
 def texture(contrast: np.ndarray) -> np.ndarray:
-    """The median of `contrast`, (height, width), around one pixel in `STEP`."""
+    """Return the local median of `contrast`, (height, width), sampled every `STEP` pixels in both directions."""
     return cv2.medianBlur(np.ascontiguousarray(contrast[::STEP, ::STEP]), WINDOW)
 
 
 def grain_of(textures: np.ndarray) -> float:
-    """It is taken from the quietest parts, which neither dense print nor a picture raises."""
+    """
+    Estimate the noise level from `textures`, the result of `texture`.
+
+    Only the quietest parts count, so that neither dense text nor a picture raises it.
+    """
     return GRAIN_PEAK * (float(np.quantile(textures.ravel()[::7], 0.1)) + 0.3)
 
 
 def page_ink(page: Image.Image) -> Ink:
-    """That of an RGB page, reduced by its `reduction_factor`."""
+    """Measure the ink of an RGB `page`, after downscaling it by its `reduction_factor`."""
     return find_ink(np.asarray(page.reduce(factor) if (factor := reduction_factor(page)) > 1 else page))
 
 
 def is_blank(page: Image.Image | Ink) -> bool:
-    """Whether an RGB page has nothing but paper, shading and a scanner's grain. A speck counts as print."""
+    """Return whether an RGB `page`, or its `Ink`, has only paper, shading and noise. A speck counts as content."""
     ink = page if isinstance(page, Ink) else page_ink(page)
     if ink.contrast.max() > 2 * ink.grain:
         return False

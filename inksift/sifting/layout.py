@@ -1,4 +1,4 @@
-"""Choosing the fewest crops on which print still reads, and where their edges fall."""
+"""Choosing the fewest crops on which a page's text is still legible, and where the crops' edges fall."""
 
 import itertools
 import math
@@ -6,48 +6,65 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# One direction is enlarged up to this many times as much as the other, to fill whole crops. The rest is paper.
+# To fill whole crops, one axis is scaled up to this many times as much as the other. Any space left stays blank.
 MOST_STRETCH = 1.8
-# Print is enlarged up to this many times the size that it needs.
+# Text is enlarged to at most this many times the size that it needs.
 MOST_ZOOM = 2.5
-# Up to this many crops are spent on larger print than is needed, since a model is used to pages of many.
+# Up to this many crops are used even if fewer would do, since models are trained on pages of many crops.
 LEAST_CROPS = 3
-# A page this many times as long as it is wide is folded, if its print would get less than this share of its size.
+# A long page is folded: cut into pieces that are placed side by side. This is tried if it is over `FOLDED_ASPECT`
+# times as tall as wide, and its text would otherwise get less than `FOLDED_BELOW` of the size that it needs.
 FOLDED_ASPECT, FOLDED_BELOW = 4.0, 0.8
 MOST_FOLDS = 8
-# Folded print gets this many times its size. At the usual size, a crop holds more lines than a model can keep apart.
+# Folded text needs this many times the usual size, at which a crop would hold more lines than a model can tell apart.
 FOLDED_ZOOM = 1.7
-# A crop's edge moves by up to this share of the crop, to pass between two lines.
+# A crop's edge moves by up to this fraction of the crop, to pass between two lines.
 EDGE_PLAY = 0.04
-# The paper above and below the print, as shares of a crop. A model drops characters from a line on a picture's edge.
+# The top and bottom margins, as fractions of a crop. A model drops characters from a line at an image's edge.
 BORDER = (1 / 32, 1 / 16)
 
 
 @dataclass(frozen=True)
 class Crops:
-    """The pictures that a model takes without scaling them: any of `grids`, (rows, columns), of `size` each."""
+    """
+    The image sizes that a model takes without scaling, as grids of equal crops.
+
+    Args:
+        size: The (width, height) of one crop.
+        grids: The allowed (rows, columns) of crops.
+    """
 
     size: tuple[int, int]
     grids: tuple[tuple[int, int], ...]
 
     @classmethod
     def squares(cls, side: int, most_on_a_side: int) -> "Crops":
+        """Return all grids of square crops of `side` pixels, with up to `most_on_a_side` rows and columns."""
         counts = range(1, most_on_a_side + 1)
         return cls((side, side), tuple((rows, columns) for rows in counts for columns in counts))
 
     @property
     def border(self) -> tuple[int, int]:
-        """In pixels, above and below."""
+        """The top and bottom margins of a sheet, in pixels."""
         return round(BORDER[0] * min(self.size)), round(BORDER[1] * min(self.size))
 
     @property
     def most_pixels(self) -> int:
+        """The number of pixels in the largest grid."""
         return math.prod(self.size) * max(map(math.prod, self.grids))
 
 
 @dataclass(frozen=True)
 class SheetLayout:
-    """A sheet of `size`, with `folds` panels side by side. `fit` is the print's size for the one that it needs."""
+    """
+    How a page's content is placed on its sheet.
+
+    Args:
+        size: The sheet's (width, height).
+        folds: The number of panels side by side, which is 1 unless the page is folded.
+        scale: The content's horizontal and vertical scale.
+        fit: The text's size relative to the size that it needs, so that 1 or more is enough.
+    """
 
     size: tuple[int, int]
     folds: int
@@ -56,7 +73,14 @@ class SheetLayout:
 
 
 def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: Crops) -> SheetLayout:
-    """For `content`, which has to be scaled by `needed`. Both are (across, down)."""
+    """
+    Choose the cheapest layout that gives the text the size that it needs, or else the one that comes closest.
+
+    Args:
+        content: The (width, height) of the page without its blank bands.
+        needed: The horizontal and vertical scale that the text needs.
+        crops: The image sizes to choose from.
+    """
 
     def lay_out(grid: tuple[int, int], folds: int) -> SheetLayout:
         size = grid[1] * crops.size[0], grid[0] * crops.size[1]
@@ -79,8 +103,15 @@ def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: 
 
 def quiet_places(ink: np.ndarray, wanted: np.ndarray, play: float) -> list[int]:
     """
-    Where to cut a run of rows or columns that have this much `ink`, (length,): at its two ends, and within `play` of
-    each of `wanted` where there is least.
+    Choose where to cut a run of rows or columns, so that the cuts pass through the least ink.
+
+    Args:
+        ink: The amount of ink in each row or column, (length,).
+        wanted: The ideal positions of the cuts, (cuts,).
+        play: How far a cut may move from its ideal position.
+
+    Returns:
+        The distinct positions in ascending order, including the two ends, 0 and `length`.
     """
     cuts = {0, len(ink)}
     for place in wanted:
@@ -92,8 +123,16 @@ def quiet_places(ink: np.ndarray, wanted: np.ndarray, play: float) -> list[int]:
 
 def spans(ink: np.ndarray, start: int, length: int, crop: int) -> list[tuple[range, range]]:
     """
-    Spreads rows or columns with this much `ink`, (count,), over `length` pixels of a sheet from `start`, so that the
-    crops' edges miss the print where they can. Each pair is a run of them, and the pixels that it gets.
+    Spread rows or columns over one axis of a sheet, so that the crops' edges miss the text where they can.
+
+    Args:
+        ink: The amount of ink in each row or column, (count,).
+        start: The first of the sheet's pixels to fill.
+        length: How many of the sheet's pixels to fill.
+        crop: A crop's size along this axis.
+
+    Returns:
+        Pairs of a range of the rows or columns, and the range of the sheet's pixels that it is scaled to.
     """
     scale, play = length / len(ink), EDGE_PLAY * crop
     edges = np.arange(-start % crop, length, crop)

@@ -1,4 +1,4 @@
-"""Finding the lines on a page, ruled and printed, and measuring the print."""
+"""Finding the ruled lines and the words on a page, and measuring the size of the text."""
 
 import math
 from dataclasses import dataclass
@@ -6,25 +6,29 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-# Shares of a page's side.
+# As fractions of the page's side: a ruled line's least length and greatest thickness, and the widest gap in a word.
 SHORTEST_RULE, THICKEST_RULE, LETTER_GAP = 1 / 16, 1 / 200, 1 / 170
-# This near the edge, a line of any thickness is a rule: the shadow of the scanner's lid.
+# This near the edge, a line of any thickness counts as ruled, since it is the shadow of the scanner's lid.
 BORDER = 1 / 60
-# A word has at least this width for its height, and this many upright strokes.
+# A word has at least this ratio of width to height, and this many vertical strokes.
 WORD_ASPECT, WORD_STROKES = 1.8, 4
-# In pixels. Anything lower is a dash or a row of dots.
+# A word's least height in pixels. Anything lower is a dash or a row of dots.
 LOWEST_WORD = 4
-# The distance between strokes, for the height, in type of ordinary width and in what is too sparse to be type.
+# The distance between strokes over the text's height: in type of ordinary width, and the most that is still text.
 USUAL_PITCH, WIDEST_PITCH = 0.5, 1.4
 
 
 @dataclass(frozen=True)
 class Words:
     """
-    Runs of letters. `boxes` is (words, 4): left, top, width and height. The others are (words,).
+    The runs of letters on a page, found by their shape alone.
 
-    `heights` is about that of a capital. `widths` is the height of ordinary type whose strokes are as close together,
-    and so is less for narrow print. `strokes` counts the upright ones, about two for each letter.
+    Args:
+        boxes: The left, top, width and height of each, (words, 4).
+        heights: About the height of a capital letter, (words,).
+        widths: The height of ordinary type whose strokes are as close together, (words,). It is less than `heights`
+            for condensed type.
+        strokes: The number of vertical strokes, about two for each letter, (words,).
     """
 
     boxes: np.ndarray
@@ -37,7 +41,11 @@ class Words:
 
 
 def find_rules(strokes: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray]:
-    """The long, thin lines in `strokes`, (height, width): those that run across, and those that run down."""
+    """
+    Find the long, thin lines in the mask `strokes`, (height, width), on a page whose `Ink.side` is `side`.
+
+    Return two masks of the same shape: the horizontal lines, and the vertical ones.
+    """
     length, thickness = (int(share * side) // 2 * 2 + 3 for share in (SHORTEST_RULE, THICKEST_RULE))
     thick, border = np.zeros_like(strokes), math.ceil(BORDER * side)
     thick[border:-border, border:-border] = _opened(strokes, thickness, thickness)[border:-border, border:-border]
@@ -49,7 +57,7 @@ def find_rules(strokes: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray
 
 
 def find_words(strokes: np.ndarray, side: float) -> Words:
-    """Of `strokes`, (height, width), which have no rules."""
+    """Find the words in the mask `strokes`, (height, width), which has no ruled lines. `side` is the `Ink.side`."""
     gap = np.ones((1, int(LETTER_GAP * side) // 2 * 2 + 3), np.uint8)
     count, labels, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(strokes, cv2.MORPH_CLOSE, gap))
     places = np.flatnonzero(strokes.view(bool))
@@ -60,7 +68,8 @@ def find_words(strokes: np.ndarray, side: float) -> Words:
         return np.bincount(word, values, count) / area
 
     x, y = x - mean(x)[word], y - mean(y)[word]
-    # The spread about a word's own baseline needs no whole letters, ignores skew, and is finer than a pixel.
+    # Height is taken from the variance about a word's own fitted line. That needs no whole letters, ignores skew, and
+    # is finer than a pixel.
     spread = mean(y * y) - mean(x * y) ** 2 / mean(x * x).clip(min=1)
     heights = np.sqrt(12 * spread.clip(min=0) + 1)
     crossed = np.bincount(word[np.diff(places, prepend=-2) > 1], minlength=count) / heights
@@ -72,9 +81,10 @@ def find_words(strokes: np.ndarray, side: float) -> Words:
 
 
 def grown(mask: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Return `mask` dilated by a rectangle of `width` by `height` pixels."""
     return cv2.dilate(mask, np.ones((height, width), np.uint8))
 
 
 def _opened(mask: np.ndarray, width: int, height: int) -> np.ndarray:
-    """The parts of `mask` in which a rectangle fits."""
+    """Return the morphological opening of `mask`: the parts in which a rectangle of this size fits."""
     return cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((height, width), np.uint8), borderValue=0)

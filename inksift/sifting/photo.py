@@ -1,4 +1,4 @@
-"""What a camera or a scanner adds to a page: the desk around it, and skew."""
+"""Removing what a camera or a scanner adds to a page: the desk around it, and skew."""
 
 import math
 
@@ -8,28 +8,29 @@ import numpy as np
 from .ink import FAINTEST, GRAIN_PEAK, STEP, WINDOW, Ink, grain_of, texture
 from .lines import find_words, grown
 
-# Paper is this many levels brighter than its desk, and covers this share of the picture and of its own outline.
+# Paper is at least this many levels brighter than the desk, and fills these fractions of the image and of its own
+# convex hull.
 DESK_CONTRAST, SMALLEST_PAPER, SOLIDITY = 30, 0.03, 0.9
 # A bright shape with fewer words on it is part of a picture or a chart.
 FEWEST_WORDS = 8
-# Grain in wood can pass for a short word, but seldom for this many strokes.
+# Wood grain can pass for a short word, but seldom for one with this many strokes.
 DESK_WORD_STROKES = 7
-# In degrees. Less than the least does not repay the blur of turning.
+# The range of skew that is corrected, in degrees. A smaller one is not worth the blur of rotating.
 LEAST_SKEW, MOST_SKEW = 0.6, 10.0
-# Turning has to gather the ink into lines at least this much better.
+# A rotation has to make the row profile of the ink at least this many times as sharp.
 SKEW_GAIN = 1.1
 SKEW_SAMPLES = 8000
 
 
 def without_desk(ink: Ink) -> Ink:
-    """Clears what lies around a piece of paper, except for any words there."""
+    """Return `ink` with the area around the paper cleared, except for words there. With no desk it is unchanged."""
     if (paper := _find_paper(ink.background)) is None:
         return ink
     size, textures, outline = ink.contrast.shape[::-1], texture(ink.contrast), np.ones((7, 7), np.uint8)
     keep = cv2.erode(paper, outline)
     desk = 1 - cv2.dilate(paper, outline)
     if not (desk & (textures > 0)).any():
-        # A flat colour is a design, on which any mark was put on purpose.
+        # A perfectly flat surround is part of the design and no desk, so its marks are kept.
         keep |= desk
     keep = cv2.resize(keep, size, interpolation=cv2.INTER_NEAREST)
 
@@ -48,11 +49,11 @@ def without_desk(ink: Ink) -> Ink:
 
 
 def _find_paper(background: np.ndarray) -> np.ndarray | None:
-    """The outline of a bright, convex shape with something darker on opposite sides: uint8 (rows, columns)."""
+    """Return the mask, uint8 (rows, columns), of a bright, convex shape with darker areas on opposite sides."""
     # Paper is bright in every channel, and wood is not.
     brightness = np.minimum.reduce(cv2.split(background))
     levels = brightness[::2, ::2].ravel()
-    # The first split may only part a light desk from its shadows.
+    # The first threshold may only separate a light desk from its shadows, so a second is tried.
     for _ in range(2):
         split = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[0]
         darker, levels = levels[levels <= split], levels[levels > split]
@@ -71,7 +72,11 @@ def _find_paper(background: np.ndarray) -> np.ndarray | None:
 
 
 def find_skew(strokes: np.ndarray) -> float:
-    """The degrees by which to turn `strokes`, (height, width), anticlockwise, so that their lines are level."""
+    """
+    Return the degrees of anticlockwise rotation that level the text lines in the mask `strokes`, (height, width).
+
+    The result is 0 if there is too little ink to tell, or if rotating would gain too little.
+    """
     places = np.flatnonzero(strokes.view(bool))
     if len(places) < SKEW_SAMPLES / 8:
         return 0.0
@@ -88,7 +93,11 @@ def find_skew(strokes: np.ndarray) -> float:
 
 
 def turning(size: tuple[int, int], degrees: float) -> tuple[np.ndarray, tuple[int, int]]:
-    """The affine map, (2, 3), that turns a picture of `size` anticlockwise, and the size that holds all of it."""
+    """
+    Return the affine matrix, (2, 3), that rotates an image of `size` anticlockwise by `degrees`.
+
+    The second result is the (width, height) that holds all of the rotated image.
+    """
     matrix = cv2.getRotationMatrix2D((0, 0), degrees, 1)
     corners = np.array([(0, 0), (size[0], 0), (0, size[1]), size]) @ matrix[:, :2].T
     matrix[:, 2] = -corners.min(0)
@@ -97,7 +106,15 @@ def turning(size: tuple[int, int], degrees: float) -> tuple[np.ndarray, tuple[in
 
 
 def turned(pixels: np.ndarray, degrees: float, fill: tuple[int, ...] = (0,), smooth: bool = False) -> np.ndarray:
-    """`pixels`, (height, width) with or without channels, turned anticlockwise, with `fill` in the corners."""
+    """
+    Rotate an image anticlockwise, and enlarge it so that nothing is cut off.
+
+    Args:
+        pixels: The image, (height, width) or (height, width, channels).
+        degrees: The angle. At 0, `pixels` itself is returned.
+        fill: The colour of the new corners.
+        smooth: Whether to interpolate bicubically instead of bilinearly.
+    """
     if not degrees:
         return pixels
     matrix, size = turning(pixels.shape[1::-1], degrees)

@@ -1,4 +1,4 @@
-"""All that happens to a page before a model sees it, as one step that a worker process can take."""
+"""Everything that happens to a page before a model sees it, as one function that a worker process can run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +14,17 @@ from .sheet import Sheet
 
 @dataclass(frozen=True)
 class PreparedPage:
-    """A `Page` with its `sheet` in place of its image. A blank page has `None`. See `find_panels` for `panels`."""
+    """
+    A `Page` with its sheet in place of its image.
+
+    Args:
+        number: The page's number, counted from 1.
+        sheet: What the model is shown, or `None` if the page is blank.
+        size: The upright page's (width, height).
+        words: The words of its text layer, if it has one.
+        rotation: The degrees by which it was automatically turned clockwise.
+        panels: The boxes that `find_panels` splits it into, if any.
+    """
 
     number: int
     sheet: Sheet | None
@@ -25,6 +35,7 @@ class PreparedPage:
 
     @property
     def nbytes(self) -> int:
+        """The memory that the sheet's image holds. Pillow stores an RGB pixel in four bytes."""
         return 0 if self.sheet is None else 4 * self.sheet.image.width * self.sheet.image.height
 
 
@@ -35,7 +46,16 @@ def prepare_page(
     panel: Box | None,
     document: Document,
 ) -> PreparedPage:
-    """Draws, turns and sifts a page, or only a `panel` or the `band` between two heights, in pixels of its size."""
+    """
+    Render a page, turn it upright, and make its sheet unless it is blank.
+
+    Args:
+        number: The page's number, counted from 1.
+        make_sheet: Makes the sheet from the page's image and its ink.
+        band: The top and bottom of a horizontal strip to crop to, in pixels of the page's full size.
+        panel: A box outside which the page is blanked, in the same pixels.
+        document: The open document.
+    """
     page = document.page(number)
     image = page.image if panel is None else only_panel(page.image, panel, page.size)
     if band is not None:
@@ -43,7 +63,7 @@ def prepare_page(
         image = image.crop((0, max(top, 0), image.width, min(bottom + 1, image.height)))
     sheet = None if is_blank(ink := page_ink(image)) else make_sheet(image, ink)
     if sheet is not None:
-        # The result is kept with the sheet, which spares the model's thread the work.
+        # The digest is cached on the sheet, so computing it here spares the model's thread the work.
         _ = sheet.digest
     panels = find_panels(ink, page.size) if band is None else ()
     return PreparedPage(number, sheet, page.size, page.words, page.rotation, panels)

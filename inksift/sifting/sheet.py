@@ -1,4 +1,4 @@
-"""A sheet, and the way back from it to its page."""
+"""The `Sheet`, and the mapping of its coordinates back to its page."""
 
 import functools
 import hashlib
@@ -9,16 +9,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
-# A map over a page has about this many places on a side, which is finer than a model's tokens.
+# A map over a page has about this many cells on a side, which is finer than a model's tokens.
 MAP_SIDE = 192
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
     """
-    A stretch of a page that starts at the sheet's column `left`. Only a folded page has several.
+    The source of the pixels in one vertical strip of a sheet. Only a folded page has several strips.
 
-    `xs`, (width,), and `ys`, (height,), say where the middle of each of its columns and rows is on the levelled page.
+    Args:
+        left: The sheet's column at which the strip starts.
+        xs: For each of its columns, the x of that column's centre on the deskewed page, (width,).
+        ys: For each of its rows, the y of that row's centre on the deskewed page, (height,).
     """
 
     left: int
@@ -28,12 +31,30 @@ class Panel:
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """The `image` that a model sees in place of a page of `page_size`, (width, height)."""
+    """
+    The image that a model sees in place of a page, with the mapping back to that page.
+
+    Get one from `inksift.sift`, or from `Sheet.of_page` to leave a page as it is.
+
+    Args:
+        image: The image for the model.
+        page_size: The original page's (width, height).
+        is_fitted: Whether the image has exactly a size that its model takes, so that a processor must not scale it.
+        global_view: The image scaled to one crop, for a model that is shown that too.
+
+    Example:
+
+    ```python
+    >>> sheet = inksift.sift("invoice.png")
+    >>> sheet.image.save("sheet.png")
+    >>> x0, y0, x1, y1 = sheet.to_page([0, 0, 200, 40])  # the same box on the page
+    ```
+    """
 
     image: Image.Image
     page_size: tuple[int, int]
     _panels: tuple[Panel, ...] = field(repr=False)
-    # The affine map from the page to the levelled page, (2, 3).
+    # The affine map from the page to the deskewed page, (2, 3).
     _levelling: np.ndarray = field(repr=False, default_factory=lambda: np.eye(2, 3))
     # Whether the image has the very size that its model takes, so that a processor must not scale it again.
     is_fitted: bool = field(repr=False, default=True)
@@ -42,17 +63,17 @@ class Sheet:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Equal for sheets that show a model the same."""
+        """A hash that is equal for sheets that give a model the same input."""
         return hashlib.sha256(repr((self.image.size, self.is_fitted)).encode() + self.image.tobytes()).hexdigest()
 
     @classmethod
     def of_page(cls, page: Image.Image) -> "Sheet":
-        """The page as it is."""
+        """Return a sheet that shows `page` unchanged."""
         xs, ys = (_middles(0, side, side) for side in page.size)
         return cls(page, page.size, (Panel(0, xs, ys),), is_fitted=False)
 
     def for_page_size(self, size: tuple[int, int]) -> "Sheet":
-        """The same sheet, for the page of which the sifted picture was a reduced copy."""
+        """Return this sheet with its mapping scaled to a page of `size`, of which a smaller copy was sifted."""
         across, down = size[0] / self.page_size[0], size[1] / self.page_size[1]
         panels = tuple(Panel(each.left, across * each.xs, down * each.ys) for each in self._panels)
         levelling = np.column_stack([self._levelling[:, :2], self._levelling[:, 2] * (across, down)])
@@ -60,14 +81,18 @@ class Sheet:
 
     @property
     def is_whole_page(self) -> bool:
-        """Whether nothing was cut, scaled or turned."""
+        """Whether the sheet shows its page with nothing cut, scaled or rotated."""
         panel, *others = self._panels
         sides = zip((panel.xs, panel.ys), self.page_size, strict=True)
         is_in_place = all(len(at) == side and np.allclose(at, np.arange(side) + 0.5) for at, side in sides)
         return is_in_place and not others and np.allclose(self._levelling, np.eye(2, 3))
 
     def to_page(self, box: Sequence[float]) -> list[int]:
-        """`[x0, y0, x1, y1]` on the sheet to the same on the page. A box across a fold stays with its larger part."""
+        """
+        Map a `box` on the sheet to the page. Both are `[x0, y0, x1, y1]` in pixels.
+
+        If a long page was folded into panels, a box that spans two is cut to the one that has most of it.
+        """
         x0, y0, x1, y1 = box
         panel = max(self._panels, key=lambda each: min(x1, each.left + len(each.xs)) - max(x0, each.left))
         xs, ys = _edges(panel.xs, x0 - panel.left, x1 - panel.left), _edges(panel.ys, y0, y1)
@@ -75,7 +100,11 @@ class Sheet:
         return np.array([corners.min(0), corners.max(0)]).round().clip(0, self.page_size).astype(int).ravel().tolist()
 
     def map_to_page(self, values: np.ndarray, fill: float) -> np.ndarray:
-        """`values`, (rows, columns), which cover the sheet, as a map that covers the page. What was cut has `fill`."""
+        """
+        Resample `values`, a map that covers the sheet, (rows, columns), to a map that covers the page.
+
+        The result has about `MAP_SIDE` cells on a side, and `fill` wherever sifting removed that part of the page.
+        """
         step = math.sqrt(math.prod(self.page_size)) / MAP_SIDE
         places = [_middles(0, side, math.ceil(side / step)) for side in self.page_size]
         levelled = np.stack(np.meshgrid(*places), -1) @ self._levelling[:, :2].T + self._levelling[:, 2]
@@ -94,7 +123,7 @@ def _middles(start: float, end: float, count: int) -> np.ndarray:
 
 
 def _pitch(middles: np.ndarray) -> float:
-    """The page's pixels in one of the sheet's."""
+    """Return how many of the page's pixels one of the sheet's covers."""
     return float(np.median(np.diff(middles))) if len(middles) > 1 else 1.0
 
 
@@ -104,6 +133,8 @@ def _edges(middles: np.ndarray, start: float, end: float) -> tuple[float, float]
 
 
 def _nearest(middles: np.ndarray, places: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `places`, the index of the nearest of `middles`, and whether that shows it."""
+    """
+    Return, for each of `places`, the index of the nearest of `middles`, and whether it is near enough to show it.
+    """
     indices = np.searchsorted((middles[1:] + middles[:-1]) / 2, places)
     return indices, abs(middles[indices] - places) <= max(step, _pitch(middles))

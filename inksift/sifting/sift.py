@@ -1,4 +1,4 @@
-"""The steps from a page to its sheet."""
+"""The steps of sifting: analyse a page, choose a layout, and draw the sheet."""
 
 import itertools
 import math
@@ -20,23 +20,31 @@ from .lines import Words, find_rules, find_words, grown
 from .photo import find_skew, turned, turning, without_desk
 from .sheet import Panel, Sheet
 
-# The body's size is that which this share of the letters falls below, so that a table's smaller print sets it.
+# The size of the body text is this quantile of the letters' sizes. It is low, so that a table's smaller text sets it.
 BODY_QUANTILE = 0.25
-# The smallest words, of at least this many strokes, get this share of the size that the body gets.
+# The smallest word with at least this many strokes gets at least this fraction of `print_size`.
 SMALLEST_STROKES, SMALLEST_SHARE = 8, 0.7
-# Narrow print asks for up to this many times the scale across that it has down.
+# Condensed type is scaled up to this many times as much horizontally as vertically.
 MOST_WIDENING = 1.5
-# The share of its largest picture that a model spends on a whole page, unsifted.
+# The fraction of its largest image that a model spends on a whole, unsifted page.
 PAGE_SHARE = 0.7
-# However large the print, marks too short to be measured get this share of the scale of that whole page.
+# The least scale, relative to that of the unsifted page. It protects marks too short to be measured among large text.
 LEAST_SCALE = 0.35
 
 
 @dataclass(frozen=True)
 class PageAnalysis:
     """
-    What stays of a page once it is reduced by `factor` and turned by `skew`: the indices of its `rows` and `columns`,
-    the `strokes` in them, (rows, columns), and its `words`.
+    What sifting has measured on a page. Coordinates are those of the downscaled, deskewed page.
+
+    Args:
+        factor: The factor by which the page was downscaled.
+        skew: The degrees by which it was rotated anticlockwise.
+        paper: The paper's RGB colour.
+        rows: The indices of the rows to keep.
+        columns: The indices of the columns to keep.
+        strokes: The mask of strokes in those rows and columns, (rows, columns).
+        words: The words on the page.
     """
 
     factor: int
@@ -50,17 +58,22 @@ class PageAnalysis:
 
 def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
     """
-    Takes the blank out of a page, and scales it to the size that its print needs. No model is loaded.
+    Remove the blank space from a page, and scale it to the size that its text needs. No model is loaded.
+
+    Args:
+        picture: One page, in any form that the pipeline takes.
+        print_size: The least height of the page's smaller text on the sheet, in pixels.
+
+    Returns:
+        The [`Sheet`], sized for the crops of the default model.
+
+    Example:
 
     ```python
     >>> sheet = inksift.sift("invoice.png")
     >>> sheet.image.save("sheet.png")  # what the default model is shown
     >>> sheet.to_page([0, 0, 200, 40])  # where that box is on the page
     ```
-
-    Args:
-        picture: One page, in any form that the pipeline takes.
-        print_size: The least height of the page's smaller print on the sheet, in pixels.
     """
     CompressionConfig("sift", print_size=print_size)
     page = only_page(picture)
@@ -68,15 +81,24 @@ def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
 
 
 def inked_pages(document: Document) -> Iterator[Page]:
-    """The chosen pages that are not blank. One that is past the size limit is refused before any is decoded."""
+    """
+    Iterate over the chosen pages of `document` that are not blank.
+
+    A page that exceeds the size limit raises an error before any page is decoded.
+    """
     document.check()
     return (page for page in map(document.page, document.numbers) if not is_blank(page.image))
 
 
 def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None = None) -> Sheet:
     """
-    The sheet of an RGB `page`: the fewest `crops` on which its print is `print_size` pixels high. A caller that has
-    its `page_ink` gives that as `ink`.
+    Sift a page onto the fewest crops on which its text is large enough.
+
+    Args:
+        page: The RGB image.
+        print_size: The height that the smaller text needs, in pixels. 0 keeps the scale of the unsifted page.
+        crops: The image sizes that the model takes.
+        ink: The result of `page_ink`, if the caller already has it.
     """
     factor = reduction_factor(page)
     reduced = np.asarray(page.reduce(factor) if factor > 1 else page)
@@ -84,7 +106,7 @@ def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None 
     whole_page = math.sqrt(PAGE_SHARE * crops.most_pixels / math.prod(reduced.shape[:2]))
     needed = _needed_scale(analysis, print_size, whole_page, crops)
     layout = choose_layout((len(analysis.columns), len(analysis.rows)), needed, crops)
-    # The pixels that were left out of the analysis are worth their time only if the sheet has room for them.
+    # Drawing from the full-resolution page is worth its time only if the sheet enlarges the downscaled one.
     pixels, detail = (np.asarray(page), factor) if factor > 1 and max(layout.scale) > 1 else (reduced, 1)
     image, panels = _draw(turned(pixels, analysis.skew, analysis.paper, smooth=True), detail, analysis, layout, crops)
     return Sheet(image, page.size, panels, turning(page.size, analysis.skew)[0])
@@ -105,14 +127,14 @@ def _analyze(ink: Ink, factor: int) -> PageAnalysis:
 
 
 def _needed_scale(analysis: PageAnalysis, print_size: int, whole_page: float, crops: Crops) -> tuple[float, float]:
-    """Across and down. `whole_page` is the scale at which the model would see the page without sifting."""
+    """Return the horizontal and vertical scale that the text needs. `whole_page` is the scale without sifting."""
     if not print_size or not len(words := analysis.words):
         return whole_page, whole_page
     height = _body(words.heights, words)
     smallest = words.heights[words.strokes >= SMALLEST_STROKES].min(initial=height)
     down = max(print_size / height, min(SMALLEST_SHARE * print_size / smallest, whole_page), LEAST_SCALE * whole_page)
     across = np.clip(print_size / _body(words.widths, words), down, MOST_WIDENING * down)
-    # Print that is too small for any sheet costs no more than a whole page does.
+    # Cap the area, so that text too small for any sheet costs no more than the unsifted page.
     excess = max(math.sqrt(across * down * analysis.strokes.size / (PAGE_SHARE * crops.most_pixels)), 1)
     return across / excess, down / excess
 
@@ -124,7 +146,7 @@ def _body(sizes: np.ndarray, words: Words) -> float:
 def _draw(
     pixels: np.ndarray, detail: int, analysis: PageAnalysis, layout: SheetLayout, crops: Crops
 ) -> tuple[Image.Image, tuple[Panel, ...]]:
-    """`pixels` is the levelled page, (height, width, 3), with `detail` pixels on a side for each of the analysis's."""
+    """Draw the sheet from the deskewed `pixels`, (height, width, 3), at `detail` times the analysis's resolution."""
     for axis, kept in enumerate((analysis.rows, analysis.columns)):
         pixels = pixels.take((detail * kept[:, None] + np.arange(detail)).ravel(), axis, mode="clip")
     content, image = Image.fromarray(pixels), Image.new("RGB", layout.size, analysis.paper)
@@ -155,6 +177,6 @@ def _draw(
 
 
 def _origins(runs: list[tuple[range, range]], kept: np.ndarray) -> np.ndarray:
-    """Where the middle of each of the sheet's pixels was before the `kept` rows or columns were closed up."""
+    """Return where the centre of each of the sheet's pixels was before all but the `kept` rows or columns were cut."""
     places = np.concatenate([run.start + (np.arange(len(to)) + 0.5) * len(run) / len(to) for run, to in runs])
     return kept[places.astype(int)] + places % 1
