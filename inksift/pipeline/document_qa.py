@@ -125,8 +125,8 @@ class InksiftPipeline(Pipeline):
         Args:
             image: An image or a PDF, as a path, a URL, base64, bytes or an open file; a PIL image, an array or a
                 tensor; or a list of pages in any of these forms. A list is one document, so `image=[a, b]` with two
-                questions asks both about both pages. To pair them up, pass `[{"image": a, "question": q1}, {"image":
-                b, "question": q2}]`.
+                questions asks both about both pages. To pair them up, pass
+                `[{"image": a, "question": q1}, {"image": b, "question": q2}]`.
             question: The question, as plain text, or a list of questions about the same document.
             word_boxes: Ignored, since the model reads pixels.
             pages: The pages to choose among, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.

@@ -16,7 +16,7 @@ LEAST_CROPS = 3
 # times as tall as wide, and its text would otherwise get less than `FOLDED_BELOW` of the size that it needs.
 FOLDED_ASPECT, FOLDED_BELOW = 4.0, 0.8
 MOST_FOLDS = 8
-# Folded text needs this many times the usual size, at which a crop would hold more lines than a model can tell apart.
+# Folded text is made this many times larger. Otherwise a crop would hold more lines than a model can tell apart.
 FOLDED_ZOOM = 1.7
 # A crop's edge moves by up to this fraction of the crop, to pass between two lines.
 EDGE_PLAY = 0.04
