@@ -4,7 +4,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # Modules are compiled as they are first imported. Compiling all that are installed would take minutes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-visfocus test
+.PHONY: adapter demo demo-visfocus test
 
 demo: .venv/installed
 	$(BIN)/python -m inksift.synthetic.samples build/invoice.png
@@ -12,6 +12,13 @@ demo: .venv/installed
 
 demo-visfocus: .venv/installed
 	$(BIN)/python benchmarks/small_visfocus.py build/visfocus
+
+# Both steps keep what a stopped run has done.
+PAGES ?= 5000
+adapter: .venv/installed
+	test -f build/documents/ocr.jsonl || $(BIN)/inksift data documents --pages $(PAGES) --output-dir build/documents
+	$(BIN)/inksift train --recipe sheets --data build/documents build/documents/line_items.jsonl \
+		--output-dir build/adapter --resume $(FLAGS)
 
 test: .venv/installed
 	$(BIN)/ruff check .

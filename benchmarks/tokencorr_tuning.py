@@ -1,8 +1,13 @@
 """
 Tests TokenCorr's claims on SmolVLM-256M, with and without fine-tuning, and finds how few tokens a sheet needs.
 
-DATA has the folders funsd-train and receipts to train on, and funsd, docvqa and sroie to score. A stopped run goes on
-from what is in OUT, and several processes can share it, each with other `--parts`.
+DATA has the folders funsd-train and receipts to train on, and funsd, docvqa and sroie to score. It takes about four
+hours on one core, and 35 GB in OUT. A stopped run goes on, and several processes can share OUT with other `--parts`.
+
+The vision encoder has 8-bit products in every row, stock's included. TokenCorr's defaults are the mean of three draws,
+and the other settings have one. Fine-tuning is the paper's LoRA on the decoder, at rank 16 and a rate of 2e-4, for two
+epochs over 152 pages with up to eight questions each. The control is tuned in the same way without TokenCorr, and the
+tuned rows of `question` use the model that was tuned with TokenCorr.
 """
 
 import argparse

@@ -1,7 +1,15 @@
 """
 Tests VisFocus's claims on made-up forms at three densities, with small models trained from scratch for equal steps.
 
-It prints the scores and a verdict on each claim, and draws them in OUT. A stopped run keeps its finished stages.
+It prints the scores and a verdict on each claim, and draws them in OUT. It takes about 40 minutes on one core, and a
+stopped run keeps its finished stages.
+
+A form has 3, 9 or 23 boxes with a caption and a number, and a question names one caption. The models have 0.4 million
+weights, or 0.7 with ViLMA. Each learns to read for 1,200 steps, and then gets 2,000 steps of questions, of which the
+full method spends 500 on masked prompts. Errors cover both seeds and forms. The baseline still learns slowly at the
+end. To learn in minutes, the models use Muon and small starting gains, the print lies on the grid of patches, and an
+answer repeats its caption. The drawn question is its caption in a free box, and small windows carry it
+only a short way.
 """
 
 import argparse

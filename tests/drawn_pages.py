@@ -63,7 +63,7 @@ def find_on_sheet(sheet, box):
     """Where the sheet claims to show a `box` of the page."""
     levelled = corners(box) @ sheet._levelling[:, :2].T + sheet._levelling[:, 2]
     (x0, y0), (x1, y1) = levelled.min(0), levelled.max(0)
-    panel = max(sheet._panels, key=lambda each: ((each.ys > y0) & (each.ys < y1)).sum())
+    panel = max(sheet._strips, key=lambda each: ((each.ys > y0) & (each.ys < y1)).sum())
     return [
         *(panel.left + np.searchsorted(panel.xs, x0), np.searchsorted(panel.ys, y0)),
         *(panel.left + np.searchsorted(panel.xs, x1), np.searchsorted(panel.ys, y1)),

@@ -14,7 +14,7 @@ import inksift
 from inksift.modeling.visfocus.swinv2_block import Swinv2Block
 
 from .shared_cases import about
-from .tiny_models import MODELS, draw_page
+from .tiny_models import HOSTS, MODELS, draw_page
 
 PAGE = draw_page()
 
@@ -29,11 +29,17 @@ def test_a_static_cache_keeps_the_answer(qa):
     assert qa(PAGE, "Total?", cache_implementation="static") == about(qa(PAGE, "Total?"))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", HOSTS)
 @pytest.mark.parametrize("argument", ["prompt_lookup_num_tokens", "prefill_chunk_size"])
 def test_other_ways_to_feed_a_prompt_are_refused(qa, argument):
     with pytest.raises(ValueError, match=f"{argument} is not supported"):
         qa(PAGE, "Total?", **{argument: 3})
+
+
+@pytest.mark.parametrize("name", ["visfocus"])
+@pytest.mark.parametrize("argument", ["prompt_lookup_num_tokens", "prefill_chunk_size"])
+def test_an_encoder_decoder_takes_them_and_keeps_its_answer(qa, argument):
+    assert qa(PAGE, "Total?", **{argument: 3}) == about(qa(PAGE, "Total?"))
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -82,6 +82,8 @@ def test_length_limit_cuts_only_the_answer(model, processor):
     assert cut["input_ids"].equal(whole["input_ids"][:, : prompt + 1])
     with pytest.raises(ValueError, match="no room"):
         ChatCollator(model.config, processor, max_length=prompt)([ROW])
+    packed = ChatCollator(model.config, processor, max_length=prompt + 1)([[as_example(ROW)] * 3])
+    assert (packed["labels"] >= 0).sum() == 3
 
 
 @pytest.mark.parametrize("name", ["idefics3"])

@@ -1,5 +1,6 @@
 import datetime
 import io
+import re
 import threading
 
 import httpx
@@ -33,6 +34,7 @@ def test_an_answer_is_text_with_its_confidence_in_words_and_a_guess_is_an_aside(
     assert page.sees("figcaption", "Page 1 of 1") and not page.text(".error")
     page.ask("total")
     assert page.sees(".answer", "<b>8.20</b>") and "probably right" in page.text(".trust")
+    assert re.search(r"Its confidence is \d+%", page.text(".trust"))
     page.ask("phone")
     assert page.sees(".answer", "Not found") and "866-222" in page.text(".aside")
 

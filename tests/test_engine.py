@@ -41,7 +41,7 @@ def assert_same(found, expected):
     for (one,), (other,) in zip(found, expected, strict=True):
         assert (one.text, one.cost, one.truncated) == (other.text, other.cost, other.truncated)
         assert one.probability == pytest.approx(other.probability, rel=1e-3)
-        for name in ("question_logprob", "attention"):
+        for name in ("question_fit", "attention"):
             assert getattr(one, name) == pytest.approx(getattr(other, name), abs=1e-3)
 
 

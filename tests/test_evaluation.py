@@ -7,7 +7,7 @@ import pytest
 
 from inksift.evaluation.data import read_questions
 from inksift.evaluation.prediction_file import PredictionFile
-from inksift.evaluation.uncertainty import estimate, mean_and_error
+from inksift.evaluation.uncertainty import estimate
 
 LINE = '{"image": "page.png", "question": "Café?", "answers": ["x", 8.20]}'
 ROW = {"settings": {}, "image_sha256": "0", "question": "Total?", "answer": "8", "compression": {}}
@@ -26,8 +26,8 @@ def test_intervals_resample_pages_and_pair_the_differences():
 def test_repeating_a_pages_questions_does_not_shrink_the_error():
     values = [0.0, 1.0, 1.0, 0.5]
     expected = statistics.fmean(values), statistics.stdev(values) / math.sqrt(4)
-    assert mean_and_error(values, "abcd") == pytest.approx(expected)
-    assert mean_and_error(values * 3, "abcd" * 3) == pytest.approx(expected)
+    assert estimate([(each, 1) for each in values], "abcd")[:2] == pytest.approx(expected)
+    assert estimate([(each, 1) for each in values * 3], "abcd" * 3)[:2] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("text", [LINE, f"\ufeff{LINE}\r\n", f"\n{LINE}\n\n"])

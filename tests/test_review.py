@@ -23,6 +23,7 @@ from inksift.extraction.schema import load_schema
 from inksift.jobs.reopening import reopen
 from inksift.serving.review import Review, Typed, build_review
 from inksift.tables import result_table
+from inksift.tables.field_cells import typed_cell
 from inksift.tables.field_labels import read_field_labels
 from inksift.training.field_examples import field_examples
 
@@ -320,3 +321,12 @@ def test_doubtful_values_are_gone_through_by_keyboard(browser, serve, tmp_path, 
         row["review"] for row in rows
     )
     assert openpyxl.load_workbook("out.xlsx").active["D2"].fill.fill_type is None
+
+
+def test_a_point_that_may_group_thousands_is_refused():
+    fields, german = load_schema("invoice-items").fields, babel.Locale("de", "DE")
+    with pytest.raises(ValueError, match="write 1234 or 1,234"):
+        typed_cell("total", fields["total"], "1.234", german)
+    assert typed_cell("total", fields["total"], "1.234,50", german).value == Decimal("1234.50")
+    assert typed_cell("total", fields["total"], "12.34", german).value == Decimal("12.34")
+    assert typed_cell("unit_price", fields["items"].fields["unit_price"], "1.859", german).value == Decimal("1.859")

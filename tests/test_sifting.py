@@ -167,7 +167,7 @@ def test_a_plot_is_not_cut(kind, has_axes):
             page.draw.line((x, y, x, 700), "teal", 70 if kind == "bars" else 5)
     if kind == "curve":
         page.draw.line(points, "teal", 3)
-    (panel,) = inksift.sift(page.image)._panels
+    (panel,) = inksift.sift(page.image)._strips
     for places, (start, end) in ((panel.xs, (100, 860)), (panel.ys, (100, 700))):
         steps = np.diff(places[(places > start) & (places < end)])
         assert steps.max() < 1.2 * steps.min() and steps.sum() > end - start - 5

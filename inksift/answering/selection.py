@@ -96,7 +96,7 @@ class Search:
 
     def add(self, page: PreparedPage, readings: list[Reading]) -> None:
         """Record the question's `readings` on `page`."""
-        fit = readings[0].question_logprob if readings else -math.inf
+        fit = readings[0].question_fit if readings else -math.inf
         self._found[page.number] = fit, [self._on_page(each, page) for each in readings]
 
     def answers(self) -> list[Answer]:

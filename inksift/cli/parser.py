@@ -293,7 +293,7 @@ def _add_evaluation(command: argparse.ArgumentParser) -> None:
     add("--compare", metavar="MODEL", help="further models, such as a stock Donut or Pix2Struct", default=[], **_MANY)
     add("--metric", choices=METRICS, help="(default: the benchmark's, or else anls)")
     add("--protocol", choices=("benchmark", "docowl"), help="whose rules (default: docowl for DocDownstream alone)")
-    add("--max-new-tokens", metavar="N", type=_positive, help="the longest answer (default: 64)")
+    add("--max-new-tokens", metavar="N", type=_positive, help=f"the longest answer (default: {MAX_NEW_TOKENS})")
     add("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
     text = "where answers are saved as they come, and reused from (default: %(default)s)"
     add("--predictions", metavar="FILE", type=Path, default=Path("predictions.jsonl"), help=text)

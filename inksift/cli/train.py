@@ -52,9 +52,10 @@ def make_data(options: Namespace) -> None:
     """Run `inksift data`: draw synthetic pages or render PDFs, and write them as a folder of training data."""
     pages: Iterator[LabelledPage]
     if options.kind == "documents":
-        # Imported here, since it needs an optional dependency.
-        from ..synthetic.documents import draw_documents
-
+        try:
+            from ..synthetic.documents import draw_documents
+        except ImportError as error:
+            raise ValueError(f'this needs {error.name}: pip install "inksift[synthetic]"') from error
         pages = draw_documents(options.pages, options.seed, options.fonts)
     elif options.kind == "pdf":
         _check_size(edge := options.longest_edge, edge)

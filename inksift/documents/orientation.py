@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load
 
-SURVEY_PIXELS = 1_500_000
+ANALYSIS_PIXELS = 1_500_000
 # A patch's side is `PATCH` pixels after resizing, and covers `REACH` times the size of its letter.
 PATCH, REACH = 16, 1.7
 MOST_PATCHES, FEWEST_PATCHES = 400, 20
@@ -42,7 +42,7 @@ def letter_patches(page: Image.Image) -> np.ndarray:
         light print on dark gives the same as dark on light.
     """
     grey = np.asarray(page.convert("L"))
-    if (scale := math.sqrt(SURVEY_PIXELS / grey.size)) < 1 and min(grey.shape) * scale >= 1:
+    if (scale := math.sqrt(ANALYSIS_PIXELS / grey.size)) < 1 and min(grey.shape) * scale >= 1:
         grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     paper = cv2.resize(cv2.medianBlur(np.ascontiguousarray(grey[::4, ::4]), 11), grey.shape[::-1])
     contrast = cv2.absdiff(grey, paper)

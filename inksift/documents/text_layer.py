@@ -71,10 +71,11 @@ def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterat
     Words outside the bitmap, such as those that a crop box cuts off, are left out.
     """
     text, to_pixels = page.get_textpage(), bitmap.get_posconv(page).to_bitmap
-    if _is_gibberish(text.get_text_range()):
-        return
     hidden = hidden_characters(page, text)
-    for spelt, indices in (word for word in _split(text) if hidden.isdisjoint(word[1])):
+    visible = [(spelt, indices) for spelt, indices in _split(text) if hidden.isdisjoint(indices)]
+    if _is_gibberish(" ".join(spelt for spelt, _ in visible) if hidden else text.get_text_range()):
+        return
+    for spelt, indices in visible:
         lefts, bottoms, rights, tops = zip(*(text.get_charbox(at, loose=True) for at in indices), strict=True)
         xs, ys = zip(to_pixels(min(lefts), min(bottoms)), to_pixels(max(rights), max(tops)), strict=True)
         if max(xs) > 0 and max(ys) > 0 and min(xs) < bitmap.width and min(ys) < bitmap.height:

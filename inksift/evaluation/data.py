@@ -155,4 +155,4 @@ def import_extra(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ValueError(f'this needs {module}: run pip install ".[eval]" in the clone') from error
+        raise ValueError(f'this needs {module}: pip install "inksift[eval]"') from error

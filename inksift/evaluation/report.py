@@ -10,7 +10,7 @@ from .accuracy import LEGEND, Comparison, Outcome, accuracy_table
 from .data import QuestionSet, by_page, import_extra
 from .predictions import Results
 from .trust import figure_table, trust_figures
-from .uncertainty import CONFIDENCE, RESAMPLES
+from .uncertainty import INTERVAL_LEVEL, RESAMPLES
 
 FORMAT_VERSION = 1
 _FILES = {"report.json", "report.md", "reliability.png", *(f"{name}.png" for name in plots.PLOTS)}
@@ -58,7 +58,7 @@ def write_report(
     for comparison in comparisons:
         parts += [f"## {_literal(comparison.heading)}", accuracy_table(comparison, detailed=True)]
     parts.append(
-        f"{LEGEND} In brackets are {CONFIDENCE:.0%} intervals from {RESAMPLES:,} bootstrap samples of the pages. "
+        f"{LEGEND} In brackets are {INTERVAL_LEVEL:.0%} intervals from {RESAMPLES:,} bootstrap samples of the pages. "
         "Seconds are for a page with all its questions, and count a reused pass of the vision encoder."
     )
     for name, (caption, draw) in plots.PLOTS.items():

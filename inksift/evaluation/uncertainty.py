@@ -9,7 +9,7 @@ import numpy as np
 from .metrics import Tally
 
 RESAMPLES = 2000
-CONFIDENCE = 0.95
+INTERVAL_LEVEL = 0.95
 
 
 class Estimate(NamedTuple):
@@ -30,7 +30,7 @@ def estimate(tallies: Sequence[Tally], pages: Sequence[Hashable], baseline: Sequ
         baseline: Another variant's tallies for the same questions, whose score is subtracted.
 
     Returns:
-        The value, its standard error, and a percentile interval at the level `CONFIDENCE` from a seeded bootstrap.
+        The value, its standard error, and a percentile interval at the level `INTERVAL_LEVEL` from a seeded bootstrap.
     """
     numbers = {page: number for number, page in enumerate(dict.fromkeys(pages))}
     sides = np.array([tallies] if baseline is None else [tallies, baseline], dtype=float).transpose(1, 2, 0)
@@ -48,11 +48,5 @@ def estimate(tallies: Sequence[Tally], pages: Sequence[Hashable], baseline: Sequ
     influence = (totals[:, 0] - scores(totals) * totals[:, 1]) / totals[:, 1].sum(0).clip(min=1e-12) @ signs
     generator = np.random.default_rng(0)
     resampled = [scores(totals[generator.integers(count, size=count)]) @ signs for _ in range(RESAMPLES)]
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+    low, high = np.quantile(resampled, [(1 - INTERVAL_LEVEL) / 2, (1 + INTERVAL_LEVEL) / 2]).tolist()
     return Estimate(value, math.sqrt(influence @ influence * count / (count - 1)), (low, high))
-
-
-def mean_and_error(values: Sequence[float], pages: Sequence[Hashable]) -> tuple[float, float]:
-    """Return the mean of `values` and its standard error clustered by `pages`, which is NaN for a single page."""
-    mean, error, _ = estimate([(value, 1) for value in values], pages)
-    return mean, math.nan if error is None else error

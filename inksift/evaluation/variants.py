@@ -59,7 +59,7 @@ def list_variants(
     """
     if sweeps and set(compressions) <= {"none"}:
         raise ValueError("a sweep needs --compression to name a method")
-    if not is_served and _is_baseline(model):
+    if not is_served and _is_donut_or_pix2struct(model):
         if longest_edges or set(compressions) - {"none"}:
             raise ValueError(f"{model}: a stock Donut or Pix2Struct has no compression, and chooses its own size")
         return [Variant("none", CompressionConfig("none"))]
@@ -96,7 +96,7 @@ def load_pipeline(
         **kwargs: Further arguments for the pipeline. Those that are `None` are dropped.
     """
     kwargs = {"cached_pages": 0} | {name: value for name, value in kwargs.items() if value is not None}
-    if base_url or not _is_baseline(model):
+    if base_url or not _is_donut_or_pix2struct(model):
         return pipeline(model, device=device_name, dtype=dtype_name, base_url=base_url, **kwargs)
     device, processor = choose_device(device_name), AutoProcessor.from_pretrained(model)
     if not getattr(processor.image_processor, "is_vqa", True):
@@ -105,7 +105,7 @@ def load_pipeline(
     return InksiftPipeline(loaded, processor=processor, device=device, **kwargs)
 
 
-def _is_baseline(model: str) -> bool:
+def _is_donut_or_pix2struct(model: str) -> bool:
     """Return whether `model` is a stock Donut or Pix2Struct."""
     config = {} if adapter_base(model) else PreTrainedConfig.get_config_dict(model)[0]
     return config.get("encoder", {}).get("model_type") == "donut-swin" or config.get("model_type") == "pix2struct"

@@ -20,7 +20,7 @@ from .schema import FieldSpec, Schema, Term
 from .sources.columns import column_candidates
 from .sources.corrections import LearnedRule, taught_candidates
 from .sources.embedded import embedded_candidates
-from .sources.parties import party_candidates, seller_s_only
+from .sources.parties import party_candidates, without_buyers_numbers
 from .sources.printed_text import PrintedText, field_captions
 from .sources.text import text_candidates
 from .splitting import MAY_BE_SEVERAL, Part, key_fields, split
@@ -167,7 +167,7 @@ class _Drafting:
         layers: dict[int, list[Line] | None],
         learned_rules: Sequence[LearnedRule],
     ) -> None:
-        self._schema, self._locale, self._layers, self._lessons = schema, locale, layers, learned_rules
+        self._schema, self._locale, self._layers, self._learned_rules = schema, locale, layers, learned_rules
         self._captions, self._rules, self._keys = (
             field_captions(schema.asked),
             schema.parsed_rules(),
@@ -212,8 +212,8 @@ class _Drafting:
         specs = self._schema.asked
         found = merged(text_candidates(text, specs, self._rules), party_candidates(text, specs))
         if (vat := self._schema.name_of(Term.SELLER_VAT)) and (buyer := self._schema.name_of(Term.BUYER)):
-            found[vat] = seller_s_only(text, found[vat], buyer, found[buyer])
-        found = merged(found, taught_candidates(text, specs, self._lessons))
+            found[vat] = without_buyers_numbers(text, found[vat], buyer, found[buyer])
+        found = merged(found, taught_candidates(text, specs, self._learned_rules))
         totals = list(self._schema.amounts)
         return found | {name: column_candidates(text, spec, totals) for name, spec in specs.items() if spec.fields}
 
@@ -223,7 +223,7 @@ class _Drafting:
     def _invoice_on(self, part: Part, invoices: Sequence[Candidates]) -> Candidates:
         """Return the candidates of the XML invoice whose number is printed as the invoice number of `part`, if any."""
         choice = choose(self._in_text(self._text(part)), self._rules).get(self._keys.get(Term.NUMBER, ""))
-        return next((each for each in invoices if choice and self._number(each) == bare(choice.value)), {})
+        return next((each for each in invoices if choice and self._number(each) == bare(str(choice.value))), {})
 
     def _placed(self, name: str, own: Candidate, printed: Candidates, text: PrintedText) -> Candidate:
         """

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import io
-import posixpath
 import re
 import stat
 from collections.abc import Iterator
@@ -24,11 +23,6 @@ class RemoteFile:
 
     def __str__(self) -> str:
         return self.url
-
-    @property
-    def parent(self) -> str:
-        """Return the URL of the folder that contains the file."""
-        return posixpath.dirname(self.url)
 
     def digest(self) -> str:
         """Return a fingerprint made of the file's URL and metadata, so that a resumed run need not download it."""

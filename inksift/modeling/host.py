@@ -13,7 +13,7 @@ from ..configuration.compression import CompressionConfig, CompressionLike
 from .compression.crop_cache import CropMemory, CropStore
 from .compression.encoder import VisionEncoder
 from .compression.grid import PageLayout
-from .compression.page import EncodedPage, encode_pages
+from .compression.page import EncodedPages, encode_pages
 from .compression.sequence import SequencePruner, separate_segments
 from .compression.skipping import BlankCropCache
 from .pretrained import COMPRESSION_TAG, AdapterFolderMixin, generation_setting
@@ -125,7 +125,7 @@ class CompressionHostMixin(AdapterFolderMixin):
         """Return the arguments that tell a decoder layer about `is_image`, bool (batch, length). Most need none."""
         return {}
 
-    def _encode_pages(self, config: CompressionConfig, inputs: dict[str, Any], like: Tensor) -> EncodedPage:
+    def _encode_pages(self, config: CompressionConfig, inputs: dict[str, Any], like: Tensor) -> EncodedPages:
         """
         Encode all pages of a call together.
 
@@ -145,7 +145,7 @@ class CompressionHostMixin(AdapterFolderMixin):
         with torch.set_grad_enabled(torch.is_grad_enabled() and store is None and not is_frozen):
             return encode_pages(encoder, crops, layouts, config, self._blank_crops, self.training, store)
 
-    def embed_prompts(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPage]:
+    def embed_prompts(self, config: CompressionConfig, inputs: dict[str, Any]) -> tuple[EmbeddedPrompts, EncodedPages]:
         """
         Embed the prompts in `inputs` with their images' tokens in place, without removing any token yet.
 
@@ -200,7 +200,7 @@ class CompressionHostMixin(AdapterFolderMixin):
         return QuestionProbe(self, config, prompt, self.page_layouts(inputs)), report
 
     def _report(
-        self, config: CompressionConfig, input_ids: Tensor, pages: EncodedPage, pruner: SequencePruner
+        self, config: CompressionConfig, input_ids: Tensor, pages: EncodedPages, pruner: SequencePruner
     ) -> CompressionReport:
         report = self._report_all_kept(input_ids, None)
         assert report.patches is not None

@@ -1,4 +1,8 @@
-"""Linear layers in 8-bit integers, which an x86 CPU multiplies twice as fast as its best floating point."""
+"""
+Linear layers in 8-bit integers, which an x86 CPU multiplies twice as fast as its best floating point.
+
+They are plain torch, because on AVX2 neither OpenVINO, static quantisation nor `torch.compile` is faster.
+"""
 
 import functools
 from collections.abc import Sequence

@@ -107,7 +107,7 @@ def with_adapter(name: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]
     return name, kwargs
 
 
-def _adapter_s_compression(model_class: Any, base: Any, kwargs: Mapping[str, Any]) -> CompressionConfig | None:
+def _compression_of_adapter(model_class: Any, base: Any, kwargs: Mapping[str, Any]) -> CompressionConfig | None:
     """
     Return the compression tagged on the adapter in `kwargs`, which are those that `with_adapter` returned.
 
@@ -138,7 +138,7 @@ class AdapterFolderMixin:
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         """Load a model, or an adapter on its base. An adapter keeps its compression unless the call passes one."""
         name, kwargs = with_adapter(pretrained_model_name_or_path, kwargs)
-        if kwargs.get("compression") is None and (tagged := _adapter_s_compression(cls, name, kwargs)):
+        if kwargs.get("compression") is None and (tagged := _compression_of_adapter(cls, name, kwargs)):
             kwargs["compression"] = tagged
         return super().from_pretrained(name, *args, **kwargs)  # type: ignore[misc]
 

@@ -1,4 +1,10 @@
-"""The `question` method, which keeps the cells that a question attends to in the decoder's first layers."""
+"""
+The `question` method, which keeps the cells that a question attends to in the decoder's first layers.
+
+That attention finds the question's own words on the page. Each cell's weight is spread along its line, where an answer
+most often stands. In `forward` and `generate`, the question is all the unlabelled text after the last page, so in
+training each question needs a row of its own.
+"""
 
 from typing import Any, NamedTuple
 

@@ -112,7 +112,7 @@ class Text(NamedTuple):
     ids: Sequence[int]
 
 
-class FixedSizes:
+class StaticCachePool:
     """A pool of static caches for compiled steps. One is reused for each size, since a CUDA graph fixes addresses."""
 
     def __init__(self) -> None:
@@ -182,7 +182,7 @@ class SharedRows:
         ).last_hidden_state
         return hidden[torch.tensor(spots, device=hidden.device).unbind(-1)]
 
-    def fix_size(self, sizes: FixedSizes, texts: int, steps: int, config: CompileConfig | None) -> None:
+    def fix_size(self, sizes: StaticCachePool, texts: int, steps: int, config: CompileConfig | None) -> None:
         """
         Give the following calls of `feed` one static shape, so that they can be compiled.
 

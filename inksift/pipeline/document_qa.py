@@ -37,7 +37,7 @@ from ..readers.page_cache import PageCache
 from ..readers.reader import Reader, ReadingOptions
 from ..transformers_internals import has_adapter
 
-Request = Mapping[str, Any]
+RequestDict = Mapping[str, Any]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -253,7 +253,7 @@ class InksiftPipeline(Pipeline):
         pages = self.preprocess([], **given).document.pages
         return given | ({"pages": pages} if "pages" in given else {}), {}, {}
 
-    def _answer_list(self, requests: list[Request], settings: dict[str, Any]) -> list[Any]:
+    def _answer_list(self, requests: list[RequestDict], settings: dict[str, Any]) -> list[Any]:
         if len(documents := list(_by_document(requests))) <= 1:
             return self._results(self.preprocess([], **settings), requests) if requests else []
         return list(itertools.chain(*self.map_documents(self._results, documents, len(documents), **settings)))
@@ -263,21 +263,21 @@ class InksiftPipeline(Pipeline):
         if not (isinstance(stream, Sized) or given.get("batch_size", 1) > 1 or given.get("num_workers")):
             return (self._answer_list([request], settings)[0] for request in requests)
 
-        def detached(request: Request) -> Request | list[Any]:
+        def detached(request: RequestDict) -> RequestDict | list[Any]:
             """A stream may put its next page in the same file or picture. What cannot be copied is answered now."""
             kept = snapshot(request["image"])
             return self._answer_list([request], settings)[0] if kept is None else {**request, "image": kept}
 
-        def result(query: Query, item: Request | list[Any]) -> Any:
+        def result(query: Query, item: RequestDict | list[Any]) -> Any:
             return item if isinstance(item, list) else self._results(query, [item])[0]
 
         return self.map_documents(result, map(detached, requests), **settings)
 
-    def _results(self, query: Query, requests: Sequence[Request]) -> list[list[dict[str, Any]]]:
+    def _results(self, query: Query, requests: Sequence[RequestDict]) -> list[list[dict[str, Any]]]:
         """Answer `requests`, which share a document, under the settings of `query`."""
         return self.postprocess(self.forward(_asking(query, requests)), query.reading.locate)
 
-    def preprocess(self, requests: Sequence[Request], **settings: Any) -> Query:
+    def preprocess(self, requests: Sequence[RequestDict], **settings: Any) -> Query:
         """
         Build the `Query` for `requests`, which share a document, from a call's `settings` and the pipeline's defaults.
 
@@ -351,7 +351,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return limit | {name: value for name, value in settings.items() if name not in dropped}
 
 
-def _checked(request: Any) -> Request:
+def _checked(request: Any) -> RequestDict:
     if not isinstance(request, Mapping) or request.get("image") is None or request.get("question") is None:
         raise ValueError('give an image and a question, or dicts with the keys "image" and "question"')
     check_question(request["question"])
@@ -362,20 +362,20 @@ def _checked(request: Any) -> Request:
     }
 
 
-def _asking(query: Query, requests: Sequence[Request]) -> Query:
+def _asking(query: Query, requests: Sequence[RequestDict]) -> Query:
     questions = tuple(request["question"].strip() for request in requests)
     document = dataclasses.replace(query.document, **_own_settings(requests[0]))
     return dataclasses.replace(query, source=requests[0]["image"], questions=questions, document=document)
 
 
-def _own_settings(request: Request) -> dict[str, Any]:
+def _own_settings(request: RequestDict) -> dict[str, Any]:
     return {name: request[name] for name in _PER_REQUEST if request.get(name) is not None}
 
 
-def _by_document(requests: list[Request]) -> Iterator[list[Request]]:
+def _by_document(requests: list[RequestDict]) -> Iterator[list[RequestDict]]:
     """Group consecutive requests that have the same document and the same `pages`, `password` and `rotate`."""
 
-    def identity(request: Request) -> object:
+    def identity(request: RequestDict) -> object:
         image = request["image"]
         # Comparing PIL images would decode them before their size has been checked.
         image = os.fspath(image) if isinstance(image, os.PathLike) else image

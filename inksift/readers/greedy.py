@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import CompileConfig, GenerationConfig, RepetitionPenaltyLogitsProcessor
 
 from ..configuration.defaults import MAX_NEW_TOKENS
-from ..modeling.shared_rows import FixedSizes, Prefix, SharedRows, Text, takes_any_mask
+from ..modeling.shared_rows import Prefix, SharedRows, StaticCachePool, Text, takes_any_mask
 from .patterns import constrain_to_patterns
 
 _SETTINGS = [name for name in vars(GenerationConfig()) if not name.startswith("_")]
@@ -120,7 +120,7 @@ class GreedyDecoder:
     model: Any
     tokenizer: Any
     settings: Greedy
-    sizes: FixedSizes
+    sizes: StaticCachePool
 
     def __call__(self, rows: Sequence[tuple[Prefix, Sequence[Prompt]]]) -> list[list[Continuation]]:
         """Return, for each page in `rows`, the continuation of each of its prompts. They share one batch row."""

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import Cache
 
 from ..modeling.question_probe import QuestionProbe
-from ..modeling.shared_rows import FixedSizes, PreallocatedCache, Prefix
+from ..modeling.shared_rows import PreallocatedCache, Prefix, StaticCachePool
 from ..modeling.weight_copies import version_of
 from .lru_cache import LruCache
 from .reader import Cost
@@ -93,7 +93,7 @@ class PageCache:
         self.pages: LruCache[PrefilledPage | ProbedPage] = LruCache(capacity, lambda page: page.size)
         # These processor outputs depend at most on a sheet's size, so they serve every document and ignore `capacity`.
         self.by_processor: LruCache[Tensor] = LruCache(_SHEET_SIZES)
-        self.fixed_sizes = FixedSizes()
+        self.fixed_sizes = StaticCachePool()
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return type(self), (self.pages.capacity,)

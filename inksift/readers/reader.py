@@ -25,7 +25,7 @@ class ReadingOptions:
         compression: The call's compression setting, as the reader's `resolve_compression` returned it.
         top_k: The most readings that are wanted for a question.
         locate: Whether to fill in each reading's `attention`.
-        score_questions: Whether to fill in `question_logprob`, which weighs this page against others.
+        score_questions: Whether to fill in `question_fit`, which weighs this page against others.
         batch_size: The most sheets to read at once.
         processor_kwargs: The call's arguments for the processor.
         generate_kwargs: The call's remaining arguments, such as `max_new_tokens`.
@@ -118,7 +118,7 @@ class Reading:
         text: The answer.
         probability: The probability of the whole answer, from 0 to 1, or `None` if it is not known.
         attention: How much the model looked at each part of the sheet, as a grid that covers it: (rows, columns).
-        question_logprob: The log-probability of the question itself, given this sheet.
+        question_fit: The log-probability of the question itself, given this sheet.
         cost: The patches and image tokens that the sheet took.
         truncated: Whether the length limit cut the answer short.
 
@@ -134,7 +134,7 @@ class Reading:
     text: str
     probability: float | None = 1.0
     attention: np.ndarray | None = field(default=None, compare=False, repr=False)
-    question_logprob: float = 0.0
+    question_fit: float = 0.0
     cost: Cost = Cost()
     truncated: bool = False
 

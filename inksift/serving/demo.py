@@ -25,7 +25,7 @@ from .demo_table import DemoTable
 from .forms import AskForm, FileForm, Limits, Settings, Upload, read_form
 from .local import PAGES, local_app
 from .review import data_url, review_routes
-from .worker import Worker
+from .worker import RequestPool
 
 LIMITS = Limits(megabytes=100, pages=2000)
 LIKELY_FROM = 0.7
@@ -60,7 +60,7 @@ class TableForm(Settings, DateOrder):
 
 def build_demo(qa: InksiftPipeline) -> FastAPI:
     """Build the app of `inksift demo`, which answers questions and extracts fields with the pipeline `qa`."""
-    worker, table = Worker(qa, LIMITS.queue), DemoTable(qa)
+    worker, table = RequestPool(qa, LIMITS.queue), DemoTable(qa)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -122,25 +122,27 @@ def build_demo(qa: InksiftPipeline) -> FastAPI:
 
 
 async def _events(
-    worker: Worker, form: Settings, call: Callable[[Query], Any], table: DemoTable
+    worker: RequestPool, form: Settings, call: Callable[[Query], Any], table: DemoTable
 ) -> AsyncIterator[str]:
     loop, events = asyncio.get_running_loop(), asyncio.Queue[Step | None]()
 
     def show(step: Step) -> None:
         loop.call_soon_threadsafe(events.put_nowait, step)
 
-    with worker.place():
-        work = asyncio.ensure_future(worker.run(call, form, show))
-        work.add_done_callback(lambda _: events.put_nowait(None))
-        try:
-            while (step := await events.get()) is not None:
-                is_shared = worker.taken > 1 or table.is_running
-                yield json.dumps({"step": f"{step}{_WAITING * is_shared}"}) + "\n"
-            yield json.dumps({"result": work.result()}) + "\n"
-        except (OSError, ValueError) as error:
-            yield json.dumps({"error": str(error)}) + "\n"
-        finally:
-            work.cancel()
+    try:
+        with worker.place():
+            work = asyncio.ensure_future(worker.run(call, form, show))
+            work.add_done_callback(lambda _: events.put_nowait(None))
+            try:
+                while (step := await events.get()) is not None:
+                    is_shared = worker.taken > 1 or table.is_running
+                    yield json.dumps({"step": f"{step}{_WAITING * is_shared}"}) + "\n"
+                yield json.dumps({"result": work.result()}) + "\n"
+            finally:
+                work.cancel()
+    # The status has already been sent, so even a full queue is reported as an event.
+    except (OSError, ValueError, HTTPException) as error:
+        yield json.dumps({"error": getattr(error, "detail", str(error))}) + "\n"
 
 
 def _preview(form: FileForm) -> dict[str, Any]:
@@ -157,7 +159,7 @@ def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, A
         best, panels = explain_panels(qa, query, form.methods, marked_from=UNSURE_BELOW)
     else:
         ((best, *_),), panels = qa.forward(query), []
-    if not best.text:
+    if not best.text or best.is_absent:
         trust = "none"
     elif best.confidence is None:
         trust = "unknown"
@@ -176,8 +178,9 @@ def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, A
         for each in panels
     ]
     return {
-        "answer": best.text,
+        "answer": "" if best.is_absent else best.text,
         "trust": trust,
+        "confidence": best.confidence,
         "page": best.page,
         "pages_read": best.pages_read,
         "pictures": pictures,

@@ -191,10 +191,10 @@ class Review:
                 raise ValueError("This does not have the form that the schema asks for.")
             return Parsed(plain(text))
         with contextlib.suppress(ValueError):
-            is_open = spec.type in ("currency", "iban")
+            is_code = spec.type in ("currency", "iban")
             parsed = (
                 parse(spec.type, text.upper(), self.table.locale)
-                if is_open
+                if is_code
                 else typed_cell(name, spec, text, self.table.locale)
             )
             if parsed and not (parsed.doubt or parsed.swapped):

@@ -22,7 +22,7 @@ from ..extraction.record import file_result, jsonable
 from ..pipeline.document_qa import InksiftPipeline
 from .errors import error_reply
 from .forms import AskForm, ExtractForm, Limits, described, read_form
-from .worker import Worker
+from .worker import RequestPool
 
 _ERRORS = {401: "The API key is missing or wrong", 413: "Too large", 422: "Bad input", 429: "The queue is full"}
 
@@ -39,7 +39,7 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
     """
     app = FastAPI(title="inksift", version=importlib.metadata.version("inksift"), redoc_url=None)
     app.add_exception_handler(HTTPException, error_reply)
-    worker, registry = Worker(qa, limits.queue), prometheus.CollectorRegistry()
+    worker, registry = RequestPool(qa, limits.queue), prometheus.CollectorRegistry()
     replies = prometheus.Counter("inksift_requests", "Requests", ["route", "status"], registry=registry)
     buckets = (0.1, 0.5, 1, 2, 5, 10, 20, 60, 300)
     seconds = prometheus.Histogram(

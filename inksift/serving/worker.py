@@ -18,7 +18,7 @@ from .forms import MOST_PAGES_READ, Settings
 Call = Callable[[Query], Any]
 
 
-class Worker:
+class RequestPool:
     """
     A thread pool that runs requests on a pipeline, and limits how many are in progress.
 

@@ -20,7 +20,7 @@ PLOT_BREADTH, PLOT_LENGTH, PLOT_REACH = 1 / 14, 1 / 4, 0.6
 FEWEST_GRID_LINES = 3
 
 
-def kept_lines(
+def kept_rows_and_columns(
     ink: Ink, marks: np.ndarray, rules: tuple[np.ndarray, np.ndarray], words: Words, print_size: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 # For analysis, a page is downscaled by a whole factor to no fewer pixels than this, which is 140 dpi on A4.
-SURVEY_PIXELS = 1_900_000
+ANALYSIS_PIXELS = 1_900_000
 # The background is the median of `WINDOW` by `WINDOW` samples, which lie `STEP` pixels apart.
 WINDOW, STEP = 11, 4
 # The least contrast that counts as ink, in levels of 255. It is `FAINTEST`, but falls as far as `FAINTEST_ALONE` on a
@@ -58,7 +58,7 @@ class Ink:
 
 def reduction_factor(page: Image.Image) -> int:
     """Return the whole factor by which `page` is downscaled for analysis, which is 1 for a small page."""
-    return max(math.isqrt(page.width * page.height // SURVEY_PIXELS), 1)
+    return max(math.isqrt(page.width * page.height // ANALYSIS_PIXELS), 1)
 
 
 def find_ink(pixels: np.ndarray) -> Ink:

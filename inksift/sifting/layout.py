@@ -61,7 +61,7 @@ class SheetLayout:
 
     Args:
         size: The sheet's (width, height).
-        folds: The number of panels side by side, which is 1 unless the page is folded.
+        folds: The number of strips side by side, which is 1 unless the page is folded.
         scale: The content's horizontal and vertical scale.
         fit: The text's size relative to the size that it needs, so that 1 or more is enough.
     """

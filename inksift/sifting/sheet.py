@@ -14,7 +14,7 @@ MAP_SIDE = 192
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class Strip:
     """
     The source of the pixels in one vertical strip of a sheet. Only a folded page has several strips.
 
@@ -53,7 +53,7 @@ class Sheet:
 
     image: Image.Image
     page_size: tuple[int, int]
-    _panels: tuple[Panel, ...] = field(repr=False)
+    _strips: tuple[Strip, ...] = field(repr=False)
     # The affine map from the page to the deskewed page, (2, 3).
     _levelling: np.ndarray = field(repr=False, default_factory=lambda: np.eye(2, 3))
     # Whether the image has the very size that its model takes, so that a processor must not scale it again.
@@ -70,20 +70,20 @@ class Sheet:
     def of_page(cls, page: Image.Image) -> "Sheet":
         """Return a sheet that shows `page` unchanged."""
         xs, ys = (_middles(0, side, side) for side in page.size)
-        return cls(page, page.size, (Panel(0, xs, ys),), is_fitted=False)
+        return cls(page, page.size, (Strip(0, xs, ys),), is_fitted=False)
 
     def for_page_size(self, size: tuple[int, int]) -> "Sheet":
         """Return this sheet with its mapping scaled to a page of `size`, of which a smaller copy was sifted."""
         across, down = size[0] / self.page_size[0], size[1] / self.page_size[1]
-        panels = tuple(Panel(each.left, across * each.xs, down * each.ys) for each in self._panels)
+        strips = tuple(Strip(each.left, across * each.xs, down * each.ys) for each in self._strips)
         levelling = np.column_stack([self._levelling[:, :2], self._levelling[:, 2] * (across, down)])
-        return replace(self, page_size=size, _panels=panels, _levelling=levelling)
+        return replace(self, page_size=size, _strips=strips, _levelling=levelling)
 
     @property
     def is_whole_page(self) -> bool:
         """Whether the sheet shows its page with nothing cut, scaled or rotated."""
-        panel, *others = self._panels
-        sides = zip((panel.xs, panel.ys), self.page_size, strict=True)
+        strip, *others = self._strips
+        sides = zip((strip.xs, strip.ys), self.page_size, strict=True)
         is_in_place = all(len(at) == side and np.allclose(at, np.arange(side) + 0.5) for at, side in sides)
         return is_in_place and not others and np.allclose(self._levelling, np.eye(2, 3))
 
@@ -91,11 +91,11 @@ class Sheet:
         """
         Map a `box` on the sheet to the page. Both are `[x0, y0, x1, y1]` in pixels.
 
-        If a long page was folded into panels, a box that spans two is cut to the one that has most of it.
+        If a long page was folded into strips, a box that spans two is cut to the one that has most of it.
         """
         x0, y0, x1, y1 = box
-        panel = max(self._panels, key=lambda each: min(x1, each.left + len(each.xs)) - max(x0, each.left))
-        xs, ys = _edges(panel.xs, x0 - panel.left, x1 - panel.left), _edges(panel.ys, y0, y1)
+        strip = max(self._strips, key=lambda each: min(x1, each.left + len(each.xs)) - max(x0, each.left))
+        xs, ys = _edges(strip.xs, x0 - strip.left, x1 - strip.left), _edges(strip.ys, y0, y1)
         corners = (np.array([(x, y) for x in xs for y in ys]) - self._levelling[:, 2]) @ self._levelling[:, :2]
         return np.array([corners.min(0), corners.max(0)]).round().clip(0, self.page_size).astype(int).ravel().tolist()
 
@@ -110,10 +110,10 @@ class Sheet:
         levelled = np.stack(np.meshgrid(*places), -1) @ self._levelling[:, :2].T + self._levelling[:, 2]
         xs, ys = levelled[..., 0], levelled[..., 1]
         result = np.full(xs.shape, fill, values.dtype)
-        for panel in self._panels:
-            (columns, has_column), (rows, has_row) = _nearest(panel.xs, xs, step), _nearest(panel.ys, ys, step)
+        for strip in self._strips:
+            (columns, has_column), (rows, has_row) = _nearest(strip.xs, xs, step), _nearest(strip.ys, ys, step)
             rows = rows * values.shape[0] // self.image.height
-            columns = (panel.left + columns) * values.shape[1] // self.image.width
+            columns = (strip.left + columns) * values.shape[1] // self.image.width
             result = np.where(has_row & has_column, values[rows, columns], result)
         return result
 

@@ -13,12 +13,12 @@ from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
 from ..documents.document import Document, Page, only_page
 from ..documents.sources import PageSource
-from .bands import kept_lines
+from .bands import kept_rows_and_columns
 from .ink import Ink, find_ink, is_blank, reduction_factor
 from .layout import EDGE_PLAY, Crops, SheetLayout, choose_layout, quiet_places, spans
 from .lines import Words, find_rules, find_words, grown
 from .photo import find_skew, turned, turning, without_desk
-from .sheet import Panel, Sheet
+from .sheet import Sheet, Strip
 
 # The size of the body text is this quantile of the letters' sizes. It is low, so that a table's smaller text sets it.
 BODY_QUANTILE = 0.25
@@ -108,8 +108,8 @@ def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None 
     layout = choose_layout((len(analysis.columns), len(analysis.rows)), needed, crops)
     # Drawing from the full-resolution page is worth its time only if the sheet enlarges the downscaled one.
     pixels, detail = (np.asarray(page), factor) if factor > 1 and max(layout.scale) > 1 else (reduced, 1)
-    image, panels = _draw(turned(pixels, analysis.skew, analysis.paper, smooth=True), detail, analysis, layout, crops)
-    return Sheet(image, page.size, panels, turning(page.size, analysis.skew)[0])
+    image, strips = _draw(turned(pixels, analysis.skew, analysis.paper, smooth=True), detail, analysis, layout, crops)
+    return Sheet(image, page.size, strips, turning(page.size, analysis.skew)[0])
 
 
 def _analyze(ink: Ink, factor: int) -> PageAnalysis:
@@ -122,7 +122,7 @@ def _analyze(ink: Ink, factor: int) -> PageAnalysis:
     strokes &= ~grown(rules[0] | rules[1], 3, 3)
     words = find_words(strokes, side)
     size = _body(words.heights, words) if len(words) else side / 60
-    rows, columns = kept_lines(ink, strokes, rules, words, size)
+    rows, columns = kept_rows_and_columns(ink, strokes, rules, words, size)
     return PageAnalysis(factor, skew, paper, rows, columns, strokes.take(rows, 0).take(columns, 1), words)
 
 
@@ -145,7 +145,7 @@ def _body(sizes: np.ndarray, words: Words) -> float:
 
 def _draw(
     pixels: np.ndarray, detail: int, analysis: PageAnalysis, layout: SheetLayout, crops: Crops
-) -> tuple[Image.Image, tuple[Panel, ...]]:
+) -> tuple[Image.Image, tuple[Strip, ...]]:
     """Draw the sheet from the deskewed `pixels`, (height, width, 3), at `detail` times the analysis's resolution."""
     for axis, kept in enumerate((analysis.rows, analysis.columns)):
         pixels = pixels.take((detail * kept[:, None] + np.arange(detail)).ravel(), axis, mode="clip")
@@ -154,7 +154,7 @@ def _draw(
     wanted = np.arange(1, layout.folds) * len(row_ink) / layout.folds
     folds = quiet_places(row_ink, wanted, EDGE_PLAY * len(row_ink) / layout.folds)
 
-    panels, top = [], crops.border[0]
+    strips, top = [], crops.border[0]
     for index, (first, last) in enumerate(itertools.pairwise(folds)):
         left = index * layout.size[0] // layout.folds
         column_ink = cv2.reduce(analysis.strokes[first:last], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
@@ -166,14 +166,14 @@ def _draw(
             tile = content.resize((len(xs), len(ys)), Image.Resampling.LANCZOS, (x0, y0, x1, y1))
             image.paste(tile, (xs.start, ys.start))
         if index:
-            # Without a line between them, a price would seem to belong to the next panel's item.
+            # Without a line between them, a price would seem to belong to the next strip's item.
             image.paste("gray", (left - 1, 0, left + 1, image.height))
         origins = (
             _origins(across, analysis.columns),
             np.pad(_origins(down, analysis.rows[first:last]), (top, 0), "edge"),
         )
-        panels.append(Panel(left, analysis.factor * origins[0], analysis.factor * origins[1]))
-    return image, tuple(panels)
+        strips.append(Strip(left, analysis.factor * origins[0], analysis.factor * origins[1]))
+    return image, tuple(strips)
 
 
 def _origins(runs: list[tuple[range, range]], kept: np.ndarray) -> np.ndarray:

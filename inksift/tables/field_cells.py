@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import babel
+import babel.numbers
 
 from ..extraction.record import Extraction, Record, as_dict, jsonable
-from ..extraction.schema import FieldSpec, Schema
+from ..extraction.schema import FieldSpec, Schema, Term
 from ..extraction.values import Parsed, parse
 from .result_table import Row, TableLayout, plain
 
@@ -127,8 +128,9 @@ def typed_cell(name: str, spec: FieldSpec, cell: Any, locale: babel.Locale | Non
             return Parsed(Decimal(text.replace(",", ".")))
         if text.startswith(("#", "=")) or re.search(r"\d[^\d]*[^\W\d][^\d]*\d", text):
             raise ValueError(f"{name} is {text!r}, which is not a number")
-    # Never take a lone point for a thousands separator: inksift's own CSV may use a decimal point in any locale, and a
-    # unit price may have three decimals.
+    if spec.type in ("amount", "integer") and _may_be_thousands(text, spec, locale):
+        raise ValueError(f"{name} is {text!r}; write {text.replace('.', '')} or {text.replace('.', ',')}")
+    # A CSV that is separated by commas has decimal points in any locale.
     mark = "." if re.fullmatch(r"-?\d+\.\d+", text) else None
     found = (
         None
@@ -138,3 +140,13 @@ def typed_cell(name: str, spec: FieldSpec, cell: Any, locale: babel.Locale | Non
     if found is None and spec.type in ("amount", "integer", "date", "choice", "yes_no"):
         raise ValueError(f"{name} is {text!r}, which is not of the type {spec.type}")
     return found or Parsed(text)
+
+
+def _may_be_thousands(text: str, spec: FieldSpec, locale: babel.Locale | None) -> bool:
+    """
+    Return whether `text` is like 1.234 where a point groups thousands. Unit prices and quantities may
+    have three decimals, so there it is a decimal point.
+    """
+    is_grouped = locale is not None and babel.numbers.get_group_symbol(locale) == "."
+    has_decimals = spec.term in (Term.QUANTITY, Term.PRICE)
+    return is_grouped and not has_decimals and bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))

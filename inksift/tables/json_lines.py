@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from ..documents.files import errors_named
 
-Parsed = TypeVar("Parsed")
+Item = TypeVar("Item")
 
 
-def read_json_lines(path: Path, parse: Callable[[dict[str, Any]], Parsed], max_bytes: int) -> list[Parsed]:
+def read_json_lines(path: Path, parse: Callable[[dict[str, Any]], Item], max_bytes: int) -> list[Item]:
     """
     Parse a JSON Lines file that has one object on each non-blank line.
 
@@ -59,7 +59,7 @@ def read_json(path: Path, max_bytes: int) -> Any:
         raise ValueError(f"{path}: not JSON: {error}") from error
 
 
-def parse_entries(entries: Iterable[Any], parse: Callable[[Any], Parsed], source: object) -> list[Parsed]:
+def parse_entries(entries: Iterable[Any], parse: Callable[[Any], Item], source: object) -> list[Item]:
     """Return the result of `parse` for each of `entries`. An error names `source` and the number of the entry."""
     parsed = []
     for number, entry in enumerate(entries, start=1):

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..documents.files import errors_named
 from ..documents.sources import PageOf
 from .csv_files import from_text_cell, parse_table
-from .json_lines import Parsed, check_file_size, read_json_lines
+from .json_lines import Item, check_file_size, read_json_lines
 from .result_table import Row, plain
 from .store import file_locations
 
@@ -23,11 +23,11 @@ def is_table(path: Path) -> bool:
 
 def read_labels(
     path: Path,
-    parse: Callable[[Row], Parsed],
+    parse: Callable[[Row], Item],
     max_bytes: int,
     images: Path | None = None,
     columns: Mapping[str, str] = {},
-) -> list[Parsed]:
+) -> list[Item]:
     """
     Read labelled questions from a CSV, TSV or JSON Lines file.
 
@@ -45,7 +45,7 @@ def read_labels(
         The result of `parse` for each row.
     """
     known = {} if images else file_locations(path)
-    parsed: dict[object, Parsed] = {}
+    parsed: dict[object, Item] = {}
 
     def take(row: Row) -> None:
         is_result = {"file", "answer", "error"} <= row.keys()

@@ -27,7 +27,7 @@ class ChatCollator(Collator):
     Args:
         config: The model's config, whose `compression` says whether pages are sifted.
         processor: The model's processor.
-        max_length: The most tokens in a row, counted before compression. Only the end of the text is ever cut.
+        max_length: The most tokens of a page and one example, counted before compression. Only text is ever cut.
 
     Example:
 
@@ -74,15 +74,18 @@ class ChatCollator(Collator):
         ids, labels, segments = (list[torch.Tensor]() for _ in range(3))
         for group, padded, mask in zip(groups, batch["input_ids"], batch["attention_mask"], strict=True):
             page_ids = padded[mask.bool()].tolist()
-            parts = [(page_ids, [IGNORED_LABEL] * len(page_ids)), *map(self._encode_text, group)]
-            tokens = [(*pair, number) for number, part in enumerate(parts) for pair in zip(*part, strict=True)]
-            for column, values in zip((ids, labels, segments), torch.tensor(tokens[: self.max_length]).T, strict=True):
-                column.append(values)
-            if (labels[-1] == IGNORED_LABEL).all():
-                raise ValueError(
-                    f"{source_name(group[0].image)}: max_length is {self.max_length}, which leaves no room for the "
-                    f"answer after the question and the page's {len(page_ids)} tokens"
-                )
+            parts = [(page_ids, [IGNORED_LABEL] * len(page_ids))]
+            room = None if self.max_length is None else max(self.max_length - len(page_ids), 0)
+            for text_ids, text_labels in map(self._encode_text, group):
+                parts.append((text_ids[:room], text_labels[:room]))
+                if all(label == IGNORED_LABEL for label in text_labels[:room]):
+                    raise ValueError(
+                        f"{source_name(group[0].image)}: max_length is {self.max_length}, which leaves no room for "
+                        f"the answer after the question and the page's {len(page_ids)} tokens"
+                    )
+            ids.append(torch.tensor([token for part, _ in parts for token in part]))
+            labels.append(torch.tensor([label for _, part in parts for label in part]))
+            segments.append(torch.tensor([number for number, (part, _) in enumerate(parts) for _ in part]))
         batch.pop("mm_token_type_ids", None)
         if any(len(group) > 1 for group in groups):
             batch["segment_ids"] = pad_sequence(segments, batch_first=True)

@@ -33,8 +33,8 @@ def _read_published(path: Path, images: Path | None) -> list[QuestionSet]:
     if (path / "questions.jsonl").exists():
         return []
     if path.is_dir():
-        sets = [docdownstream.read(file, images) for file in docdownstream.test_files(path)]
-        files = chartqa.test_files(path)
+        sets = [docdownstream.read(file, images) for file in docdownstream.find_test_files(path)]
+        files = chartqa.find_test_files(path)
         return sets or ([chartqa.read(str(path), files, images)] if files else [])
     if docdownstream.is_test_file(path):
         return [docdownstream.read(path, images)]

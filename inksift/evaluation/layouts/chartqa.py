@@ -9,7 +9,7 @@ from ...tables.json_lines import parse_entries, read_json, text_at
 from ..data import MAX_FILE_BYTES, Question, QuestionSet
 
 
-def test_files(folder: Path) -> list[Path]:
+def find_test_files(folder: Path) -> list[Path]:
     """Return ChartQA's question files in `folder`, or in its subfolder `test` if it has one."""
     split = folder / "test" if (folder / "test").is_dir() else folder
     return sorted([*split.glob("*_human.json"), *split.glob("*_augmented.json")])

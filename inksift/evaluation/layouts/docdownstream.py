@@ -42,7 +42,7 @@ FIELDS = {
 Annotations = list[tuple[str, list[dict[str, Any]]]]
 
 
-def test_files(folder: Path) -> list[Path]:
+def find_test_files(folder: Path) -> list[Path]:
     """Return the test files that exist in `folder`, which is the root of DocDownstream."""
     return [file for name in METRICS if (file := folder / "test" / f"{name}{SUFFIX}").exists()]
 

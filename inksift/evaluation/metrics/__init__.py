@@ -23,6 +23,12 @@ def score(metric: str, predictions: Sequence[Any], answers: Sequence[Any], proto
     """
     Score predictions against their labels with a benchmark's metric.
 
+    - `anls` is the best normalised Levenshtein similarity, or 0 unless it is over a half.
+    - `relaxed_accuracy` lets a number be off by 5% and a text differ in case, while `exact_match` allows nothing.
+    - `due_f1` is the F1 over the fields of all documents, and `wtq` matches a whole set of answers.
+    - `vqa_accuracy` is the agreement with VQA's annotators. Of fewer than four answers, any will do.
+    - `cider` is CIDEr-D without Java, so unusual punctuation may be split otherwise than by pycocoevalcap.
+
     Args:
         metric: `anls`, `relaxed_accuracy`, `exact_match`, `due_f1`, `wtq`, `vqa_accuracy` or `cider`.
         predictions: One answer for each question. For `due_f1`, it may be a document's `{field: answer}`.

@@ -138,7 +138,9 @@ class _Table:
                     if name == self.numeric[-1]
                     else [each for each, place in others if header.is_over(heads, place)]
                 )
-                row[name] = None if not own else int(own[-1].value) if column.type == "integer" else own[-1].value
+                row[name] = value = own[-1].value if own else None
+                if value is not None and column.type == "integer":
+                    row[name] = None if value % 1 else int(value)
             else:
                 parsed = parse(
                     column.type, self._text(line, header, heads), self.text.locale, column.choices, column.pattern

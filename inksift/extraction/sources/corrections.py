@@ -137,22 +137,22 @@ def taught_candidates(
         and bare(each.issuer) in whole
         and any(each.letterhead.distance(place) <= _SHIFT for place in _places_of_name(text, each.issuer))
     }
-    return {name: _candidates(text, specs[name], lesson) for name, lesson in own.items()}
+    return {name: _candidates(text, specs[name], rule) for name, rule in own.items()}
 
 
-def _candidates(text: PrintedText, spec: FieldSpec, lesson: LearnedRule) -> list[Candidate]:
+def _candidates(text: PrintedText, spec: FieldSpec, rule: LearnedRule) -> list[Candidate]:
     """
     Apply one learned rule. Each of its places votes, and the values are flagged if the places disagree.
 
     That happens when the corrected value was printed in a second place only by chance.
     """
     if spec.term == Term.SELLER:
-        line = next(each for each in text.lines if find_printed(lesson.issuer, each.words))
-        printed = find_printed(lesson.issuer, line.words)
+        line = next(each for each in text.lines if find_printed(rule.issuer, each.words))
+        printed = find_printed(rule.issuer, line.words)
         return [
             Candidate(
-                Parsed(lesson.issuer),
-                lesson.issuer,
+                Parsed(rule.issuer),
+                rule.issuer,
                 "correction",
                 _TAUGHT,
                 line.page,
@@ -160,13 +160,13 @@ def _candidates(text: PrintedText, spec: FieldSpec, lesson: LearnedRule) -> list
             )
         ]
     values, votes = [(*each, _place(text, each[1])) for each in _values(text, spec)], dict[Any, Candidate]()
-    for taught in lesson.places:
+    for taught in rule.places:
         if not (alike := [each for each in values if taught.is_like(each[2])]):
             continue
         parsed, stretch, _ = min(alike, key=lambda each: (each[2].before != taught.before, taught.distance(each[2])))
-        if parsed.swapped and lesson.is_day_first is not None:
-            parsed = Parsed(parsed.value if lesson.is_day_first else parsed.swapped, is_day_first=lesson.is_day_first)
-        vote = replace(text.candidate(parsed, stretch, _TAUGHT / len(lesson.places)), source="correction")
+        if parsed.swapped and rule.is_day_first is not None:
+            parsed = Parsed(parsed.value if rule.is_day_first else parsed.swapped, is_day_first=rule.is_day_first)
+        vote = replace(text.candidate(parsed, stretch, _TAUGHT / len(rule.places)), source="correction")
         earlier = votes.get(key := value_key(parsed.value))
         votes[key] = replace(vote, probability=vote.probability + earlier.probability) if earlier else vote
     if len(votes) > 1:

@@ -93,7 +93,11 @@ class ModelSource:
         Each wording of a field's question has an equal vote.
         """
         asked = {name: self._questions(name, spec) for name, spec in specs.items() if not spec.fields}
-        patterns = {question: specs[name].regex for name, questions in asked.items() for question in questions}
+        patterns: dict[str, str | None] = {}
+        for name, questions in asked.items():
+            # A question that fields of different types share is left unconstrained.
+            regex = specs[name].regex
+            patterns |= {question: regex if patterns.get(question, regex) == regex else None for question in questions}
         reading = replace(self.query.reading, top_k=_READINGS, patterns=_given(patterns))
         query = replace(self.query, questions=tuple(patterns), reading=reading, min_score=0, min_confidence=0)
         answers = dict(zip(patterns, answer_in(self.document, query, self.cache) if patterns else (), strict=True))
@@ -280,7 +284,7 @@ class ModelSource:
         copied = [each for each in others.values() if value_key(each.value) == value_key(choice.value)]
         if _is_invented(spec, choice, copied):
             return [replace(each, parsed=Parsed(None)) for each in read]
-        if not spec.optional or spec.type == "yes_no" or self._is_borne_out(spec, choice, others):
+        if not spec.optional or spec.type == "yes_no" or self._is_confirmed(spec, choice, others):
             return read
         if spec.has_captions:
             # Captions may be in any language, so the model cannot be asked whether one is printed. A repeated amount
@@ -294,7 +298,7 @@ class ModelSource:
             [] if is_absent else [replace(each, doubts=(*each.doubts, "may not be on the document")) for each in read]
         )
 
-    def _is_borne_out(self, spec: FieldSpec, choice: Choice, others: Mapping[str, Choice]) -> bool:
+    def _is_confirmed(self, spec: FieldSpec, choice: Choice, others: Mapping[str, Choice]) -> bool:
         """Return whether a sum, check digits or the currency sign of an amount confirms `choice`."""
         if spec.type == "currency":
             signs = filter(None, (each.candidate.parsed.currency for each in others.values()))

@@ -48,7 +48,7 @@ def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candi
     return {name: by_term[term] for term, name in names.items() if term}
 
 
-def seller_s_only(
+def without_buyers_numbers(
     text: PrintedText, numbers: Sequence[Candidate], buyer: str, names: Sequence[Candidate]
 ) -> list[Candidate]:
     """

@@ -14,7 +14,7 @@ from .selection import Evidence
 from .skipping import BlankCropCache, plan_skipping
 
 
-class EncodedPage(NamedTuple):
+class EncodedPages(NamedTuple):
     """
     The encoded crops of one or more pages, and which of their cells to keep.
 
@@ -42,7 +42,7 @@ def encode_pages(
     blank_crops: BlankCropCache,
     training: bool = False,
     store: CropStore | CropMemory | None = None,
-) -> EncodedPage:
+) -> EncodedPages:
     """
     Encode the crops of several pages together, and choose the cells to keep.
 
@@ -56,7 +56,7 @@ def encode_pages(
         store: A cache of the encoder's output, if one is in use.
 
     Returns:
-        One `EncodedPage` that covers all the crops.
+        One `EncodedPages` that covers all the crops.
     """
     assert config.low_layer is not None
     sizes = [layout.crops for layout in layouts]
@@ -109,7 +109,7 @@ def encode_pages(
     # A cell of repacked patches does not correspond to a region of the page, so it cannot be dropped as blank.
     if config.drop_blank_cells and not (layers and config.unit == "patch"):
         keep = _without_blank_cells(keep, has_ink)
-    return EncodedPage(features, computed, keep & shown[:, None], origins, evidence)
+    return EncodedPages(features, computed, keep & shown[:, None], origins, evidence)
 
 
 def packs_crops(device: torch.device) -> bool:

@@ -1,4 +1,11 @@
-"""Blank skipping: which patches the vision encoder computes, and which others they stand in for."""
+"""
+Blank skipping: which patches the vision encoder computes, and which others they stand in for.
+
+The encoder computes the ink, a margin beside it, and two kinds of blank patch. Attention sinks are the positions that
+draw most attention in a blank crop, where the encoder gathers what it knows of the whole. A stand-in is one patch of
+each block, which counts in attention once for every blank patch there. Both are computed afresh, because a blank
+patch's keys depend on the ink around it. A crop that is all ink gives the stock result.
+"""
 
 import threading
 from dataclasses import dataclass

@@ -196,11 +196,12 @@ async function enlarge(src, alt, focus = null) {
   dialog.scrollTo(picture.offsetLeft + x * picture.width - dialog.clientWidth / 2, picture.offsetTop + y * picture.height - dialog.clientHeight / 2);
 }
 
-function showAnswer(tab, question, { answer, trust, page, pages_read, pictures }) {
+function showAnswer(tab, question, { answer, trust, confidence, page, pages_read, pictures }) {
   const read = pages_read.length ? `Pages read: ${pages_read.join(", ")}.` : "Every page is blank.";
+  const percent = confidence === null ? "" : ` Its confidence is ${Math.round(100 * confidence)}%.`;
   const paragraphs = trust in TRUST
-    ? [answer, `${TRUST[trust]} ${pictures.length ? CHECK : "Check it against the document."}`, `It is from page ${page}. ${read}`]
-    : ["Not found", "The document does not seem to say.", (answer ? `The model's guess, “${answer}”, is probably wrong. ` : "") + read];
+    ? [answer, `${TRUST[trust]}${percent} ${pictures.length ? CHECK : "Check it against the document."}`, `It is from page ${page}. ${read}`]
+    : ["Not found", "The document does not seem to say.", (answer ? `The model's guess, “${answer}”, is probably wrong.${percent} ` : "") + read];
   tab.part("result").replaceChildren(element("p", { className: "asked" }, question), ...paragraphs.map((text, at) => element("p", { className: ["answer", "trust", "aside"][at] }, text)));
   if (pictures.length) tab.showPictures(pictures);
 }
