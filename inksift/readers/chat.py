@@ -202,8 +202,8 @@ class Idefics3Reader(ChatReader):
 
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
         """Normalize the pixels by table lookup, unless the call's processor arguments might change their values."""
-        if options.processor_kwargs.keys() - {"size", "do_resize", "sift", "print_size"}:
-            return super().page_inputs(sheet, options)
+        if kwargs or options.processor_kwargs.keys() - {"size", "do_resize", "sift", "print_size"}:
+            return super().page_inputs(sheet, options, **kwargs)
         stock = functools.partial(
             super().page_inputs, sheet, options, do_rescale=False, do_normalize=False, do_pad=False
         )
