@@ -180,9 +180,16 @@ def test_the_edges_of_crops_pass_between_lines():
     assert len(edges) and edges.min() > 200
 
 
+def test_a_dense_page_gets_more_crops_than_its_print_size_needs(monkeypatch):
+    dense, sparse = (DrawnPage((1600, 2000)).paragraph(20, 20, 22, lines, words=40).image for lines in (58, 4))
+    counts = [crops(inksift.sift(page)) for page in (dense, sparse)]
+    monkeypatch.setattr("inksift.sifting.layout.PIXELS_PER_STROKE", 0)
+    assert 12 >= counts[0] > crops(inksift.sift(dense)) and counts[1] == crops(inksift.sift(sparse))
+
+
 def test_print_size_buys_crops():
-    page = DrawnPage().paragraph(20, 20, 24, 36, words=12).image
-    counts = [crops(inksift.sift(page, print_size=size)) for size in (7, 14, 22)]
+    page = DrawnPage().paragraph(20, 20, 24, 12, words=12).image
+    counts = [crops(inksift.sift(page, print_size=size)) for size in (7, 22, 33)]
     assert counts == sorted(set(counts))
     with pytest.raises(ValueError, match="print_size must be"):
         inksift.sift(page, print_size=-1)

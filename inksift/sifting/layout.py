@@ -12,6 +12,10 @@ MOST_STRETCH = 1.8
 MOST_ZOOM = 2.5
 # Up to this many crops are used even if fewer would do, since models are trained on pages of many crops.
 LEAST_CROPS = 3
+# A crop becomes a fixed number of tokens, which hold only so much text however legible it is. So a dense page may use
+# this many pixels for each upright stroke, which is about 140 letters on a crop of 512 pixels. It never gets more for
+# that than `DENSEST_SHARE` of the largest image, which is what an unsifted page of letter size takes.
+PIXELS_PER_STROKE, DENSEST_SHARE = 950, 0.75
 # A long page is folded: cut into pieces that are placed side by side. This is tried if it is over `FOLDED_ASPECT`
 # times as tall as wide, and its text would otherwise get less than `FOLDED_BELOW` of the size that it needs.
 FOLDED_ASPECT, FOLDED_BELOW = 4.0, 0.8
@@ -72,15 +76,20 @@ class SheetLayout:
     fit: float
 
 
-def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: Crops) -> SheetLayout:
+def choose_layout(content: tuple[int, int], needed: tuple[float, float], strokes: int, crops: Crops) -> SheetLayout:
     """
     Choose the cheapest layout that gives the text the size that it needs, or else the one that comes closest.
 
     Args:
         content: The (width, height) of the page without its blank bands.
         needed: The horizontal and vertical scale that the text needs.
+        strokes: The number of upright strokes in the page's words, which is about two for each letter.
         crops: The image sizes to choose from.
     """
+    # Layouts up to this size count as equally cheap, so the one with the largest text wins.
+    allowance = max(
+        LEAST_CROPS * math.prod(crops.size), min(PIXELS_PER_STROKE * strokes, DENSEST_SHARE * crops.most_pixels)
+    )
 
     def lay_out(grid: tuple[int, int], folds: int) -> SheetLayout:
         size = grid[1] * crops.size[0], grid[0] * crops.size[1]
@@ -92,7 +101,7 @@ def choose_layout(content: tuple[int, int], needed: tuple[float, float], crops: 
 
     def merit(layout: SheetLayout) -> tuple[float, ...]:
         pixels = math.prod(layout.size)
-        return min(layout.fit, 1), -max(pixels, LEAST_CROPS * math.prod(crops.size)), layout.fit, -pixels
+        return min(layout.fit, 1), -max(pixels, allowance), layout.fit, -pixels
 
     plain = max((lay_out(grid, 1) for grid in crops.grids), key=merit)
     if plain.fit >= FOLDED_BELOW or content[1] <= FOLDED_ASPECT * content[0]:

@@ -105,7 +105,8 @@ def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None 
     analysis = _analyze(ink or find_ink(reduced), factor)
     whole_page = math.sqrt(PAGE_SHARE * crops.most_pixels / math.prod(reduced.shape[:2]))
     needed = _needed_scale(analysis, print_size, whole_page, crops)
-    layout = choose_layout((len(analysis.columns), len(analysis.rows)), needed, crops)
+    content, strokes = (len(analysis.columns), len(analysis.rows)), int(analysis.words.strokes.sum())
+    layout = choose_layout(content, needed, strokes, crops)
     # Drawing from the full-resolution page is worth its time only if the sheet enlarges the downscaled one.
     pixels, detail = (np.asarray(page), factor) if factor > 1 and max(layout.scale) > 1 else (reduced, 1)
     image, strips = _draw(turned(pixels, analysis.skew, analysis.paper, smooth=True), detail, analysis, layout, crops)
