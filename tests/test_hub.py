@@ -113,6 +113,8 @@ def test_pipeline_loads_as_its_arguments_say(hub, python, checkpoints, tmp_path)
     assert result.stdout == "torch.bfloat16 eager ['default']\n", result.stderr
     *requests, last = hub.requests
     assert last == ("/me/base", None), "local_files_only made a request"
+    # bitsandbytes, which PEFT imports if it is there, looks for kernels of its own on the Hub.
+    requests = [(path, token) for path, token in requests if "/me/" in path]
     # The stock tokenizer lists a repository's files with the stored token, whichever it is given.
     assert {token for path, token in requests if "recursive=true" not in path} == {"Bearer hf_mine"}
     named = {

@@ -161,8 +161,7 @@ def test_pipeline_encodes_a_page_once_and_chooses_for_each_question(checkpoint):
     alone = [qa(draw_page(), question, return_box=True) for question in QUESTIONS]
     requests = [{"image": draw_page(), "question": question} for question in reversed(QUESTIONS)]
     assert qa(requests, batch_size=3, return_box=True) == about(alone[::-1])
-    # The other is the blank page, against which confidence is judged.
-    assert len(passes) == 2
+    assert len(passes) == 1
 
 
 @each_host

@@ -113,7 +113,7 @@ def test_bad_pdf_is_named_and_nothing_is_written(page_file, tmp_path, capsys, fi
 def test_recipes_name_only_real_arguments(recipe):
     options = parse_arguments(["train", "--data", "in", "--output-dir", "out", "--recipe", recipe])
     arguments, unknown = HfArgumentParser(TrainingArguments).parse_known_args(options.training_flags)
-    assert arguments.learning_rate == 1e-4 and not unknown
+    assert arguments.learning_rate == (3e-4 if recipe == "sheets" else 1e-4) and not unknown
 
 
 def test_pages_without_jitter_start_at_one_point():
