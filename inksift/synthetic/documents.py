@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -104,12 +104,15 @@ def _make_items(values: Values, most_digits: float, has_currency: bool) -> list[
     return items
 
 
-def _draw_sums(column: Column, net: float, has_currency: bool, is_rounded: bool = False) -> float:
-    """Draw the lines from the net amount to the total, which is returned."""
+def _draw_sums(
+    column: Column, net: float, has_currency: bool, is_rounded: bool = False, includes_tax: bool = False
+) -> float:
+    """Draw the lines from the sum of the items to the total, and return it. With `includes_tax`, add no tax."""
     canvas, values, rng, total = column.canvas, column.values, column.canvas.rng, net
     rate = rng.choice([5, 6, 7, 10, 19, 20, 21])
     parts = [("net amount before tax", 0.0), ("discount", -0.05), ("shipping cost", 0.02), ("tax amount", rate / 100)]
-    for (name, share), chance in zip(parts, (0.85, 0.15, 0.1, 0.85), strict=True):
+    taxed = 0 if includes_tax else 0.85
+    for (name, share), chance in zip(parts, (taxed, 0.15, 0.1, taxed), strict=True):
         if rng.random() < chance:
             change = round(total * share, 2)
             total += change
@@ -125,6 +128,35 @@ def _draw_sums(column: Column, net: float, has_currency: bool, is_rounded: bool 
     canvas.ask(_TOTAL, label, is_essential=True)
     canvas.topics.add("total")
     return total
+
+
+def _draw_tax_summary(column: Column, total: float) -> None:
+    """Draw the tax that `total` includes. It comes last, so that a model cannot take the last sum for the total."""
+    canvas, values, rng = column.canvas, column.values, column.canvas.rng
+    rate, tax = rng.choice([5, 6, 7, 10, 19, 20]), rng.choice(["GST", "VAT", "Tax"])
+    net = round(total / (1 + rate / 100), 2)
+    rows = [[caption, values.amount(net), values.amount(total - net)] for caption in (f"{tax} {rate}%", "Total")]
+    (_, net_cell, tax_cell), *_ = blocks.draw_grid(column, [["Summary", "Amount", tax], *rows[: rng.randint(1, 2)]])
+    canvas.ask(["What is the net amount before tax?"], net_cell)
+    canvas.ask(["What is the tax amount?"], tax_cell)
+    canvas.topics |= {"net amount before tax", "tax amount"}
+
+
+def _draw_date_and_time(column: Column, case: Callable[[str], str]) -> None:
+    """Draw a till's date, mostly with the time right after it, so that a model learns where the answer ends."""
+    canvas, values, rng = column.canvas, column.values, column.canvas.rng
+    caption, date = case(rng.choice(["", "Date: ", "Date "])), case(values.make("date"))
+    time = values.make("time") + rng.choice(["", f":{rng.randrange(60):02}"]) + rng.choice(["", "", " PM"])
+    caption *= canvas.measure(f"{caption}{date} {time}") <= column.width
+    canvas.write(column.left, column.top, caption)
+    left = column.left + canvas.measure(caption)
+    label = canvas.write(left, column.top, date)
+    canvas.ask(["What is the date?", "What is the date of the receipt?"], label, is_essential=True)
+    left += canvas.measure(f"{date} ")
+    rest = replace(column, left=left, width=column.left + column.width - left)
+    canvas.ask(["What is the time?"], rest.line(time, align=rng.random() < 0.2))
+    canvas.topics |= {"invoice date", "order date"}
+    column.skip(1)
 
 
 def _receipt(rng: random.Random, typeface: Typeface) -> Column:
@@ -149,10 +181,9 @@ def _receipt(rng: random.Random, typeface: Typeface) -> Column:
             _, label = column.pair(f"{values.caption(field)}:", values.make(VOCABULARY["invoice_fields"][field]))
             canvas.ask([f"What is the {field}?"], label)
             canvas.topics.add(field.lower())
-    date = canvas.write(column.left, column.top, case(values.make("date")))
-    canvas.ask(["What is the date?", "What is the date of the receipt?"], date, is_essential=True)
-    canvas.topics |= {"invoice date", "order date"}
-    column.pair("", values.make("time"))
+    is_dated_last = rng.random() < 0.3
+    if not is_dated_last:
+        _draw_date_and_time(column, case)
     separate()
     items, is_detailed = _make_items(values, 1.8, has_currency), rng.random() < 0.6
     for cells, _ in items:
@@ -164,12 +195,17 @@ def _receipt(rng: random.Random, typeface: Typeface) -> Column:
         printed = cells if is_detailed else {"amount": cells["amount"]}
         canvas.page.line_items.append(printed | {"description": title.answer})
     separate()
-    total = _draw_sums(column, sum(amount for _, amount in items), has_currency, is_rounded=rng.random() < 0.3)
+    has_tax_summary, is_rounded = rng.random() < 0.5, rng.random() < 0.3
+    total = _draw_sums(column, sum(amount for _, amount in items), has_currency, is_rounded, has_tax_summary)
     if rng.random() < 0.7:
         cash = 10 * math.ceil(total / 10)
         canvas.ask(["What is the cash amount?"], column.pair(case("Cash"), values.amount(cash, has_currency))[1])
         canvas.ask(["What is the change?"], column.pair(case("Change"), values.amount(cash - total, has_currency))[1])
     separate()
+    if has_tax_summary:
+        _draw_tax_summary(column, total)
+    if is_dated_last:
+        _draw_date_and_time(column, case)
     for _ in range(rng.randint(0, 3)):
         column.line(case(rng.choice(["Thank you", "Please come again", values.sentence()])), align=0.5)
     canvas.page.image = canvas.page.image.crop((0, 0, canvas.page.image.width, int(column.top) + 2 * size))
