@@ -27,8 +27,8 @@ class ConfidenceFeatures(NamedTuple):
 
 # Fitted by `benchmarks/fit_confidence.py`, for the default model and compression.
 BIAS, WEIGHTS = (
-    -0.75,
-    ConfidenceFeatures(score=0.44, printed=0.23, not_printed=-0.36, relevance=0.72, rank=-0.72, searched=-1.12),
+    -0.47,
+    ConfidenceFeatures(score=0.46, printed=0.6, not_printed=-0.63, relevance=0.77, rank=-0.23, searched=-0.74),
 )
 
 
