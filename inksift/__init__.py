@@ -7,11 +7,11 @@ imports neither library: registration waits until each one is loaded.
 Example:
 
 ```python
-import inksift
+>>> import inksift
 
-qa = inksift.pipeline()
-best = qa(image="invoice.pdf", question="What is the total due?")[0]
-print(best["answer"])
+>>> qa = inksift.pipeline()
+>>> best = qa(image="invoice.pdf", question="What is the total due?")[0]
+>>> print(best["answer"])
 ```
 """
 

@@ -84,11 +84,11 @@ class CompressionConfig:
     Example:
 
     ```python
-    import inksift
+    >>> import inksift
 
-    compression = inksift.CompressionConfig("tokencorr", keep_ratio=0.5)
-    print(compression.to_string())  # tokencorr,keep_ratio=0.5
-    qa = inksift.pipeline(compression=compression)  # That string would do as well.
+    >>> compression = inksift.CompressionConfig("tokencorr", keep_ratio=0.5)
+    >>> print(compression.to_string())  # tokencorr,keep_ratio=0.5
+    >>> qa = inksift.pipeline(compression=compression)  # That string would do as well.
     ```
     """
 

@@ -36,10 +36,10 @@ class TokenCorrDocOwlConfig(AutoImportMixin, CompressionHostConfigMixin, PreTrai
     Example:
 
     ```python
-    from inksift import TokenCorrDocOwlConfig
+    >>> from inksift import TokenCorrDocOwlConfig
 
-    config = TokenCorrDocOwlConfig(compression="tokencorr,keep_ratio=0.5")
-    print(config.compression.keep_ratio, config.image_seq_length)  # 0.5 257
+    >>> config = TokenCorrDocOwlConfig(compression="tokencorr,keep_ratio=0.5")
+    >>> print(config.compression.keep_ratio, config.image_seq_length)  # 0.5 257
     ```
     """
 

@@ -26,10 +26,10 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
     Example:
 
     ```python
-    from inksift import TokenCorrIdefics3Config
+    >>> from inksift import TokenCorrIdefics3Config
 
-    config = TokenCorrIdefics3Config.from_pretrained("HuggingFaceTB/SmolVLM-500M-Instruct", compression="fast")
-    print(config.compression.method)  # fast
+    >>> config = TokenCorrIdefics3Config.from_pretrained("HuggingFaceTB/SmolVLM-500M-Instruct", compression="fast")
+    >>> print(config.compression.method)  # fast
     ```
     """
 

@@ -54,10 +54,10 @@ class VisFocusConfig(AutoImportMixin, PreTrainedConfig):
     Example:
 
     ```python
-    from inksift import VisFocusConfig, VisFocusForConditionalGeneration
+    >>> from inksift import VisFocusConfig, VisFocusForConditionalGeneration
 
-    config = VisFocusConfig.from_size("base", vilma_stages=[3, 4])
-    model = VisFocusForConditionalGeneration(config)  # With random weights.
+    >>> config = VisFocusConfig.from_size("base", vilma_stages=[3, 4])
+    >>> model = VisFocusForConditionalGeneration(config)  # With random weights.
     ```
     """
 

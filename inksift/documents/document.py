@@ -194,8 +194,8 @@ def open_document(
     Open a document for the length of a `with` block.
 
     ```python
-    with open_document("report.pdf", DocumentOptions(pages="1-3", rotate="auto")) as document:
-        images = [document.page(number).image for number in document.numbers]
+    >>> with open_document("report.pdf", DocumentOptions(pages="1-3", rotate="auto")) as document:
+    ...     images = [document.page(number).image for number in document.numbers]
     ```
 
     Args:

@@ -47,8 +47,8 @@ class Workers:
     without work. They never import the user's `__main__`.
 
     ```python
-    with Workers(2).open("report.pdf", DocumentOptions()) as apply:
-        page_count = apply(lambda document: document.count)
+    >>> with Workers(2).open("report.pdf", DocumentOptions()) as apply:
+    ...     page_count = apply(lambda document: document.count)
     ```
 
     Args:

@@ -88,11 +88,12 @@ def choose(candidates: Mapping[str, Sequence[Candidate]], rules: Sequence[Rule])
     the likeliest values break such a rule, an amount computed from the rule competes too.
 
     ```python
-    def read(text, probability):
-        return Candidate(Parsed(Decimal(text)), text, "model", probability)
+    >>> def read(text, probability):
+    ...     return Candidate(Parsed(Decimal(text)), text, "model", probability)
 
-    candidates = {"net": [read("100", 0.9)], "tax": [read("19", 0.9)], "total": [read("179", 0.5), read("119", 0.4)]}
-    choose(candidates, [Rule.parse("total == net + tax")])["total"].value  # Decimal("119")
+    >>> totals = [read("179", 0.5), read("119", 0.4)]
+    >>> candidates = {"net": [read("100", 0.9)], "tax": [read("19", 0.9)], "total": totals}
+    >>> choose(candidates, [Rule.parse("total == net + tax")])["total"].value  # Decimal("119")
     ```
 
     Args:

@@ -33,10 +33,10 @@ class Extractor:
     Embedded XML and the text layer are read first, and the model is asked only for what they leave open.
 
     ```python
-    extractor = Extractor(load_schema("invoice"), parse_locale("de_DE"))
-    found = extractor.extract_without_model(Workers(), "invoice.pdf", DocumentOptions())
-    if found is not None:
-        print(found[0].record["total"].value)
+    >>> extractor = Extractor(load_schema("invoice"), parse_locale("de_DE"))
+    >>> found = extractor.extract_without_model(Workers(), "invoice.pdf", DocumentOptions())
+    >>> if found is not None:
+    ...     print(found[0].record["total"].value)
     ```
 
     Args:

@@ -23,10 +23,10 @@ class Rule:
     A comparison that the values of fields should satisfy. `Rule.parse` makes one.
 
     ```python
-    rule = Rule.parse("total == net + tax")
-    rule.holds({"total": 119, "net": 100, "tax": 19})  # True
-    rule.holds({"total": 119, "net": 100})  # None
-    rule.solve("tax", {"total": 119, "net": 100})  # 19
+    >>> rule = Rule.parse("total == net + tax")
+    >>> rule.holds({"total": 119, "net": 100, "tax": 19})  # True
+    >>> rule.holds({"total": 119, "net": 100})  # None
+    >>> rule.solve("tax", {"total": 119, "net": 100})  # 19
     ```
 
     Args:

@@ -240,9 +240,9 @@ def load_schema(source: SchemaLike | Schema, built_in: Path = BUILT_IN) -> Schem
     Load and validate a schema.
 
     ```python
-    receipt = load_schema("receipt")
-    order = load_schema({"fields": {"customer": "text", "shipping": "optional amount", "paid_by": ["cash", "card"]}})
-    order.fields["shipping"].optional  # True
+    >>> receipt = load_schema("receipt")
+    >>> order = load_schema({"fields": {"shipping": "optional amount", "paid_by": ["cash", "card"]}})
+    >>> order.fields["shipping"].optional  # True
     ```
 
     Args:

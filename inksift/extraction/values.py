@@ -92,8 +92,8 @@ def parse(
     Parse one answer or table cell as a value of a field's type, ignoring the words around the value.
 
     ```python
-    parse("amount", "Total: $1,234.50").value  # Decimal("1234.50")
-    parse("date", "04/03/2024", babel.Locale("en", "US")).value  # datetime.date(2024, 4, 3)
+    >>> parse("amount", "Total: $1,234.50").value  # Decimal("1234.50")
+    >>> parse("date", "04/03/2024", babel.Locale("en", "US")).value  # datetime.date(2024, 4, 3)
     ```
 
     Args:

@@ -54,17 +54,17 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
     Example:
 
     ```python
-    from PIL import Image
-    from inksift import TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor
+    >>> from PIL import Image
+    >>> from inksift import TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor
 
-    name = "HuggingFaceTB/SmolVLM-500M-Instruct"
-    processor = TokenCorrIdefics3Processor.from_pretrained(name)
-    model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained(name, compression="skip-blank")
-    content = [{"type": "image"}, {"type": "text", "text": "What is the total due?"}]
-    prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
-    inputs = processor(images=Image.open("invoice.png"), text=prompt, return_tensors="pt")
-    output = model.generate(**inputs, max_new_tokens=16)
-    print(processor.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
+    >>> name = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    >>> processor = TokenCorrIdefics3Processor.from_pretrained(name)
+    >>> model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained(name, compression="skip-blank")
+    >>> content = [{"type": "image"}, {"type": "text", "text": "What is the total due?"}]
+    >>> prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    >>> inputs = processor(images=Image.open("invoice.png"), text=prompt, return_tensors="pt")
+    >>> output = model.generate(**inputs, max_new_tokens=16)
+    >>> print(processor.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
     ```
     """
 

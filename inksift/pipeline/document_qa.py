@@ -79,7 +79,7 @@ class InksiftPipeline(Pipeline):
     ```python
     >>> qa = inksift.pipeline()
     >>> qa(image="invoice.pdf", question="What is the total?")
-    [{'answer': '86.20', 'score': 0.93, 'page': 1, 'confidence': 0.9, 'pages_read': [1], 'compression': {...}}]
+    [{'answer': '$86.20', 'score': ..., 'page': 1, 'confidence': ..., 'pages_read': [1], 'compression': {...}}]
     ```
     """
 

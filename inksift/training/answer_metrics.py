@@ -28,19 +28,19 @@ class AnswerMetrics:
     Example:
 
     ```python
-    from transformers import Trainer
-    from inksift.training import AnswerMetrics, read_examples
+    >>> from transformers import Trainer
+    >>> from inksift.training import AnswerMetrics, read_examples
 
-    held_out = read_examples("pages/test.jsonl")
-    trainer = Trainer(
-        model,
-        arguments,
-        collator,
-        eval_dataset=held_out,
-        compute_metrics=AnswerMetrics(model, processor, held_out),
-        preprocess_logits_for_metrics=AnswerMetrics.drop_logits,
-    )
-    print(trainer.evaluate()["eval_anls"])
+    >>> held_out = read_examples("pages/test.jsonl")
+    >>> trainer = Trainer(
+    ...     model,
+    ...     arguments,
+    ...     collator,
+    ...     eval_dataset=held_out,
+    ...     compute_metrics=AnswerMetrics(model, processor, held_out),
+    ...     preprocess_logits_for_metrics=AnswerMetrics.drop_logits,
+    ... )
+    >>> print(trainer.evaluate()["eval_anls"])
     ```
     """
 

@@ -32,13 +32,13 @@ class ChatCollator(Collator):
     Example:
 
     ```python
-    from transformers import Trainer, TrainingArguments
-    from inksift.training import ChatCollator, read_examples
+    >>> from transformers import Trainer, TrainingArguments
+    >>> from inksift.training import ChatCollator, read_examples
 
-    collator = ChatCollator(model.config, processor)
-    examples = read_examples("pages/train.jsonl")
-    # Listing the collator as a callback makes a resumed run repeat its random draws.
-    Trainer(model, TrainingArguments("out/tuned"), collator, examples, callbacks=[collator]).train()
+    >>> collator = ChatCollator(model.config, processor)
+    >>> examples = read_examples("pages/train.jsonl")
+    >>> # Listing the collator as a callback makes a resumed run repeat its random draws.
+    >>> Trainer(model, TrainingArguments("out/tuned"), collator, examples, callbacks=[collator]).train()
     ```
     """
 

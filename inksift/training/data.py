@@ -76,11 +76,11 @@ def read_examples(path: str | os.PathLike[str], stage: str = "qa") -> list[Examp
     Example:
 
     ```python
-    from inksift.training import read_examples
+    >>> from inksift.training import read_examples
 
-    # Each line is like {"image": "invoice.png", "question": "What is the total due?", "answers": ["$86.20"]}
-    examples = read_examples("pages/train.jsonl")
-    print(examples[0].turns[0].question)
+    >>> # Each line is like {"image": "invoice.png", "question": "What is the total due?", "answers": ["$86.20"]}
+    >>> examples = read_examples("pages/train.jsonl")
+    >>> print(examples[0].turns[0].question)
     ```
     """
     check_stage(stage)
@@ -114,10 +114,10 @@ def group_by_page(examples: Sequence[Example]) -> list[list[Example]]:
     Example:
 
     ```python
-    from inksift.training import ChatCollator, group_by_page, read_examples
+    >>> from inksift.training import ChatCollator, group_by_page, read_examples
 
-    groups = group_by_page(read_examples("pages/train.jsonl"))
-    batch = ChatCollator(model.config, processor)(groups[:2])  # Two rows, each with a page and its questions.
+    >>> groups = group_by_page(read_examples("pages/train.jsonl"))
+    >>> batch = ChatCollator(model.config, processor)(groups[:2])  # Two rows, each with a page and its questions.
     ```
     """
     pages: dict[PageSource, list[Example]] = {}

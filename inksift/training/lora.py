@@ -45,12 +45,12 @@ def add_lora(
     Example:
 
     ```python
-    from inksift import TokenCorrIdefics3ForConditionalGeneration
-    from inksift.training import add_lora
+    >>> from inksift import TokenCorrIdefics3ForConditionalGeneration
+    >>> from inksift.training import add_lora
 
-    model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained("HuggingFaceTB/SmolVLM-500M-Instruct")
-    model = add_lora(model, rank=8)
-    model.print_trainable_parameters()
+    >>> model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained("HuggingFaceTB/SmolVLM-500M-Instruct")
+    >>> model = add_lora(model, rank=8)
+    >>> model.print_trainable_parameters()
     ```
     """
     if not model.name_or_path:

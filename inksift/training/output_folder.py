@@ -36,10 +36,10 @@ def cache_tower(model: Any, folder: str | os.PathLike[str]) -> Iterator[None]:
     Example:
 
     ```python
-    from inksift.training import cache_tower
+    >>> from inksift.training import cache_tower
 
-    with cache_tower(trainer.model, trainer.args.output_dir):
-        trainer.train()
+    >>> with cache_tower(trainer.model, trainer.args.output_dir):
+    ...     trainer.train()
     ```
     """
     host = model.get_base_model() if isinstance(model, PeftModel) else model

@@ -38,11 +38,11 @@ def start_stage(
     Example:
 
     ```python
-    from inksift import VisFocusForConditionalGeneration
-    from inksift.training import start_stage
+    >>> from inksift import VisFocusForConditionalGeneration
+    >>> from inksift.training import start_stage
 
-    model = VisFocusForConditionalGeneration.from_pretrained("out/ltr")
-    model = start_stage(model, "lmpm")
+    >>> model = VisFocusForConditionalGeneration.from_pretrained("out/ltr")
+    >>> model = start_stage(model, "lmpm")
     ```
     """
     check_stage(stage)

@@ -35,11 +35,11 @@ class VisFocusCollator(Collator):
     Example:
 
     ```python
-    from inksift import VisFocusProcessor
-    from inksift.training import VisFocusCollator, read_examples
+    >>> from inksift import VisFocusProcessor
+    >>> from inksift.training import VisFocusCollator, read_examples
 
-    collator = VisFocusCollator(VisFocusProcessor.from_pretrained("out/new"), stage="ltr", max_length=512)
-    batch = collator(read_examples("data/reports", stage="ltr")[:2])
+    >>> collator = VisFocusCollator(VisFocusProcessor.from_pretrained("out/new"), stage="ltr", max_length=512)
+    >>> batch = collator(read_examples("data/reports", stage="ltr")[:2])
     ```
     """
 

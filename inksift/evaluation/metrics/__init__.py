@@ -42,9 +42,9 @@ def score(metric: str, predictions: Sequence[Any], answers: Sequence[Any], proto
     Example:
 
     ```python
-    from inksift.evaluation import score
+    >>> from inksift.evaluation import score
 
-    score("anls", ["$86.20", "2041"], [["$86.20", "86.20"], ["20417"]])  # 0.9
+    >>> score("anls", ["$86.20", "2041"], [["$86.20", "86.20"], ["20417"]])  # 0.9
     ```
     """
     earned, possible = map(math.fsum, zip(*tally(metric, predictions, answers, protocol), strict=True))

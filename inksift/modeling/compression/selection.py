@@ -47,19 +47,19 @@ class SelectionMethod(ABC):
     Example:
 
     ```python
-    from dataclasses import dataclass
+    >>> from dataclasses import dataclass
 
-    import inksift
+    >>> import inksift
 
-    @dataclass(frozen=True)
-    class MostAttended(inksift.SelectionMethod, name="most-attended"):
-        above: float = 0.5
+    >>> @dataclass(frozen=True)
+    ... class MostAttended(inksift.SelectionMethod, name="most-attended"):
+    ...     above: float = 0.5
+    ...
+    ...     def select(self, evidence):
+    ...         attention = evidence.deep_attention  # (crops, units)
+    ...         return attention > attention.quantile(self.above, dim=-1, keepdim=True)
 
-        def select(self, evidence):
-            attention = evidence.deep_attention  # (crops, units)
-            return attention > attention.quantile(self.above, dim=-1, keepdim=True)
-
-    qa = inksift.pipeline(compression="most-attended,above=0.7")
+    >>> qa = inksift.pipeline(compression="most-attended,above=0.7")
     ```
     """
 

@@ -57,15 +57,15 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
     Example:
 
     ```python
-    from PIL import Image
-    from inksift import TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor
+    >>> from PIL import Image
+    >>> from inksift import TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor
 
-    processor = TokenCorrDocOwlProcessor.from_pretrained("out/docowl")
-    model = TokenCorrDocOwlForConditionalGeneration.from_pretrained("out/docowl", compression="tokencorr")
-    prompt = "USER: <|image|>What is the total due? ASSISTANT:"
-    inputs = processor(images=Image.open("invoice.png"), text=prompt, return_tensors="pt")
-    output = model.generate(**inputs, max_new_tokens=16)
-    print(processor.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
+    >>> processor = TokenCorrDocOwlProcessor.from_pretrained("out/docowl")
+    >>> model = TokenCorrDocOwlForConditionalGeneration.from_pretrained("out/docowl", compression="tokencorr")
+    >>> prompt = "USER: <|image|>What is the total due? ASSISTANT:"
+    >>> inputs = processor(images=Image.open("invoice.png"), text=prompt, return_tensors="pt")
+    >>> output = model.generate(**inputs, max_new_tokens=16)
+    >>> print(processor.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
     ```
     """
 

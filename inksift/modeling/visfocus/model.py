@@ -65,13 +65,13 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
     Example:
 
     ```python
-    from PIL import Image
-    from inksift import VisFocusForConditionalGeneration, VisFocusProcessor
+    >>> from PIL import Image
+    >>> from inksift import VisFocusForConditionalGeneration, VisFocusProcessor
 
-    processor = VisFocusProcessor.from_pretrained("out/visfocus")
-    model = VisFocusForConditionalGeneration.from_pretrained("out/visfocus")
-    inputs = processor(images=Image.open("invoice.png"), text="What is the total due?", return_tensors="pt")
-    print(processor.post_process_image_text_to_text(model.generate(**inputs, max_new_tokens=16)))
+    >>> processor = VisFocusProcessor.from_pretrained("out/visfocus")
+    >>> model = VisFocusForConditionalGeneration.from_pretrained("out/visfocus")
+    >>> inputs = processor(images=Image.open("invoice.png"), text="What is the total due?", return_tensors="pt")
+    >>> print(processor.post_process_image_text_to_text(model.generate(**inputs, max_new_tokens=16)))
     ```
     """
 
