@@ -95,22 +95,30 @@ class Results:
         return value, math.nan if error is None else error
 
 
+def keeps(results, text, paper, own, whole):
+    return Claim(text, str(paper), *results.percent(results[own], results[whole]), bar=paper)
+
+
+def tuning_claims(results):
+    """The claims that need only `SHEET`, `TOKENCORR`, `CONTROL` and `TUNED`."""
+    loss, tuned_loss = results[SHEET] - results[TOKENCORR], results[CONTROL] - results[TUNED]
+    return [
+        keeps(results, "On sheets, it keeps this percentage of the score", 89, TOKENCORR, SHEET),
+        keeps(results, "Tuned, it keeps this percentage of the control's", 96, TUNED, CONTROL),
+        Claim("Tuning narrows the loss, by these points", "+5.7", *results.mean(loss - tuned_loss)),
+        Claim("Tuning wins back this percentage of the loss", "63", *results.percent(loss - tuned_loss, loss), bar=63),
+    ]
+
+
 def claims(results):
     """The paper's figures are those for DocVQA."""
 
     def beats(text, paper, rival, own=TOKENCORR):
         return Claim(text, paper, *results.mean(results[own] - results[rival]))
 
-    def keeps(text, paper, own, whole):
-        return Claim(text, str(paper), *results.percent(results[own], results[whole]), bar=paper)
-
-    loss, tuned_loss = results[SHEET] - results[TOKENCORR], results[CONTROL] - results[TUNED]
     return [
-        keeps("On whole pages, it keeps this percentage of the score", 89, ON_PAGES, STOCK),
-        keeps("On sheets, it keeps this percentage of the score", 89, TOKENCORR, SHEET),
-        keeps("Tuned, it keeps this percentage of the control's", 96, TUNED, CONTROL),
-        Claim("Tuning narrows the loss, by these points", "+5.7", *results.mean(loss - tuned_loss)),
-        Claim("Tuning wins back this percentage of the loss", "63", *results.percent(loss - tuned_loss, loss), bar=63),
+        keeps(results, "On whole pages, it keeps this percentage of the score", 89, ON_PAGES, STOCK),
+        *tuning_claims(results),
         beats("It beats PruMerge, its global branch alone", "+19.0", PRUMERGE),
         beats("It beats PruMerge+", "+17.6", PRUMERGE_PLUS),
         beats("It beats its local branch alone", "+0.9", LOCAL),
@@ -163,6 +171,12 @@ def spreads(results):
         yield f"{setting.method} keeps from {shares.min():.0f}% to {shares.max():.0f}% of a sheet's tokens."
 
 
+def held_out_losses(logs):
+    for name, log in logs.items():
+        losses = [round(entry["eval_loss"], 2) for entry in log if "eval_loss" in entry]
+        yield f"The held-out loss of {name} went {losses}."
+
+
 def draw_scores(results):
     curves = {
         "Stock, and downscaled": ("grey", [STOCK, *DOWNSCALED]),
@@ -197,9 +211,14 @@ def draw_scores(results):
 def report(results, logs, folder):
     """`logs` has the `Trainer`'s history for each tuned model."""
     draw_scores(results).savefig(folder / "score-against-tokens.png", dpi=100)
-    losses = [
-        f"The held-out loss of {name} went {[round(entry['eval_loss'], 2) for entry in log if 'eval_loss' in entry]}."
-        for name, log in logs.items()
-    ]
-    notes = "\n".join([*spreads(results), *losses])
+    notes = "\n".join([*spreads(results), *held_out_losses(logs)])
     return "\n\n".join([score_table(results), verdict_table(claims(results)), budget_table(results), notes])
+
+
+def tuning_report(results, logs):
+    """The part of `report` that is about fine-tuning."""
+    scores = [
+        "{}, {}: {:.1f} ± {:.1f}".format(setting.model, setting.name, *results.mean(results[setting]))
+        for setting in results.draws
+    ]
+    return "\n\n".join([verdict_table(tuning_claims(results)), "\n".join([*scores, *held_out_losses(logs)])])

@@ -13,6 +13,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import inksift
+from inksift.cli.main import main
 from inksift.evaluation.data import Question
 from inksift.training import ChatCollator, VisFocusCollator
 
@@ -113,6 +114,21 @@ def test_the_tuning_experiment_trains_both_models_and_resumes(script, checkpoint
     before = modified(out, "*/model.safetensors"), (out / "predictions.jsonl").read_text()
     assert tuning.run(*arguments) == report
     assert (modified(out, "*/model.safetensors"), (out / "predictions.jsonl").read_text()) == before
+
+
+def test_the_tuning_experiment_learns_the_answerable_questions_of_drawn_pages(
+    script, checkpoints, data, tmp_path_factory
+):
+    tuning, (sets, drawn, out) = script("tokencorr_tuning"), map(tmp_path_factory.mktemp, ("sets", "drawn", "out"))
+    for name in tuning.TEST_SETS:
+        shutil.copytree(data, sets / name)
+    main(["data", "documents", "--pages", "3", "--output-dir", str(drawn)])
+    rows = tuning.drawn_conversations(drawn)
+    assert len(rows) == 3 and all(turn.answers[0] for row in rows for turn in row.turns)
+    report = tuning.run_on_drawn_pages(str(checkpoints("idefics3")), out, sets, drawn, 1)
+    assert "Tuning wins back" in report and "PruMerge" not in report
+    saved = [json.loads(line)["settings"] for line in (out / "predictions.jsonl").read_text().splitlines()]
+    assert len({row["model_sha256"] for row in saved}) == 3
 
 
 def test_the_fewest_tokens_are_chosen_on_other_pages_than_they_are_scored_on(script):
