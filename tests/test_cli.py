@@ -81,6 +81,16 @@ def test_eval_compares_variants_and_resumes(run, data, monkeypatch):
     assert json.loads(added) == about(json.loads(lines[-1])) | {"seconds": ANY, "signals": ANY}
 
 
+def test_downscaling_in_8_bits_keeps_the_size_and_has_its_own_predictions(run, data):
+    saved = data / "predictions.jsonl"
+    sizes = "--downscale", 128, "--downscale-int8", 128
+    status, table, _ = run("eval", data, "--compression", "none", *sizes, "--predictions", saved)
+    rows, predictions = table_rows(table), map(json.loads, saved.read_text().splitlines())
+    assert status == 0 and rows["downscale to 128, int8"][2:] == rows["downscale to 128"][2:] != rows["none"][2:]
+    used = {row["variant"]: row["settings"]["compression"] for row in predictions}
+    assert used["downscale to 128"] == "none" and used["downscale to 128, int8"]["int8"]
+
+
 @pytest.mark.parametrize(("model", "baseline"), [("idefics3", "stock"), ("docowl", "none")])
 def test_bench_reports_each_phase_and_memory(run, data, model, baseline):
     flags = ["--no-warm-up"] * (model == "docowl")

@@ -21,7 +21,7 @@ from ..evaluation.report import check_report_folder, write_report
 from ..evaluation.timing.speed import benchmark, speed_table
 from ..evaluation.timing.throughput import Workload, throughput
 from ..evaluation.trust import Figure, figure_table, orientation_figures, trust_figures
-from ..evaluation.variants import list_variants, load_pipeline
+from ..evaluation.variants import Variant, list_variants, load_pipeline
 from ..extraction.extract import Extractor
 from ..extraction.locales import parse_locale
 from ..extraction.schema import load_schema
@@ -32,7 +32,7 @@ from ..tables.field_labels import read_field_labels
 from .ask import SPEED, server_arguments
 
 _FOR_QUESTIONS = "report submission compare sweep downscale metric protocol orientation instruction max_new_tokens"
-_FOR_QUESTIONS += " images columns split subset"
+_FOR_QUESTIONS += " downscale_int8 images columns split subset"
 
 
 def evaluate(options: Namespace) -> None:
@@ -57,9 +57,7 @@ def bench(options: Namespace) -> None:
         each for path in options.data for each in read_sets(path, options.max_pages or TIMED_PAGES, options.images)
     ]
     questions = [question for each in sets for question in each.questions]
-    variants = list_variants(
-        options.model, options.compression, options.downscale, options.sweep, bool(options.base_url)
-    )
+    variants = _variants(options)
     settings = options.repeats, options.max_new_tokens, options.device, options.dtype, options.warm_up
     timings = benchmark(options.model, questions, variants, *settings, options.runtime, server_arguments(options))
     print(speed_table(timings))
@@ -69,7 +67,7 @@ def _bench_throughput(options: Namespace) -> None:
     if not options.data or options.base_url or options.runtime or options.images:
         raise ValueError("--throughput needs files or folders, and takes none of --base-url, --runtime and --images")
     files = evenly_spaced([Path(str(each)) for each in list_files(options.data).files], options.max_pages)
-    variants = list_variants(options.model, options.compression, options.downscale, options.sweep)
+    variants = _variants(options)
     dtype = choose_dtype(device := choose_device(options.device), options.dtype, load_config(options.model))
     work = Workload(options.model, files, options.question, options.max_new_tokens, device, dtype, _speed(options))
     print(throughput(work, variants, options.repeats, options.warm_up))
@@ -83,7 +81,7 @@ def _evaluate_fields(options: Namespace) -> None:
         path: evenly_spaced(read_field_labels(path, extractor.schema, extractor.locale), options.max_pages)
         for path in options.data
     }
-    variants = list_variants(options.model, options.compression, [], [], bool(options.base_url))
+    variants = _variants(options)
     saved, search = PredictionFile(options.predictions), _search(options)
     settings: dict[str, Any] = _speed(options) | server_arguments(options) | {"cached_pages": CACHED_PAGES}
     qa = load_pipeline(options.model, options.device, options.dtype, **settings)
@@ -96,6 +94,13 @@ def _evaluate_fields(options: Namespace) -> None:
                 for way, records in found.items()
             }
         print(f"{path}: {len(documents)} documents\n\n{figure_table(columns)}\n")
+
+
+def _variants(options: Namespace) -> list[Variant]:
+    is_served = bool(options.base_url)
+    return list_variants(
+        options.model, options.compression, options.downscale, options.sweep, is_served, options.downscale_int8
+    )
 
 
 def _speed(options: Namespace) -> dict[str, Any]:
@@ -122,7 +127,7 @@ def _read(options: Namespace, folder: Path) -> list[QuestionSet]:
 
 
 def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
-    own = list_variants(options.model, options.compression, options.downscale, options.sweep, bool(options.base_url))
+    own = _variants(options)
     others = {model: [replace(list_variants(model, [], [])[0], name=model)] for model in options.compare}
     questions = [question for each in sets for question in each.questions]
     if options.submission:

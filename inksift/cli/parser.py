@@ -421,6 +421,9 @@ def _add_comparison(command: argparse.ArgumentParser, max_pages: str) -> None:
     add("--images", metavar="DIR", type=Path, help="where DATA's pages are, if not beside it")
     text = "also compare no compression, with the page's longest edge scaled to this"
     add("--downscale", metavar="PIXELS", type=_positive, default=[], help=text, **_MANY)
+    add(
+        "--downscale-int8", metavar="PIXELS", type=_positive, default=[], help="the same, with 8-bit products", **_MANY
+    )
     text = f"use this many pages of each DATA, evenly spaced (default: {max_pages})"
     add("--max-pages", metavar="N", type=_positive, help=text)
 

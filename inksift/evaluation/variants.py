@@ -42,6 +42,7 @@ def list_variants(
     longest_edges: list[int],
     sweeps: Sequence[tuple[str, str]] = (),
     is_served: bool = False,
+    int8_edges: Sequence[int] = (),
 ) -> list[Variant]:
     """
     Build the variants that the flags of `eval` and `bench` ask for.
@@ -53,6 +54,7 @@ def list_variants(
         sweeps: Pairs of a setting and its comma-separated values. Every compression but `none` is tried with every
             combination of the values.
         is_served: Whether the model is behind a server, and so has no config to load.
+        int8_edges: Like `longest_edges`, but with the 8-bit products that `sift` uses.
 
     Returns:
         The compressions and then the downscaled variants, without duplicates.
@@ -60,7 +62,7 @@ def list_variants(
     if sweeps and set(compressions) <= {"none"}:
         raise ValueError("a sweep needs --compression to name a method")
     if not is_served and _is_donut_or_pix2struct(model):
-        if longest_edges or set(compressions) - {"none"}:
+        if longest_edges or int8_edges or set(compressions) - {"none"}:
             raise ValueError(f"{model}: a stock Donut or Pix2Struct has no compression, and chooses its own size")
         return [Variant("none", CompressionConfig("none"))]
     config = None if is_served else load_config(model)
@@ -68,7 +70,7 @@ def list_variants(
     def resolve(name: str | None) -> CompressionConfig:
         return sift_or_none(name, "a server") if config is None else resolve_compression(config, name)
 
-    for edge in longest_edges:
+    for edge in (*longest_edges, *int8_edges):
         check_downscale(model, config, edge)
     assignments = [[f"{setting}={value}" for value in values.split(",")] for setting, values in sweeps]
     names = [
@@ -79,6 +81,7 @@ def list_variants(
     variants = [Variant(name, resolve(name)) for name in names]
     variants = variants or [Variant(resolve(None).method, resolve(None))]
     variants += [Variant(f"downscale to {edge}", resolve("none"), edge) for edge in longest_edges]
+    variants += [Variant(f"downscale to {edge}, int8", resolve("none,int8=true"), edge) for edge in int8_edges]
     return list(dict.fromkeys(variants))
 
 
