@@ -101,7 +101,7 @@ def test_adapter_learns_from_drawn_documents(checkpoint, tmp_path, name):
     assert json.loads((out / "trainer_state.json").read_text())["global_step"] == 2
     changed = [key for key, value in weights(out).items() if "lora_B" in key and value.any()]
     assert all(any(part in key for key in changed) for part in ("vision_model", "connector", "text_model"))
-    assert not inksift.pipeline(out).model.config.compression.global_view
+    assert inksift.pipeline(out).model.config.compression.method == "sift"
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -237,6 +237,8 @@ def test_existing_folder_is_left_alone(command, data, capsys, flags):
         ("idefics3", ("--max-length", 10), "no room for the answer"),
         ("idefics3", ("--learning-rte", 1), "--learning-rte"),
         ("idefics3", ("--eval-strategy", "epoch"), "--eval-data"),
+        ("idefics3", ("--teacher-weight", 1), "under 1"),
+        ("idefics3", ("--teacher-weight", 0.5, "--no-lora"), "needs an adapter"),
         ("visfocus", ("--compression", "tokencorr"), "supports only none"),
         ("visfocus", ("--lora", "--vilma-stages", 1), "cannot add or drop"),
     ],
@@ -295,3 +297,16 @@ def test_one_process_that_sees_several_gpus_trains_on_one(train, monkeypatch):
     monkeypatch.setattr(torch.nn, "DataParallel", type("Refused", (), {}))
     with pytest.warns(UserWarning, match="one GPU of 2"):
         assert json.loads((train("out") / "trainer_state.json").read_text())["train_batch_size"] == 1
+
+
+@pytest.mark.parametrize("name", ["stock_idefics3"])
+@pytest.mark.parametrize("flags", [["--compression", "none"], ["--compression", "skip-blank", "--pack-questions"]])
+def test_teacher_is_the_base_model_and_has_its_share_of_the_loss(train, without_noise, flags):
+    flags = *without_noise, *flags, "--per-device-train-batch-size", 2, "--gradient-accumulation-steps", 2
+    flags += "--save-steps", 1, "--lr-scheduler-type", "constant"
+    plain = train("plain", *flags, "--learning-rate", 0.1)
+    taught = train("taught", *flags, "--learning-rate", 0.4, "--teacher-weight", 0.75)
+    # A new adapter agrees with its teacher, so the first gradient is only the labels' quarter of the plain one.
+    torch.testing.assert_close(weights(taught / "checkpoint-1"), weights(plain / "checkpoint-1"), atol=1e-5, rtol=1e-3)
+    # Then they part. They would stay equal if the adapter were its own teacher.
+    assert max((weights(taught)[key] - each).abs().max() for key, each in weights(plain).items()) > 1e-3

@@ -351,6 +351,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("lora-dropout", "(default: 0.05)", metavar="P", type=float, default=0.05)
     add("lora-vision", "adapt SmolVLM's vision encoder and connector too", action=switch, default=False)
     add("pack-questions", "put a page's questions in one row, each masked from the others", action=switch)
+    add("teacher-weight", "the base model's share of each target (default: 0)", metavar="W", type=float, default=0.0)
     add("tower-cache", "keep the frozen vision encoder's output in DIR while training", action=switch, default=True)
     add("stage", "VisFocus: learn to read, masked prompts, or questions (default: qa)", choices=STAGES, default="qa")
     add("vilma-stages", "VisFocus: the Swin stages that get ViLMA layers", metavar="N", nargs="*", type=_positive)

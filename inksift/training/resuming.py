@@ -14,7 +14,7 @@ from .output_folder import RUN_FILE
 
 RUN_VERSION = 1
 _OWN_OPTIONS = """compression instruction max_length lora lora_rank lora_alpha lora_dropout stage vilma_stages
-prompt_dropout prompt_encoder lora_vision pack_questions"""
+prompt_dropout prompt_encoder lora_vision pack_questions teacher_weight"""
 # The arguments that affect the weights. A run's length may change, and so may what it logs, saves and evaluates.
 _SHAPING = re.compile(
     r"learning_rate|lr_scheduler.*|warmup.*|optim.*|adam.*|weight_decay|max_grad_norm|(data_)?seed|(bf|fp)16"

@@ -22,6 +22,7 @@ from ..transformers_internals import use_one_gpu
 from .answer_metrics import AnswerMetrics
 from .chat_collator import ChatCollator
 from .data import Example, group_by_page, read_examples
+from .distillation import DistillationTrainer
 from .field_examples import field_examples
 from .lora import AdapterModel, add_lora
 from .output_folder import cache_tower
@@ -71,7 +72,8 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     if by_length := arguments.train_sampling_strategy in ("group_by_length", "batch_rebalance"):
         rows = [with_lengths(each, collator, processor.model_input_names[0]) for each in rows]
         arguments.remove_unused_columns = False
-    trainer = ExampleTrainer(
+    distilling = functools.partial(DistillationTrainer, teacher_weight=options.teacher_weight)
+    trainer = (distilling if options.teacher_weight else ExampleTrainer)(
         model,
         arguments,
         data_collator=functools.partial(collate_measured, collator) if by_length else collator,
@@ -116,6 +118,10 @@ def _check_options(options: Namespace, arguments: TrainingArguments, config: Pre
         raise ValueError(f"{options.model}: --pack-questions and --lora-vision are for SmolVLM and Idefics3 only")
     if options.lora_vision and (options.lora is False or adapter_base(options.model)):
         raise ValueError("--lora-vision needs a new adapter")
+    if not 0 <= options.teacher_weight < 1:
+        raise ValueError(f"--teacher-weight must be at least 0 and under 1, got {options.teacher_weight}")
+    if options.teacher_weight and (options.lora is False or not isinstance(config, Idefics3Config)):
+        raise ValueError("--teacher-weight needs an adapter on SmolVLM or Idefics3")
     if arguments.eval_strategy != "no" and not options.eval_data:
         raise ValueError("--eval-strategy needs --eval-data")
     if arguments.label_smoothing_factor:

@@ -1,13 +1,12 @@
-# Teaches SmolVLM to read sheets without their global view, and to end at once where a page has no answer.
+# Teaches SmolVLM to read sheets, and to end at once where a page has no answer.
 # The data is that of `inksift data documents`. On a GPU, add --lora-vision --bf16 and a larger batch.
-compression: sift,global_view=false
+compression: sift
 pack_questions: true
+teacher_weight: 0.5
 lora: true
 lora_rank: 16
 lora_alpha: 16
 lora_dropout: 0.0
-# Each page is seen once, so there is nothing to reuse.
-tower_cache: false
 num_train_epochs: 1
 learning_rate: 3.0e-4
 warmup_steps: 10
