@@ -44,13 +44,16 @@ def score_against_time(pooled, bench):
         score, is_plain = outcome["score"]["value"], name.startswith(("stock", "downscale"))
         color = GREY if is_plain else ORANGE if name == "sift" else BLUE
         plot.errorbar(time, score, (outcome["difference"] or {}).get("error"), fmt="o", color=color, elinewidth=0.8)
-        offset, side = ((-6, 0), "right") if name == "fast" else ((6, -12 if is_plain else 5), "left")
-        plot.annotate(name, (time, score), offset, textcoords="offset points", color=color, ha=side)
+        offset, side = ((-6, 0), "right") if name == "fast" else ((6, -2 if is_plain else 14), "left")
+        label = name.removeprefix("downscale to ").replace(", ", "\n")
+        plot.annotate(label, (time, score), offset, textcoords="offset points", color=color, ha=side, va="top")
         plain += [(time, score)] * is_plain
     plot.plot(*zip(*sorted(plain), strict=True), color=GREY, linestyle=":")
     plot.set(xlabel="Mean seconds for a page's first question", ylabel="ANLS", xlim=(0, 1.1 * max(seconds.values())))
     plot.set_title(
-        f"{pooled['questions']} questions. Bars are one standard error of the difference from stock.", fontsize=10
+        f"{pooled['questions']} questions. The dotted line is downscaling to that many pixels.\n"
+        "Bars are one standard error of the difference from stock.",
+        fontsize=10,
     )
     plot.spines[["top", "right"]].set_visible(False)
     return figure
