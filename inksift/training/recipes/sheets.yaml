@@ -2,6 +2,7 @@
 # The data is that of `inksift data documents`. On a GPU, add --lora-vision --bf16 and a larger batch.
 compression: sift
 pack_questions: true
+# The tower cache stays on, so that the teacher and the adapter share one pass of the vision encoder.
 teacher_weight: 0.5
 lora: true
 lora_rank: 16
