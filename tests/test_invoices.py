@@ -16,7 +16,7 @@ import inksift
 from inksift.answering.printed import find_printed
 from inksift.documents.document import open_document
 from inksift.documents.invoice_xml import MAX_XML_BYTES
-from inksift.documents.text_layer import Word
+from inksift.documents.words import Word
 from inksift.extraction.row_text import parse_rows, rows_as_text
 from inksift.extraction.schema import load_schema
 from inksift.sifting.ink import page_ink

@@ -12,7 +12,7 @@ from inksift.answering.printed import find_printed
 from inksift.answering.references import named_pages
 from inksift.documents.document import DocumentOptions, open_document
 from inksift.documents.orientation import upright_turn
-from inksift.documents.text_layer import Word
+from inksift.documents.words import Word
 from inksift.evaluation.trust import auroc, calibration_error
 from inksift.readers.chat import ChatReader
 from inksift.synthetic.samples import draw_invoice

@@ -12,7 +12,7 @@ from typing import TypeVar
 from PIL import Image
 
 from ..configuration.defaults import MAX_PAGES_READ
-from ..documents.text_layer import Box
+from ..documents.words import Box
 from ..documents.workers import Apply
 from ..processing.sheets import SheetMaker
 from ..readers.engine import Engine

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from ..documents.text_layer import Box, Word, box_around, has_text
+from ..documents.words import Box, Word, box_around, has_text
 
 # The similarity from which an answer counts as a misreading of printed text. A text of under seven characters is
 # therefore never corrected.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..configuration.defaults import MAX_PAGES_READ, RERANKER
-from ..documents.text_layer import has_text
+from ..documents.words import has_text
 from ..readers.reader import ReadingOptions
 from .index import PageIndex
 from .pages import Pages

@@ -17,7 +17,7 @@ from .invoice_xml import XmlInvoice, is_invoice_xml
 from .orientation import upright_turn
 from .pdf import PdfPages, is_pdf
 from .sources import PageOf, PageSource, is_single_source, open_source, source_name
-from .text_layer import Word
+from .words import Word
 
 MAX_PAGES = 2000
 

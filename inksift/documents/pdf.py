@@ -17,7 +17,8 @@ from .files import DECODING, MAX_DOWNLOAD_BYTES
 from .hidden_text import is_drawn
 from .images import check_size
 from .invoice_xml import MAX_XML_BYTES, is_invoice_xml
-from .text_layer import Word, placed_words, plain_text
+from .text_layer import placed_words, plain_text
+from .words import Word
 
 # The longer side of a rendered page in pixels. It is the size that SmolVLM reads, and 175 dpi on A4.
 LONGEST_EDGE = 2048

@@ -3,55 +3,17 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import pypdfium2
 
 from .hidden_text import hidden_characters, is_drawn
+from .words import Word
 
 # What PDFium reports for a hyphen at the end of a line.
 LINE_END_HYPHENS = "\x02\ufffe"
 # A text is gibberish if under this share of its characters is printable, or of its words can be pronounced.
 _LEGIBLE_SHARE, _FEWEST_WORDS = 0.6, 12
-# A text layer needs this many letters to stand for its page, since a scan may have a stamp or a heading as text.
-FEWEST_LETTERS = 100
-
-Box = tuple[int, int, int, int]
-
-
-@dataclass(frozen=True)
-class Word:
-    """
-    A word of a PDF's text layer.
-
-    Args:
-        text: The word.
-        box: Its (left, top, right, bottom) in pixels of the page.
-        is_drawn: False for the invisible OCR text that a scanner lays over its image.
-    """
-
-    text: str
-    box: Box
-    is_drawn: bool = True
-
-    def turned(self, degrees: int, size: tuple[int, int]) -> "Word":
-        """Return the word as it lies after its page of `size` (width, height) is turned clockwise by `degrees`."""
-        (x0, y0, x1, y1), (width, height) = self.box, size
-        for _ in range(degrees // 90 % 4):
-            x0, y0, x1, y1, width, height = height - y1, x0, height - y0, x1, height, width
-        return Word(self.text, (x0, y0, x1, y1), self.is_drawn)
-
-
-def box_around(words: Sequence[Word]) -> Box:
-    """Return the smallest box that contains all of `words`, of which there must be at least one."""
-    lefts, tops, rights, bottoms = zip(*(word.box for word in words), strict=True)
-    return min(lefts), min(tops), max(rights), max(bottoms)
-
-
-def has_text(text: str) -> bool:
-    """Return whether a text layer's `text` has enough letters, in words of two or more, to stand for its page."""
-    return sum(map(len, re.findall(r"[^\W\d_]{2,}", text))) >= FEWEST_LETTERS
 
 
 def plain_text(page: pypdfium2.PdfPage) -> str:

@@ -12,10 +12,10 @@ from ..answering.printed import bare
 from ..answering.progress import ProgressTracker
 from ..documents.document import Document
 from ..documents.invoice_xml import parse_invoice_xml
-from ..documents.text_layer import has_text
+from ..documents.lines import Line, lines_of
+from ..documents.words import has_text
 from ..documents.workers import Apply
 from .choosing import Candidate, Candidates, choose, merged
-from .layout import Line, lines_of
 from .schema import FieldSpec, Schema, Term
 from .sources.columns import column_candidates
 from .sources.corrections import LearnedRule, taught_candidates

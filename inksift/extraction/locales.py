@@ -10,6 +10,8 @@ import babel
 import babel.localedata
 import babel.numbers
 
+from ..documents.words import without_accents
+
 ENGLISH = babel.Locale("en")
 # The languages of the built-in captions. Their words are known without a locale, and the first wins a conflict.
 LANGUAGES = ("en", "de", "fr", "nl", "es", "it")
@@ -100,8 +102,3 @@ def _all_month_names() -> dict[str, list[int]]:
         for name, month in _month_names(babel.Locale(language)):
             months.setdefault(name, set()).add(month)
     return {name: sorted(each) for name, each in months.items()}
-
-
-def without_accents(text: str) -> str:
-    """Return `text` in lower case and without accents, so that `Février` and `FEVRIER` are equal."""
-    return "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not "\u0300" <= each <= "\u036f")

@@ -8,10 +8,11 @@ from typing import Any
 
 import babel
 
+from ..documents.words import normalized
 from .amounts import PrintedAmount, find_amounts, usual_decimal_mark
 from .rules import Rule
 from .schema import FieldSpec
-from .values import normalized, parse
+from .values import parse
 
 MAX_ROW_TOKENS = 400
 

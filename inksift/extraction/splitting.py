@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ..documents.text_layer import Box
+from ..documents.words import Box
 from .choosing import Choice, value_key
 from .schema import Schema, Term
 

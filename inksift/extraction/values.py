@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -15,6 +14,8 @@ import stdnum.iban
 import stdnum.vatin
 
 from ..answering.matching import says_nothing
+from ..documents.lines import Span
+from ..documents.words import normalized
 from .amounts import find_amounts
 from .dates import find_dates
 from .locales import SHARED_SIGNS, currency_signs, own_currency
@@ -46,12 +47,8 @@ PATTERNS = {
 SAMPLES = {"amount": Decimal(1), "integer": 1, "date": datetime.date.min, "yes_no": True}
 _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
 _CHECKED = {"iban": stdnum.iban, "vat_number": stdnum.vatin}
-# Dashes, and the apostrophe and Arabic marks that are printed within numbers.
-_PLAIN_MARKS = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212\u2019\u066b\u066c", "------'.,")
 # A user's pattern may backtrack almost for ever before it fails.
 _MATCH_SECONDS = 0.1
-
-Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -72,12 +69,6 @@ class Parsed:
     is_day_first: bool | None = None
     swapped: datetime.date | None = None
     doubt: str | None = None
-
-
-def normalized(text: str) -> str:
-    """Return `text` with ASCII digits, spaces and dashes, and without invisible marks such as those of direction."""
-    text = regex.sub(r"\p{Cf}", "", unicodedata.normalize("NFKC", text)).translate(_PLAIN_MARKS)
-    return regex.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
 
 
 def parse(

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from PIL import Image
 
-from ..documents.text_layer import Box
+from ..documents.words import Box
 from .ink import Ink
 
 # The narrowest gutter between side-by-side panels and between stacked ones, as fractions of the page's side. The

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from ..documents.document import Document
-from ..documents.text_layer import Box, Word
+from ..documents.words import Box, Word
 from .ink import Ink, is_blank, page_ink
 from .panels import find_panels, only_panel
 from .sheet import Sheet

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import regex
 
+from ...documents.lines import Line, TextSpan, block_under
 from ..amounts import find_amounts
+from ..captions import Captions
 from ..choosing import Candidate
-from ..layout import Captions, Line, TextSpan, block_under
 from ..row_text import Row, completed
 from ..schema import FieldSpec
 from ..values import Parsed, parse

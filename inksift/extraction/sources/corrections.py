@@ -8,8 +8,8 @@ from typing import Any
 import regex
 
 from ...answering.printed import bare, find_printed
+from ...documents.lines import TextSpan
 from ..choosing import Candidate, Candidates, value_key
-from ..layout import TextSpan
 from ..schema import FieldSpec, Term
 from ..values import Parsed
 from .printed_text import PrintedText

@@ -12,18 +12,19 @@ from ...answering.evidence import strongest_box
 from ...answering.pages import Pages
 from ...answering.printed import bare, find_printed, is_printed
 from ...answering.selection import Answer
+from ...documents.words import normalized
 from ...readers.page_cache import PageCache
 from ...readers.reader import Reading
 from ...sifting.prepare import PreparedPage
 from ..amounts import find_amounts, usual_decimal_mark
+from ..captions import Captions
 from ..choosing import DOUBTFUL_BELOW, Candidate, Candidates, Choice, choose, merged, value_key
-from ..layout import Captions
 from ..locales import ENGLISH
 from ..row_text import MAX_ROW_TOKENS, Row, parse_rows, rows_question
 from ..rules import Rule
 from ..schema import FieldSpec
 from ..splitting import Part
-from ..values import PATTERNS, Parsed, currency_of, is_account_number, normalized, parse
+from ..values import PATTERNS, Parsed, currency_of, is_account_number, parse
 from .printed_text import field_captions
 
 # The margin under which a value of each type is re-read up close. It is higher for dates and identifiers, since no sum

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import regex
 
 from ...answering.printed import bare
+from ...documents.lines import TextSpan, block_under
 from ..choosing import Candidate, Candidates
-from ..layout import TextSpan, block_under
 from ..schema import FieldSpec, Term
 from ..values import Parsed
 from .printed_text import Caption, PrintedText

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import babel
 import regex
 
+from ...documents.lines import Line, TextSpan
 from ..amounts import find_amounts, usual_decimal_mark
+from ..captions import Captions
 from ..choosing import Candidate
 from ..dates import find_dates
-from ..layout import Captions, Line, TextSpan
 from ..schema import FieldSpec
 from ..values import Parsed, find_values
 

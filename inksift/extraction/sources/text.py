@@ -8,8 +8,8 @@ from decimal import Decimal
 
 import regex
 
+from ...documents.lines import Line, TextSpan, block_under
 from ..choosing import Candidate, Candidates, merged, value_key
-from ..layout import Line, TextSpan, block_under
 from ..rules import Rule
 from ..schema import FieldSpec, Term
 from ..values import Parsed, currency_of, is_account_number, parse

@@ -1,24 +1,19 @@
-"""Arranging a text layer's words into lines and cells, and finding captions in them."""
+"""Arranging a page's words into lines and cells."""
 
 import bisect
 import itertools
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
 
 import regex
 
-from ..documents.text_layer import Box, Word, box_around
-from .locales import without_accents
-from .values import Span, normalized
+from .words import Box, Word, box_around, normalized
 
 # In line heights: the gap that separates two cells, and the largest vertical gap within a block of cells.
 _CELL_GAP, _BLOCK_GAP = 0.8, 2.0
-_TOKEN = regex.compile(r"\p{L}+|\d+|#")
-_LONGEST_CAPTION = 8
 
-Meaning = TypeVar("Meaning")
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +35,7 @@ class Line:
 
     def touches(self, other: "Line") -> bool:
         """Return whether this line and `other` are as close as the lines of one paragraph."""
-        return abs(_middle(self.words[0]) - _middle(other.words[0])) < 1.5 * _height(self.words[0])
+        return abs(self.words[0].middle - other.words[0].middle) < 1.5 * self.words[0].height
 
     def cells(self) -> list["TextSpan"]:
         """Return the line's cells from left to right."""
@@ -107,10 +102,10 @@ def lines_of(page: int, words: Iterable[Word]) -> list[Line]:
     Each word's text is `normalized`. Vertical words, such as those that run up a margin, are left out.
     """
     rows: list[list[Word]] = []
-    level = (word for word in words if len(word.text) < 4 or word.box[2] - word.box[0] > _height(word) / 2)
-    for word in sorted((replace(word, text=normalized(word.text)) for word in level), key=_middle):
-        reach = min(_height(word), _height(rows[-1][0])) / 2 if rows else 0
-        if rows and _middle(word) - statistics.fmean(map(_middle, rows[-1])) <= reach:
+    level = (word for word in words if len(word.text) < 4 or word.box[2] - word.box[0] > word.height / 2)
+    for word in sorted((replace(word, text=normalized(word.text)) for word in level), key=lambda word: word.middle):
+        reach = min(word.height, rows[-1][0].height) / 2 if rows else 0
+        if rows and word.middle - statistics.fmean(each.middle for each in rows[-1]) <= reach:
             rows[-1].append(word)
         else:
             rows.append([word])
@@ -120,7 +115,7 @@ def lines_of(page: int, words: Iterable[Word]) -> list[Line]:
 def _line(page: int, words: Sequence[Word]) -> Line:
     text, starts = words[0].text, [0]
     for left, word in itertools.pairwise(words):
-        text += "\t" if word.box[0] - left.box[2] > _CELL_GAP * min(_height(left), _height(word)) else " "
+        text += "\t" if word.box[0] - left.box[2] > _CELL_GAP * min(left.height, word.height) else " "
         starts.append(len(text))
         text += word.text
     return Line(page, text, tuple(words), tuple(starts))
@@ -137,52 +132,3 @@ def block_under(top: TextSpan, lines: Sequence[Line]) -> Iterator[TextSpan]:
         if top.overlap(cell := max(line.cells(), key=top.overlap)) > 0:
             bottom = cell.box[3]
             yield cell
-
-
-class Captions(Generic[Meaning]):
-    """
-    Finds captions whatever their case, accents, spaces and punctuation, so `rechnungs nr` matches `Rechnungs-Nr.`.
-
-    Args:
-        captions: The captions for each meaning, which is any key that a match should report. `a/b c` stands for "a c"
-            and "b c".
-    """
-
-    def __init__(self, captions: Mapping[Meaning, Iterable[str]]) -> None:
-        self._meanings: dict[str, list[Meaning]] = {}
-        for meaning, own in captions.items():
-            choices = (itertools.product(*(word.split("/") for word in caption.split())) for caption in own)
-            for key in {_key(" ".join(words)) for each in choices for words in each}:
-                self._meanings.setdefault(key, []).append(meaning)
-
-    def in_line(self, line: Line) -> Iterator[tuple[TextSpan, list[Meaning]]]:
-        """Yield the span and the meanings of each caption in `line`. A caption cannot cross from cell to cell."""
-        for cell in line.cells():
-            yield from ((cell.part(span), meanings) for span, meanings in self.in_text(cell.text))
-
-    def in_text(self, text: str) -> Iterator[tuple[Span, list[Meaning]]]:
-        """
-        Yield the (start, end) and the meanings of each caption in `text`.
-
-        The longest match wins, so that `due date` is not also found as `date`.
-        """
-        tokens, at = list(_TOKEN.finditer(text)), 0
-        keys = [without_accents(token[0]) for token in tokens]
-        while at < len(tokens):
-            joined = enumerate(itertools.accumulate(keys[at : at + _LONGEST_CAPTION]))
-            further, key = max((each for each in joined if each[1] in self._meanings), default=(0, None))
-            if key is not None:
-                yield (tokens[at].start(), tokens[at + further].end()), self._meanings[key]
-            at += further + 1
-
-
-def _key(text: str) -> str:
-    return without_accents("".join(_TOKEN.findall(normalized(text))))
-
-
-def _height(word: Word) -> int:
-    return word.box[3] - word.box[1]
-
-
-def _middle(word: Word) -> float:
-    return (word.box[1] + word.box[3]) / 2
