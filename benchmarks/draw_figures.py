@@ -1,5 +1,5 @@
 """
-Draws the README's two pictures: a page beside its sheet, and score against time.
+Draws the README's two pictures: a page beside its sheet and excerpt, and score against time.
 
 REPORT is the folder of `inksift eval --report`, whose last set is the pooled one. BENCH is a file with what
 `inksift bench` printed for the same settings. The stock model's time goes with the score of `none`.
@@ -17,18 +17,24 @@ from inksift.configuration.defaults import DEFAULT_CROPS
 from inksift.synthetic.samples import draw_invoice
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
+QUESTION = "What is the total due?"
 
 
 def page_beside_sheet():
     page, (crop, most_crops) = draw_invoice(), DEFAULT_CROPS
     stock = page.resize((-(-most_crops * page.width // page.height) * crop, most_crops * crop))
-    pictures = {"Stock Transformers reads the page": stock, "inksift reads its sheet": inksift.sift(page).image}
-    figure = Figure(figsize=(8, 5.4), layout="constrained")
-    plots = figure.subplots(1, 2, width_ratios=[each.width for each in pictures.values()])
+    pictures = {
+        "Stock Transformers reads the page": stock,
+        "sift reads its sheet": inksift.sift(page).image,
+        f"focus, asked\n“{QUESTION}”": inksift.sift(page, question=QUESTION).image,
+    }
+    figure = Figure(figsize=(9, 5), layout="constrained")
+    plots = figure.subplots(1, 3, width_ratios=[each.width for each in pictures.values()])
     for plot, (title, picture) in zip(plots, pictures.items(), strict=True):
         plot.imshow(picture)
         plot.set(xticks=range(0, picture.width, crop), yticks=range(0, picture.height, crop), anchor="N")
-        plot.set_title(f"{title}:\n{picture.width * picture.height // crop**2} crops and a global view", fontsize=11)
+        count = picture.width * picture.height // crop**2
+        plot.set_title(f"{title}\n" + ("1 crop" if count == 1 else f"{count} crops and a global view"), fontsize=10)
         plot.tick_params(length=0, labelleft=False, labelbottom=False)
         plot.grid(color=BLUE, alpha=0.5)
     return figure
@@ -42,7 +48,7 @@ def score_against_time(pooled, bench):
     for name, time in seconds.items():
         outcome = pooled["variants"]["none" if name == "stock" else name]
         score, is_plain = outcome["score"]["value"], name.startswith(("stock", "downscale"))
-        color = GREY if is_plain else ORANGE if name == "sift" else BLUE
+        color = GREY if is_plain else ORANGE if name == "focus" else BLUE
         plot.errorbar(time, score, (outcome["difference"] or {}).get("error"), fmt="o", color=color, elinewidth=0.8)
         offset, side = ((-6, 0), "right") if name == "fast" else ((6, -2 if is_plain else 14), "left")
         label = name.removeprefix("downscale to ").replace(", ", "\n")

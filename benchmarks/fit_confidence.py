@@ -1,4 +1,9 @@
-"""Fits the weights of `confidence` to what `inksift eval SET...` saved: `fit_confidence.py PREDICTIONS SET...`."""
+"""
+Fits the weights of `confidence` to what `inksift eval SET...` saved: `fit_confidence.py PREDICTIONS SET...`.
+
+Under `focus` nearly every answer is either printed or not, so those two weights can stand in for the bias. The bias is
+therefore held at its value, which was fitted on sheets without words, and still serves for those.
+"""
 
 import argparse
 import json
@@ -6,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from inksift.answering.confidence import ConfidenceFeatures
+from inksift.answering.confidence import BIAS, ConfidenceFeatures
 from inksift.evaluation.data import read_questions
 from inksift.evaluation.trust import is_right
 
@@ -21,13 +26,13 @@ rows = [row for row in rows if "signals" in row and (row["image"], row["question
 signals = torch.tensor([ConfidenceFeatures(**row["signals"]) for row in rows], dtype=torch.float64)
 outcomes = signals.new_tensor([is_right(row["answer"], labels[row["image"], row["question"]]) for row in rows])
 
-model = torch.nn.Linear(len(ConfidenceFeatures._fields), 1, dtype=torch.float64)
+model = torch.nn.Linear(len(ConfidenceFeatures._fields), 1, bias=False, dtype=torch.float64)
 optimizer = torch.optim.LBFGS(model.parameters(), max_iter=200, line_search_fn="strong_wolfe")
 
 
 def loss():
     optimizer.zero_grad()
-    fit = torch.nn.functional.binary_cross_entropy_with_logits(model(signals)[:, 0], outcomes, reduction="sum")
+    fit = torch.nn.functional.binary_cross_entropy_with_logits(BIAS + model(signals)[:, 0], outcomes, reduction="sum")
     (total := fit + model.weight.square().sum() / 2).backward()
     return total
 
@@ -35,4 +40,4 @@ def loss():
 optimizer.step(loss)
 print(f"# {len(rows)} answers, of which {outcomes.sum():.0f} are right")
 weights = ConfidenceFeatures(*(round(each, 2) for each in model.weight[0].tolist()))
-print(f"BIAS, WEIGHTS = {model.bias.item():.2f}, {weights}")
+print(f"WEIGHTS = {weights}")

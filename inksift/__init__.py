@@ -1,5 +1,5 @@
 """
-Fast, OCR-free document question answering for Hugging Face Transformers.
+Fast document question answering for Hugging Face Transformers.
 
 Importing the package registers its models and its pipeline with Transformers, and its LoRA targets with PEFT. It
 imports neither library: registration waits until each one is loaded.

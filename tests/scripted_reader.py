@@ -27,6 +27,9 @@ class Scripted(inksift.Reader):
         return inksift.Sheet.of_page(page)
 
     def read(self, sheet, questions, options):
+        if 3 * sheet.image.height < sheet.image.width:
+            # A close-up of a band has lost the corner.
+            return [[inksift.Reading("", 0)] for _ in questions]
         script = self.scripts[min(sheet.image.getpixel((0, 0))[0], len(self.scripts) - 1)]
         self.asked += questions
         said = (next((text for words, text in script.items() if words in each), "") for each in questions)

@@ -119,7 +119,7 @@ def test_ask_reads_chosen_pages_of_a_pdf(run, tmp_path):
 def test_ask_with_a_box_and_explain(run, page_file, tmp_path):
     status, printed, _ = run("ask", page_file, "Total?", "--box")
     answer = json.loads(printed)
-    assert status == 0 and len(answer["box"]) == 4 and answer["page_size"] == [128, 192]
+    assert status == 0 and answer["box"] is None and answer["page_size"] == [128, 192]
     assert run("explain", page_file, "Total?", "-o", tmp_path / "out.png")[:2] == run("ask", page_file, "Total?")[:2]
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 

@@ -43,6 +43,9 @@ def test_checkpoints_give_the_same_answers(release, folder):
     qa = inksift.pipeline(folder, device="cpu", dtype="float32", max_new_tokens=4)
     for row in (row for row in CALLS if row["model"] == folder):
         expected = [answer | {"score": pytest.approx(answer["score"], rel=2e-3)} for answer in row["result"]]
+        for answer in expected:
+            # These random answers are printed nowhere, and that release took their boxes from attention.
+            answer |= {"box": None} if "box" in answer else {}
         found = qa(question="Total?", **row["call"])
         assert [{key: answer[key] for key in expected[0]} for answer in found] == expected, row["call"]
 

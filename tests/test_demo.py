@@ -36,7 +36,7 @@ def test_an_answer_is_text_with_its_confidence_in_words_and_a_guess_is_an_aside(
     assert page.sees(".answer", "<b>8.20</b>") and "probably right" in page.text(".trust")
     assert re.search(r"Its confidence is \d+%", page.text(".trust"))
     page.ask("phone")
-    assert page.sees(".answer", "Not found") and "866-222" in page.text(".aside")
+    assert page.sees(".answer", "I could not find it") and "866-222" in page.text(".aside")
 
 
 def test_progress_stop_and_a_second_ask(visit):
@@ -91,7 +91,7 @@ def test_a_password_is_asked_for_in_plain_sight(visit):
 def test_an_example_shows_the_page_beside_its_sheet_and_no_box_for_a_guess(visit, checkpoints):
     page = visit(checkpoints("idefics3"), dtype="float32", max_new_tokens=3)
     page.all("[data-files]")[0].click()
-    assert page.sees(".answer", "Not found") and "red box" not in page.text("figcaption")
+    assert page.sees(".answer", "I could not find it") and "red box" not in page.text("figcaption")
     assert "What the model saw" in page.text("figcaption") and len(page.all("figure")) == 2
     page.all("figure button")[1].click()
     assert WebDriverWait(page.browser, 30).until(

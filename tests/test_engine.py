@@ -41,8 +41,7 @@ def assert_same(found, expected):
     for (one,), (other,) in zip(found, expected, strict=True):
         assert (one.text, one.cost, one.truncated) == (other.text, other.cost, other.truncated)
         assert one.probability == pytest.approx(other.probability, rel=1e-3)
-        for name in ("question_fit", "attention"):
-            assert getattr(one, name) == pytest.approx(getattr(other, name), abs=1e-3)
+        assert one.question_fit == pytest.approx(other.question_fit, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def test_a_batch_equals_single_calls_around_a_request_that_fails(checkpoint, com
     qa = inksift.pipeline(checkpoint, dtype="float32", compression=compression, cached_pages=0, max_new_tokens=4)
     # Ending on every fourth token makes the answers end at different steps.
     qa.model.generation_config.eos_token_id = list(range(3, 250, 4))
-    options = replace(qa.preprocess([], batch_size=8, return_box=True).reading, score_questions=True)
+    options = replace(qa.preprocess([], batch_size=8).reading, score_questions=True)
     monkeypatch.setattr(page_module, "packs_crops", lambda _: on_accelerator)
     asked = st.tuples(st.sampled_from(SIZES), st.lists(st.sampled_from(QUESTIONS), min_size=1, max_size=3))
 

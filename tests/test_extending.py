@@ -22,12 +22,10 @@ class EveryNth(inksift.SelectionMethod, name="every-nth"):
 
 
 class RedFinder(inksift.Reader):
-    """Repeats the question, is as sure as the sheet is red, and points at the red."""
-
     def read(self, sheet, questions, options):
-        pixels = np.asarray(sheet.image, dtype=float)
-        redness = (pixels[..., 0] - pixels[..., 2]).clip(min=0) / 255
-        return [[inksift.Reading(question.upper(), redness.max(), redness)] for question in questions]
+        pixels = np.asarray(sheet.image).astype(int)
+        has_red = (pixels[..., 0] - pixels[..., 1]).max() > 100
+        return [[inksift.Reading("86.20", 0.9 if has_red else 0.1)] for _ in questions]
 
 
 @pytest.mark.parametrize("name", HOSTS)
@@ -56,7 +54,7 @@ def test_a_new_reader_gets_pages_sheets_ranking_and_boxes(tmp_path):
 
     qa = inksift.pipeline(RedFinder())
     best, other = qa(tmp_path / "scan.tiff", "Total?", top_k=3, return_box=True)
-    assert (best["answer"], best["page"], other["page"]) == ("TOTAL?", 3, 2)
+    assert (best["answer"], best["page"], other["page"]) == ("86.20", 3, 2)
     assert best["box"] == pytest.approx([450, 704, 500, 720], abs=30)
-    with pytest.raises(ValueError, match="RedFinder supports only sift and none"):
+    with pytest.raises(ValueError, match="RedFinder supports only focus, sift and none"):
         qa(pages[1], "Total?", compression="tokencorr")

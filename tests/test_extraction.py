@@ -4,7 +4,6 @@ import re
 from decimal import Decimal
 from typing import Literal
 
-import numpy as np
 import pydantic
 import pytest
 
@@ -83,14 +82,12 @@ def test_a_text_layer_gives_the_box_and_flags_what_it_lacks():
 
 def test_a_doubtful_value_gets_a_closer_look():
     class Shortsighted(Scripted):
-        def locate(self, sheet, question, answer, options):
-            return np.eye(9)[3][:, None] * np.eye(9)[4]
-
         def read(self, sheet, questions, options):
             is_close = sheet.image.height < 160
             return [[inksift.Reading("23/03/2018", 1) if is_close else inksift.Reading("28/03/2018", 0.2)]]
 
-    record = inksift.pipeline(Shortsighted()).extract(marked_page(0), {"date": "date"})
+    boxes = [("23/03/2018", [100, 350, 600, 450])]
+    record = inksift.pipeline(Shortsighted()).extract(marked_page(0), {"date": "date"}, word_boxes=boxes)
     assert record["fields"]["date"]["value"].day == 23
 
 

@@ -188,7 +188,7 @@ def test_own_factory_gives_the_same_and_refuses_what_cannot_be_done(qa, checkpoi
     own = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=4)
     assert isinstance(own.reader, StockReader) and own(PAGES[0], "Total?") == qa(PAGES[0], "Total?")
     assert own(PAGES[0], "Total?", return_box=True)[0]["box"] is None
-    with pytest.raises(ValueError, match=f"a {name} model supports only sift and none, not tokencorr"):
+    with pytest.raises(ValueError, match=f"a {name} model supports only focus, sift and none, not tokencorr"):
         inksift.pipeline(checkpoint, compression="tokencorr")
 
 
@@ -249,7 +249,7 @@ def test_commands_take_a_stock_family(run, data, tmp_path):
         == 0
     )
     assert all(json.loads(line)["score"] > 0 for line in (tmp_path / "out.jsonl").read_text().splitlines())
-    assert "explain needs" in run("explain", data / "0.png", "Total?", "-o", tmp_path / "a.png", model="qwen3_vl")[2]
+    assert run("explain", data / "0.png", "Total?", "-o", tmp_path / "a.png", model="qwen3_vl")[0] == 0
 
 
 @pytest.mark.parametrize("name", ["stock_smolvlm"])

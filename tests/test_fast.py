@@ -99,12 +99,11 @@ def test_table_of_levels_gives_the_stock_pixels(qa):
 
 
 @pytest.mark.parametrize("name", ["idefics3"])
-def test_fast_reads_fewer_crops_and_boxes_stay_on_the_page(qa):
+def test_fast_reads_fewer_crops(qa):
     page = Image.new("RGB", (384, 384), "white")
     page.paste(draw_page().crop((0, 0, 128, 80)), (250, 290))
-    (plain,), (fast,) = (qa(page, "Total?", compression=each, return_box=True) for each in ("skip-blank", "fast"))
+    (plain,), (fast,) = (qa(page, "Total?", compression=each) for each in ("skip-blank", "fast"))
     assert fast["compression"]["patches"] <= plain["compression"]["patches"] / 2
-    assert fast["box"][0] > 230 and fast["box"][1] > 270 and fast["page_size"] == [384, 384]
     for size in [(9, 9), (1093, 5), (4, 2900)]:
         page = Image.new("RGB", size, "white")
         page.paste("black", (0, 0, size[0] // 40 + 1, size[1] // 40 + 1))

@@ -16,7 +16,7 @@ def stock(checkpoints):
 def test_stock_checkpoint_loads_as_it_is(stock):
     model, info = TokenCorrIdefics3ForConditionalGeneration.from_pretrained(stock, output_loading_info=True)
     assert not any(info.values())
-    assert model.config.compression.method == "sift"
+    assert model.config.compression.method == "focus"
 
 
 @pytest.mark.parametrize("beams", [1, 3])

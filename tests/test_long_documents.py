@@ -3,21 +3,19 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import inksift
 from inksift.answering import index
 from inksift.answering.printed import find_printed
 from inksift.answering.references import named_pages
-from inksift.documents.document import DocumentOptions, open_document
+from inksift.documents.document import DocumentOptions, only_page, open_document
 from inksift.documents.orientation import upright_turn
 from inksift.documents.words import Word
 from inksift.evaluation.trust import auroc, calibration_error
-from inksift.readers.chat import ChatReader
 from inksift.synthetic.samples import draw_invoice
 
-from .tiny_models import HOSTS, draw_page
+from .tiny_models import draw_page
 from .typed_pdfs import FILLER, typed_pdf
 
 TOPICS = ["warranty", "payment", "delivery", "insurance", "arbitration", "termination", "copyright", "audit"]
@@ -62,9 +60,20 @@ def test_questions_share_pages_and_an_index(monkeypatch):
     assert qa(typed_pdf(TEXTS[::-1]), "Audit?")[0]["page"] == 1 and len(built) == 2
 
 
-def test_a_reader_that_cannot_glance_reads_every_scanned_page():
+def scanned(text):
+    return only_page(typed_pdf([text])).image.reduce(3)
+
+
+def test_scans_are_ranked_by_their_words_which_are_recognised_once():
+    mixed, qa, steps = typed_pdf([BLANK, *TEXTS[:2], *map(scanned, TEXTS[2:4])]), saying(max_pages=1), []
+    for question, page in (("Delivery?", 4), ("Payment?", 3), ("Insurance?", 5), ("Tip?", 2)):
+        assert qa(mixed, question, progress=steps.append)[0]["pages_read"] == [page]
+    assert [step.page for step in steps if step.stage == "recognizing"] == [1, 4, 5]
+
+
+def test_without_the_recogniser_every_scanned_page_is_read():
     mixed = typed_pdf([*TEXTS[:4], draw_page(), BLANK, draw_page(seed=1)])
-    assert sorted(saying()(mixed, "Delivery?", max_pages=1)[0]["pages_read"]) == [3, 5, 7]
+    assert sorted(saying()(mixed, "Delivery?", max_pages=1, ocr=False)[0]["pages_read"]) == [3, 5, 7]
 
 
 def test_a_missing_reranker_is_a_warning(tmp_path):
@@ -77,44 +86,6 @@ def test_the_reranker_prefers_meaning_to_shared_words():
     pages = [*TEXTS, f"{FILLER}\nThe staff numbered 4,200 employees at the end of the year."]
     qa = inksift.pipeline(Says(), max_pages=1, compression="none")
     assert qa(typed_pdf(pages), "How many people work for the company?")[0]["pages_read"] == [9]
-
-
-@pytest.mark.parametrize("name", [*HOSTS, "qwen2_vl"])
-def test_scans_are_glanced_at_once_and_blank_pages_take_no_place(qa, monkeypatch):
-    scan, looks, preview = [BLANK, BLANK, *(draw_page(seed=seed) for seed in range(4))], [], type(qa.reader).preview
-    monkeypatch.setattr(type(qa.reader), "preview", lambda *arguments: looks.append(1) or preview(*arguments))
-    for question in ("What is the total?", "Who signed it?"):
-        read = qa({"image": scan, "question": question}, max_pages=2, top_k=2)[0]["pages_read"]
-        assert len(read) == 2 and min(read) > 2 and len(looks) == 4
-
-
-@pytest.mark.parametrize("name", HOSTS)
-@torch.no_grad()
-def test_a_glance_scores_a_question_as_one_whole_pass_does(qa):
-    reader, question, options = qa.reader, "What is the total?", qa.preprocess([], compression="none").reading
-    inputs = reader.page_inputs(reader._smallest_sheet(draw_page()), options)
-    ids = torch.tensor(reader._token_ids([question]))
-    inputs["input_ids"] = torch.cat([inputs["input_ids"], ids], dim=1)
-    inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-    logits = qa.model(**inputs, compression="none").logits[0, -ids.shape[1] : -1]
-    expected = logits.log_softmax(-1).gather(1, ids[:, 1:].T)[:, 0].tolist()
-    assert reader.preview(draw_page(), options).fit(["?", question])[1] == pytest.approx(expected, abs=0.03)
-
-
-@pytest.mark.parametrize("name", ["idefics3"])
-def test_a_scanned_page_that_fits_best_goes_before_pages_with_text(qa, monkeypatch):
-    class ByShape:
-        size = 0
-
-        def __init__(self, page):
-            self.level = 0 if page.width > page.height else -5
-
-        def fit(self, questions):
-            return [[self.level]] * len(questions)
-
-    monkeypatch.setattr(ChatReader, "preview", lambda _, page, options: ByShape(page))
-    mixed = typed_pdf([*TEXTS[:4], draw_page(), draw_page((192, 128))])
-    assert sorted(qa(mixed, "Delivery?", max_pages=2, top_k=2)[0]["pages_read"]) == [3, 6]
 
 
 @pytest.mark.parametrize(("probability", "pages"), [(0.999, 1), (0.01, 3)])
@@ -152,7 +123,8 @@ def test_progress_is_told_and_can_cancel():
 
 
 @pytest.mark.parametrize(
-    "setting", [{"max_pages": 0}, {"max_pages": "3"}, {"min_confidence": 2}, {"progress": 1}, {"rotate": "up"}]
+    "setting",
+    [{"max_pages": 0}, {"max_pages": "3"}, {"min_confidence": 2}, {"progress": 1}, {"rotate": "up"}, {"ocr": "no"}],
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):

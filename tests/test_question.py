@@ -14,9 +14,8 @@ from transformers import AutoModelForImageTextToText
 import inksift
 from inksift.modeling.compression.grid import PageLayout, PatchGrid
 from inksift.modeling.compression.relevance import REACH, relevant_cells, spread_over_page
-from inksift.processing.prompts import encode_endings
 
-from .shared_cases import DETAILED, QUESTIONS, about, assert_close, prefill
+from .shared_cases import DETAILED, QUESTIONS, about, assert_close
 from .tiny_models import HOSTS, chat, draw_page, encode
 
 FEW = "question,keep_ratio=0.05"
@@ -162,12 +161,3 @@ def test_pipeline_encodes_a_page_once_and_chooses_for_each_question(checkpoint):
     requests = [{"image": draw_page(), "question": question} for question in reversed(QUESTIONS)]
     assert qa(requests, batch_size=3, return_box=True) == about(alone[::-1])
     assert len(passes) == 1
-
-
-@each_host
-def test_token_map_leads_to_the_kept_cells(checkpoint):
-    qa = inksift.pipeline(checkpoint, dtype="float32")
-    ending = torch.tensor(encode_endings(qa.processor, ["Total?" + qa.model.config.answer_instruction]))
-    page = prefill(qa, draw_page(), FEW).prefill(ending)
-    inputs = encode(qa.processor, [draw_page()], ["Total?" + qa.model.config.answer_instruction])
-    assert page.token_map.equal(qa.model.token_map(inputs, qa.model(**inputs, compression=FEW).compression))

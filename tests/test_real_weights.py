@@ -54,7 +54,7 @@ def crops_with_lines(encoder, counts):
     return torch.from_numpy(np.stack(crops)).float().permute(0, 3, 1, 2)
 
 
-@pytest.mark.parametrize("compression", ["sift", "skip-blank", "question,keep_ratio=0.1"])
+@pytest.mark.parametrize("compression", ["focus", "sift", "skip-blank", "question,keep_ratio=0.1"])
 def test_smolvlm_reads_an_invoice(smolvlm, compression):
     page = draw_invoice()
     requests = [{"image": page, "question": question} for question in SAMPLE_ANSWERS]
@@ -71,6 +71,14 @@ def test_transformers_own_pipeline_sifts_for_a_stock_model(smolvlm):
     qa, page = transformers.pipeline(TASK, model=smolvlm.model.name_or_path, dtype="float32"), draw_invoice()
     ((best,), (own,)) = qa(page, "What is the invoice number?"), smolvlm(page, "What is the invoice number?")
     assert "20417" in best["answer"] and best["compression"]["tokens"] == own["compression"]["tokens"]
+
+
+def test_smolvlm_keeps_the_cents_of_a_total_on_a_page_of_four_lines(smolvlm):
+    page = DrawnPage((1240, 1754))
+    for row, line in enumerate(["Example Stationery Ltd", "Invoice 20417", "3 March 2025", "Total: 86.20"]):
+        page.line(110, 120 + 60 * row, 32, words=line)
+    for compression in ("focus", "sift"):
+        assert smolvlm(page.image, "What is the total?", compression=compression)[0]["answer"] == "86.20"
 
 
 def test_smolvlm_reads_the_foot_of_a_till_roll(smolvlm):

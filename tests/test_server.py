@@ -195,7 +195,7 @@ def test_the_service_keeps_its_own_key_from_the_model_s_server(mock, monkeypatch
 
 def test_the_service_sends_a_server_no_more_pages_than_its_limit(mock, serve):
     PAGE.save(scan := io.BytesIO(), "TIFF", save_all=True, append_images=[PAGE] * 21)
-    url = serve(build_service(inksift.pipeline("served", base_url=mock.url, num_workers=0), Limits()))
+    url = serve(build_service(inksift.pipeline("served", base_url=mock.url, num_workers=0, ocr=False), Limits()))
     for route, form in (("ask", {"question": "Total?"}), ("extract", {"schema": "receipt"})):
         found = httpx.post(f"{url}/{route}", files={"file": scan.getvalue()}, data=form, timeout=60)
         assert found.status_code == 422 and "at most 20 pages" in found.text and not mock.requests
@@ -252,7 +252,7 @@ def test_what_a_server_cannot_do_is_refused_before_a_page_is_sent(qa, mock):
 
 def test_questions_pages_and_files_are_in_flight_together(qa, mock, tmp_path):
     mock.gate = threading.Barrier(4, timeout=30).wait
-    assert len(qa(PAGE, ["A?", "B?", "C?", "D?"])) == len(qa([PAGE] * 4, "A?", top_k=9)) == 4
+    assert len(qa(PAGE, ["A?", "B?", "C?", "D?"])) == len(qa([PAGE] * 4, "A?", top_k=9, ocr=False)) == 4
     for seed in range(4):
         draw_page(seed=seed).save(tmp_path / f"{seed}.png")
     url, output = mock.url.replace("//", "//me:hidden@"), tmp_path / "out.csv"

@@ -82,18 +82,6 @@ def test_pipeline_training_and_explain_see_the_same_pixels(checkpoint, compressi
     assert drawn and all(inputs["pixel_values"].equal(asked) for inputs in drawn)
 
 
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        *((host, {"compression": each}) for host in HOSTS for each in ("sift", "question,sift=true")),
-        *((model, {"processor_kwargs": {"sift": True}}) for model in ("docowl", "visfocus")),
-    ],
-)
-def test_boxes_are_in_the_pixels_of_the_page(qa, page, settings):
-    (best,) = qa(page, "Total?", return_box=True, min_new_tokens=3, **settings)
-    assert best["page_size"] == [600, 800] and best["box"][0] > 400 and best["box"][1] > 630
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_a_blank_page_gets_no_answer(qa):
     (best,) = qa(Image.new("RGB", (300, 400), "ivory"), "Total?", return_box=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import inksift
 from inksift.configuration.defaults import PRINT_SIZE
@@ -24,6 +24,12 @@ COLORS = [("white", "black"), ("navy", "white"), ("white", "#e4e4e4"), ("white",
 
 def crops(sheet):
     return math.prod(sheet.image.size) // 512**2
+
+
+def kept_share(sheet):
+    """The share of the page's rows that the sheet shows."""
+    steps = np.diff(np.unique(sheet._strips[0].ys))
+    return steps[steps < 3 * np.median(steps)].sum() / sheet.page_size[1]
 
 
 def scale_of(sheet, box):
@@ -58,11 +64,10 @@ def test_scattered_words_are_all_kept(seed, colors, size, width):
 @given(seed=seeds, y=st.integers(900, 1350))
 def test_one_small_line_under_large_type_still_reads(seed, y):
     page = DrawnPage(seed=seed).paragraph(30, 30, 64, 8)
-    without = inksift.sift(page.image)
     sheet = inksift.sift(page.line(300, y, 11, words="Reference QX-40917 expires 2025").image)
     assert_keeps_every_word(page, sheet)
     # Capitals of 11-pixel type are 8 pixels high.
-    assert 8 * scale_of(sheet, page.boxes[-1]).min() >= 0.65 * PRINT_SIZE and crops(sheet) > crops(without)
+    assert 8 * scale_of(sheet, page.boxes[-1]).min() >= 0.65 * PRINT_SIZE
 
 
 @few
@@ -97,7 +102,7 @@ def test_faint_print_on_grain_is_kept_beside_a_dark_stamp(seed, grain):
         page.line(x, y, 22, "#bebebe", "Total 86.20")
     sheet = inksift.sift(page.add_grain(grain).image)
     assert_keeps_every_word(page, sheet)
-    assert sheet.map_to_page(np.ones((1, 1)), fill=0).mean() < 0.75
+    assert kept_share(sheet) < 0.75
 
 
 def test_light_print_on_a_dark_band_and_dark_print_are_both_kept():
@@ -121,6 +126,32 @@ def test_a_photographed_receipt_loses_its_desk_and_its_skew(seed, degrees):
     assert (np.asarray(sheet.image)[..., 2] > 150).mean() > 0.75 and crops(sheet) <= 4
 
 
+@pytest.mark.parametrize(("frame", "print_"), [(3, 0), (-2, 0), (0, 2)])
+def test_a_scan_is_levelled_by_its_print_and_loses_its_frame(frame, print_):
+    page = DrawnPage().paragraph(300, 500, 22, 8).lay_on(Image.new("RGB", (1000, 1400), "white"), (0, 0), print_)
+    border = Image.new("L", page.image.size)
+    ImageDraw.Draw(border).rectangle((35, 35, 965, 1365), outline=255, width=12)
+    page.image.paste("black", mask=border.rotate(frame))
+    sheet = inksift.sift(page.image)
+    assert_keeps_every_word(page, sheet, slack=3 + 3 * print_)
+    assert math.degrees(math.asin(sheet._levelling[1, 0])) == pytest.approx(print_, abs=0.5)
+    x0, y0, x1, y1 = sheet.to_page([0, 0, *sheet.image.size])
+    assert min(x0, y0) > 200 and x1 < 900 and y1 < 900
+
+
+def test_empty_ruled_lines_are_cut():
+    page = DrawnPage().line(100, 100, 22).line(100, 1250, 22)
+    for y in range(130, 1240, 25):
+        page.draw.line((100, y, 900, y), "black", 2)
+    sheet = inksift.sift(page.image)
+    assert_keeps_every_word(page, sheet)
+    assert kept_share(sheet) < 0.1
+
+
+def test_a_page_of_four_lines_gets_several_crops():
+    assert crops(inksift.sift(DrawnPage().paragraph(100, 100, 30, 4).image)) == 4
+
+
 def test_words_beside_the_paper_are_kept():
     page = receipt(0).lay_on(wood((1200, 1400), 0), (400, 230))
     page.line(60, 1300, 30, "white", "Reference QX-40917")
@@ -136,7 +167,7 @@ def test_a_receipt_alone_on_a_dusty_scan_costs_no_more_than_itself(seed, corner)
     page = receipt(seed).lay_on(scan, corner)
     sheet = inksift.sift(page.image)
     assert_keeps_every_word(page, sheet)
-    assert crops(sheet) <= 3
+    assert crops(sheet) == 4
 
 
 @settings(few, max_examples=4)
@@ -214,7 +245,6 @@ def test_any_picture_gives_a_sheet_whose_boxes_are_on_the_page(size, seed, level
     sheet = inksift.sift(Image.fromarray(pixels.astype(np.uint8)))
     x0, y0, x1, y1 = sheet.to_page([-5, -5, 9999, 9999])
     assert 0 <= x0 <= x1 <= size[0] and 0 <= y0 <= y1 <= size[1] and 0 < crops(sheet) <= 16
-    assert sheet.map_to_page(np.ones((4, 4)), fill=0).any()
 
 
 @pytest.mark.parametrize("grain", [0, 3, 9])

@@ -17,7 +17,7 @@ def test_throughput_times_stock_and_ours_on_every_page(run, tmp_path):
         "bench", "--throughput", tmp_path, "--batch-size", 1, "--max-new-tokens", 2, "--no-warm-up"
     )
     assert status == 0 and "pages: 3" in output
-    assert [*table_rows(output)][2:] == ["stock, batches of 1", "sift"] and "1.00x" in output
+    assert [*table_rows(output)][2:] == ["stock, batches of 1", "focus"] and "1.00x" in output
     assert "need --throughput" in run("bench", "--workers", 2)[2]
 
 

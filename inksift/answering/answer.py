@@ -12,16 +12,20 @@ from ..documents.sources import PageSource
 from ..documents.workers import Workers
 from ..readers.engine import Engine
 from ..readers.page_cache import PageCache
-from ..readers.reader import Reading, ReadingOptions
-from ..sifting.prepare import PreparedPage
+from ..readers.reader import Reader, ReadingOptions
+from ..sifting.relevance import relevance_of
+from .evidence import evidence_for
 from .index import PageIndex
+from .looks import PageJob, read_pages
 from .pages import Pages
 from .progress import ProgressTracker
-from .ranking import RankedPage, SearchOptions, shortlists
-from .selection import Answer, Search, best_answers
+from .ranking import RankedPage, SearchOptions, shortlist
+from .selection import Answer, PageAnswers, Search, best_answers
 
 # The most sheets that one document queues as a batch, which bounds their memory.
 _PAGES_AT_ONCE = 8
+# The recogniser finds a page's lines on one core, so a second page keeps the others busy.
+_RECOGNIZED_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Query:
         tracker: Reports progress, and can cancel the query.
         workers: The processes that open the document and prepare its pages.
         page_limit: If a question would need more pages than this, the query is refused before any is read.
+        ocr: Whether the text recogniser may run. `None` leaves that to `may_recognize`.
+        return_box: Whether the boxes of the answers are wanted, for which a scan's words are recognised.
     """
 
     source: PageSource
@@ -52,10 +58,20 @@ class Query:
     tracker: ProgressTracker = field(default_factory=ProgressTracker)
     workers: Workers = field(default_factory=Workers)
     page_limit: int | None = None
+    ocr: bool | None = None
+    return_box: bool = False
 
     def __post_init__(self) -> None:
         check_probability("min_score", self.min_score)
         check_probability("min_confidence", self.min_confidence)
+        if not isinstance(self.ocr, bool | None):
+            raise ValueError(f"ocr must be True or False, got {self.ocr!r}")
+
+    def may_recognize(self, reader: Reader) -> bool:
+        """Return whether the recogniser may run. By default only an OCR-free `reader` without `focus` bars it."""
+        if self.ocr is not None:
+            return self.ocr
+        return self.reading.compression.reads_excerpts or not reader.is_ocr_free
 
     def check_page_count(self, name: str, count: int) -> None:
         """Raise `ValueError` if `count` pages of the document `name` exceed the `page_limit` for one question."""
@@ -99,48 +115,60 @@ def answer_in(document: Pages, query: Query, cache: PageCache) -> list[list[Answ
         for question, candidates in zip(query.questions, _candidates(document, query, cache), strict=True)
     ]
     query.check_page_count(document.name, max((len(each.candidates) for each in searches), default=0))
-    _read_in_turn(document, searches, options)
-    return [best_answers(each.answers(), options.top_k, query.min_score, query.min_confidence) for each in searches]
+    # On an accelerator the model reads a whole sheet faster than a CPU recognises its words.
+    recognizes_for_excerpts = document.reader.device.type == "cpu" if query.ocr is None else query.ocr
+    _read_in_turn(document, searches, options, recognizes_for_excerpts)
+    found = [best_answers(each.answers(), options.top_k, query.min_score, query.min_confidence) for each in searches]
+    if not (query.return_box and query.may_recognize(document.reader)):
+        return found
+    return [
+        [_with_box(document, each, asked) for each in own] for own, asked in zip(found, query.questions, strict=True)
+    ]
 
 
 def _candidates(document: Pages, query: Query, cache: PageCache) -> list[list[RankedPage]]:
-    if query.search.max_pages == "all" or len(document.numbers) == 1:
+    search, indexes = query.search, cache.indexes
+    if search.max_pages == "all" or len(document.numbers) == 1:
         return [[RankedPage(number) for number in document.numbers] for _ in query.questions]
-    reading, indexes = query.reading, cache.indexes
-    settings = reading.compression, reading.autocast, document.reader.state()
-    key = indexes.capacity and (document.digest, document.numbers, settings)
-    return shortlists(
-        document, indexes.get(key, lambda: PageIndex.of(document)), query.questions, reading, query.search
-    )
+    ocr = query.may_recognize(document.reader) and len(document.numbers) > int(search.max_pages)
+    key = indexes.capacity and (document.digest, document.numbers, ocr)
+    index = indexes.get(key, lambda: PageIndex.of(document, ocr, max(query.workers.count, _RECOGNIZED_AT_ONCE)))
+    return [shortlist(index, question, document.count, search) for question in query.questions]
 
 
-def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptions) -> None:
+def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptions, ocr: bool) -> None:
     """Read the candidate pages in order of rank, each once, for all the questions that may still need it."""
     by_rank = itertools.zip_longest(*(search.candidates for search in searches))
     order = dict.fromkeys(each.number for same_rank in by_rank for each in same_rank if each)
     wanted = (number for number in order if any(search.wants(number) for search in searches))
-    jobs = (
+    turns = (
         (number, [search for search in searches if search.wants(number)])
         for number in document.tracker.each("reading", wanted, len(order))
     )
 
-    def read(chunk: list[tuple[int, list[Search]]]) -> list[tuple[PreparedPage, list[Search], list[list[Reading]]]]:
-        pages = list(in_order(lambda job: document.page(job[0], options), chunk, len(chunk)))
-        asked = [(page.sheet, [search.question for search in job[1]]) for page, job in zip(pages, chunk, strict=True)]
-        found = iter(document.read_all([(sheet, questions) for sheet, questions in asked if sheet], options))
-        return [(page, job[1], next(found) if page.sheet else []) for page, job in zip(pages, chunk, strict=True)]
+    def read(chunk: list[tuple[int, list[Search]]]) -> Iterator[tuple[Search, int, PageAnswers | None]]:
+        jobs = [_job(number, asking) for number, asking in chunk]
+        pages = zip(chunk, read_pages(document, jobs, options, ocr), strict=True)
+        return ((search, n, found) for (n, asking), own in pages for search, found in zip(asking, own, strict=True))
 
     # Pages can share a batch only if no search can stop early, since all of them are then read anyway.
     size = 1 if any(each.may_stop for each in searches) else min(document.engine.batch_size(options), _PAGES_AT_ONCE)
-    chunks = iter(lambda: list(itertools.islice(jobs, size)), [])
-    for page, asking, by_question in itertools.chain.from_iterable(
-        in_order(read, chunks, document.reader.concurrency)
-    ):
-        for at, search in enumerate(asking):
-            if page.sheet is None:
-                search.skip(page.number)
-            else:
-                search.add(page, by_question[at])
+    chunks = iter(lambda: list(itertools.islice(turns, size)), [])
+    for search, number, found in itertools.chain.from_iterable(in_order(read, chunks, document.reader.concurrency)):
+        search.add(number, found)
+
+
+def _job(number: int, asking: list[Search]) -> PageJob:
+    long_shots = {search.question for search in asking if search.candidate(number).is_long_shot}
+    return PageJob(number, [search.question for search in asking], long_shots)
+
+
+def _with_box(document: Pages, found: Answer, question: str) -> Answer:
+    """Give `found` its box if it was read from a scan without its words. Nothing else about it may change."""
+    if found.page is None or not found.text or found.evidence.is_printed is not None:
+        return found
+    words = document.whole_page(found.page, ocr=True).words
+    return replace(found, box=evidence_for(found.text, words, relevance_of(words, question)).box)
 
 
 def check_probability(name: str, value: object) -> None:

@@ -10,8 +10,10 @@ class ConfidenceFeatures(NamedTuple):
 
     Args:
         score: The log-odds of the answer's score.
-        printed: 1 if the text layer has the answer.
-        not_printed: 1 if there is a text layer, and it lacks the answer.
+        printed: 1 if the page's words have the answer.
+        not_printed: 1 if the page's words are known, and lack the answer.
+        missing: The share of the question's terms that the page lacks, or 0 if its words are not known.
+        nearness: How near to the question's terms the answer stands, from 0 to 1.
         relevance: The reranker's score for the page, squashed to between -1 and 1, or 0 without one.
         rank: The logarithm of the page's place in the ranking, counted from 1.
         searched: 1 if the document has more than `MAX_PAGES_READ` pages, so that this may be the wrong one.
@@ -20,6 +22,8 @@ class ConfidenceFeatures(NamedTuple):
     score: float
     printed: float
     not_printed: float
+    missing: float
+    nearness: float
     relevance: float
     rank: float
     searched: float
@@ -28,7 +32,9 @@ class ConfidenceFeatures(NamedTuple):
 # Fitted by `benchmarks/fit_confidence.py`, for the default model and compression.
 BIAS, WEIGHTS = (
     -0.47,
-    ConfidenceFeatures(score=0.46, printed=0.6, not_printed=-0.63, relevance=0.77, rank=-0.23, searched=-0.74),
+    ConfidenceFeatures(
+        score=0.46, printed=0.6, not_printed=-0.63, missing=0, nearness=0, relevance=0.77, rank=-0.23, searched=-0.74
+    ),
 )
 
 

@@ -1,42 +1,40 @@
-"""Turning an attention map into a box around the place where an answer was read."""
+"""What a page's words say about an answer: whether it is printed, where, and how near to the question's words."""
 
-import cv2
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-BOX_THRESHOLD = 0.15
-# A box bridges horizontal gaps of up to this fraction of the page's width.
-BOX_GAP = 1 / 24
-# A token also encodes a line that it barely overlaps, so a box is padded by this fraction of the page's longer side.
-BOX_MARGIN = 1 / 64
+from ..documents.words import Box, Word, has_text, text_of
+from ..sifting.relevance import Relevance
+from .printed import find_printed
 
 
-def strongest_box(attention: np.ndarray, size: tuple[int, int], is_cut: bool = False) -> tuple[int, ...]:
+@dataclass(frozen=True)
+class Evidence:
     """
-    Return a box around the peak of an attention map, grown over the strongly attended places next to it.
+    The support that a page's words give to one answer.
 
     Args:
-        attention: A map that covers the page, (rows, columns).
-        size: The page's (width, height).
-        is_cut: Whether the map comes from a sheet that had blank space removed.
-
-    Returns:
-        The box as (x0, y0, x1, y1), in pixels of the page.
+        text: The answer, with the text layer's spelling if the model misread it.
+        box: Where it is printed, in pixels of the page. Of several places, it is the one nearest the question's words.
+        is_printed: Whether the page has the answer, or `None` if it has too few words to tell.
+        nearness: The relevance of that place, as a share of the page's highest, or 0 without a place.
+        found: The share of the question's terms that the page has, or `None` if it has too few words to tell.
     """
-    rows, columns = attention.shape
-    peak = attention == attention.max()
-    if is_cut:
-        # Where sifting removed a band, one token maps to several separate regions of the page. Use the largest.
-        _, pieces = cv2.connectedComponents(peak.astype(np.uint8))
-        peak = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
-    top, left = divmod(int(peak.argmax()), columns)
-    box, hot = None, attention >= BOX_THRESHOLD * attention.max()
-    grown, reach = (left, top, left + 1, top + 1), 1 + int(BOX_GAP * columns)
-    while grown != box:
-        box = grown
-        left, top = max(box[0] - reach, 0), max(box[1] - 1, 0)
-        y, x = hot[top : box[3] + 1, left : box[2] + reach].nonzero()
-        grown = (left + min(x), top + min(y), left + max(x) + 1, top + max(y) + 1)
-    corners = np.reshape(grown, (2, 2)) * np.divide(size, (columns, rows)) + BOX_MARGIN * max(size) * np.array(
-        [[-1], [1]]
-    )
-    return tuple(corners.round().clip(0, size).astype(int).ravel().tolist())
+
+    text: str
+    box: Box | None = None
+    is_printed: bool | None = None
+    nearness: float = 0
+    found: float | None = None
+
+
+def evidence_for(answer: str, words: Sequence[Word], relevance: Relevance | None) -> Evidence:
+    """Look for `answer` among the `words` of a page, whose cells have this `relevance` to the question."""
+    printed = find_printed(answer, words)
+    found = None if relevance is None else relevance.found
+    if printed is None:
+        return Evidence(answer, is_printed=False, found=found) if has_text(text_of(words)) else Evidence(answer)
+    if relevance is None:
+        return Evidence(printed.text, printed.boxes[0], True)
+    box = max(printed.boxes, key=relevance.at)
+    return Evidence(printed.text, box, True, relevance.at(box), found)

@@ -1,13 +1,14 @@
-"""The index that a document's questions share: its text passages, and previews of its pages."""
+"""The index that a document's questions share: the passages of its pages' text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import bm25s
 import numpy as np
 import Stemmer
 
-from ..readers.reader import PagePreview
+from ..documents.words import has_text
+from ..sifting.terms import UNSPACED
 from .pages import Pages
 
 # Passages are overlapping windows of text. These are their length and their stride, in words.
@@ -20,20 +21,33 @@ class PageIndex:
     The data by which a document's pages are ranked, which does not depend on the question.
 
     Args:
-        texts: The text layer of each chosen page, by its number.
+        texts: The text of each chosen page, by its number.
         passages: Overlapping windows of that text, each as its page's number and its words.
-        previews: By page number, filled in as they are needed. A blank page has `None`.
+        unread: The scanned pages whose text is not known, since the recogniser is off or cannot read them.
     """
 
     texts: dict[int, str]
     passages: list[tuple[int, str]]
+    unread: list[int]
     _bm25: bm25s.BM25 | None
-    previews: dict[int, PagePreview | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, document: Pages) -> "PageIndex":
-        """Read the text layers of `document`, split them into passages, and index those for BM25."""
+    def of(cls, document: Pages, ocr: bool, concurrency: int) -> "PageIndex":
+        """
+        Read the text of a document, split it into passages, and index those for BM25.
+
+        Args:
+            document: The open document.
+            ocr: Whether the recogniser reads the pages that have no text layer.
+            concurrency: How many pages it works on at once.
+        """
         texts = dict(document.tracker.each("indexing", document.texts(), len(document.numbers)))
+        unread = [number for number, text in texts.items() if not has_text(text)]
+        if ocr:
+            found = document.tracker.each("recognizing", document.recognized_texts(unread, concurrency), len(unread))
+            recognized = {number: text for number, text in found if text is not None}
+            texts |= recognized
+            unread = [number for number in unread if number not in recognized]
         passages = [
             (number, " ".join(words[start : start + PASSAGE_WORDS]))
             for number, words in ((number, text.split()) for number, text in texts.items() if text.strip())
@@ -42,12 +56,12 @@ class PageIndex:
         bm25 = None
         if any(terms := _key_terms([text for _, text in passages])):
             (bm25 := bm25s.BM25()).index(terms, show_progress=False)
-        return cls(texts, passages, bm25)
+        return cls(texts, passages, unread, bm25)
 
     @property
     def size(self) -> int:
-        """The approximate memory that the texts and previews hold, in bytes."""
-        return sum(map(len, self.texts.values())) + sum(each.size for each in list(self.previews.values()) if each)
+        """The approximate memory that the texts hold, in bytes."""
+        return sum(map(len, self.texts.values()))
 
     def match(self, question: str) -> np.ndarray:
         """Return each passage's BM25 score for `question`, scaled so that the best match has 1: (passages,)."""
@@ -60,8 +74,7 @@ def _key_terms(texts: Sequence[str]) -> list[list[str]]:
     """
     Tokenize to stems, without stop words. In Chinese, Japanese and Thai, which lack spaces, a character is a term.
     """
-    unspaced = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
-    pattern, stemmer = rf"[{unspaced}]|[^\W{unspaced}]{{2,}}|\d", Stemmer.Stemmer("english")
+    pattern, stemmer = rf"[{UNSPACED}]|[^\W{UNSPACED}]{{2,}}|\d", Stemmer.Stemmer("english")
     return bm25s.tokenize(
         list(texts), token_pattern=pattern, stopwords="en_plus", stemmer=stemmer, return_ids=False, show_progress=False
     )

@@ -7,12 +7,12 @@ import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from PIL import Image
-
+from ..concurrency import in_order
 from ..configuration.defaults import MAX_PAGES_READ
-from ..documents.words import Box
+from ..documents.recognition import recognized_text
+from ..documents.words import Box, has_text
 from ..documents.workers import Apply
 from ..processing.sheets import SheetMaker
 from ..readers.engine import Engine
@@ -85,10 +85,27 @@ class Pages:
             numbers = self.numbers[start : start + _PAGES_AN_OPENING]
             yield from zip(numbers, self._apply(operator.methodcaller("texts", numbers)), strict=True)
 
-    def picture(self, number: int) -> Image.Image | None:
-        """Return the upright, unsifted image of the page with this `number`, or `None` if it is blank."""
-        sheet = self._apply(functools.partial(prepare_page, number, _AS_IT_IS, None, self._panel)).sheet
-        return None if sheet is None else sheet.image
+    def recognized_texts(self, numbers: Sequence[int], concurrency: int) -> Iterator[tuple[int, str | None]]:
+        """Yield each of `numbers` with the `recognized_text` of its page, working on `concurrency` pages at once."""
+
+        def read(number: int) -> tuple[int, str | None]:
+            return number, self._apply(functools.partial(recognized_text, number))
+
+        return in_order(read, numbers, concurrency)
+
+    def has_words(self, number: int) -> bool:
+        """Return whether the page with this `number` has enough words without the recogniser."""
+        (text,) = self._apply(operator.methodcaller("texts", [number]))
+        return has_text(text)
+
+    def whole_page(self, number: int, ocr: bool) -> PreparedPage:
+        """Return the page with this `number` unsifted, with its words, which are recognised if `ocr` allows it."""
+        step = number, _AS_IT_IS, None, self._panel, ocr
+        return self._own.get(step, lambda: self._prepared(step))
+
+    def _prepared(self, step: tuple[Any, ...]) -> PreparedPage:
+        key = self._shared.capacity and self.digest, step
+        return self._shared.get(key, lambda: self._apply(functools.partial(prepare_page, *step)))
 
     def page(self, number: int, options: ReadingOptions, band: tuple[float, float] | None = None) -> PreparedPage:
         """
@@ -101,11 +118,10 @@ class Pages:
         """
         # An overridden `sheet` cannot be sent to a worker, so it runs in the engine, on the unsifted page.
         is_own = self.reader.overrides("sheet")
-        step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), band, self._panel
+        step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), band, self._panel, False
 
         def prepare() -> PreparedPage:
-            key = self._shared.capacity and self.digest, step
-            page = self._shared.get(key, lambda: self._apply(functools.partial(prepare_page, *step)))
+            page = self._prepared(step)
             if not is_own or page.sheet is None:
                 return page
             return replace(page, sheet=self.run(options, self.reader.sheet, page.sheet.image.copy(), options))

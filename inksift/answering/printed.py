@@ -1,4 +1,4 @@
-"""Finding an answer among the words of a text layer."""
+"""Finding an answer among the words of a page."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from ..documents.words import Box, Word, box_around, has_text
+from ..documents.words import Box, Word, box_around
 
 # The similarity from which an answer counts as a misreading of printed text. A text of under seven characters is
 # therefore never corrected.
@@ -20,7 +20,7 @@ _AROUND = "\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}()[]<
 @dataclass(frozen=True)
 class TextMatch:
     """
-    An answer that was found in a text layer.
+    An answer that was found on a page.
 
     Args:
         text: The answer, with the page's spelling if the model misread it.
@@ -30,18 +30,10 @@ class TextMatch:
     text: str
     boxes: tuple[Box, ...]
 
-    def nearest(self, box: Sequence[int] | None) -> Box:
-        """Return the occurrence whose centre is closest to that of `box`, or the first if `box` is `None`."""
-        if box is None:
-            return self.boxes[0]
-        return min(
-            self.boxes, key=lambda own: sum((own[at] + own[at + 2] - box[at] - box[at + 2]) ** 2 for at in (0, 1))
-        )
-
 
 def find_printed(answer: str, words: Sequence[Word]) -> TextMatch | None:
     """
-    Find `answer` among the `words` of a text layer, ignoring case and punctuation.
+    Find `answer` among the `words` of a page, ignoring case and punctuation.
 
     If it is not there, take the single most similar text, of which it may be a misreading. A text with other digits or
     another sign is a different value and never matches. Return `None` if nothing is similar enough, or if two texts
@@ -69,14 +61,9 @@ def find_printed(answer: str, words: Sequence[Word]) -> TextMatch | None:
     if not near or (len(near) == 2 and near[0][1] == near[1][1]):
         return None
     run, *_ = found = runs[near[0][0]]
-    # A text layer from OCR is no likelier to be right than the model, so only real text corrects the spelling.
+    # What OCR has read is no likelier to be right than the model, so only real text corrects the spelling.
     spelt = _trimmed(" ".join(word.text for word in run), answer) if all(word.is_drawn for word in run) else answer
     return TextMatch(spelt, tuple(map(box_around, found)))
-
-
-def is_printed(answer: str, words: Sequence[Word]) -> bool | None:
-    """Return whether a page with these `words` has `answer`, or `None` if they are too few to tell, as on a scan."""
-    return True if find_printed(answer, words) else False if has_text(" ".join(word.text for word in words)) else None
 
 
 def bare(text: str) -> str:

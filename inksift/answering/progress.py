@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar, cast
 
 Item = TypeVar("Item")
-Stage = Literal["indexing", "previewing", "reading"]
+Stage = Literal["indexing", "recognizing", "reading"]
 
 
 @dataclass(frozen=True)

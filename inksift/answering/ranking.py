@@ -1,15 +1,11 @@
-"""Ranking a document's pages for a question, by BM25, a reranker and low-resolution previews."""
+"""Ranking a document's pages for a question, by BM25 and a reranker."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..configuration.defaults import MAX_PAGES_READ, RERANKER
-from ..documents.words import has_text
-from ..readers.reader import ReadingOptions
 from .index import PageIndex
-from .pages import Pages
 from .references import named_pages
 from .reranker import rerank
 
@@ -51,78 +47,50 @@ class RankedPage:
         relevance: The reranker's logit for the page's best passage, if it saw any.
         is_named: Whether the question refers to this page, as in "on page 3".
         prior: The logarithm of a weight for the page's answers.
+        is_long_shot: Whether likelier pages of a long document come before it, so that an excerpt has to do.
     """
 
     number: int
     relevance: float | None = None
     is_named: bool = False
     prior: float = 0
+    is_long_shot: bool = False
 
 
-def shortlists(
-    document: Pages,
-    index: PageIndex,
-    questions: Sequence[str],
-    reading: ReadingOptions,
-    search: SearchOptions,
-) -> list[list[RankedPage]]:
+def shortlist(index: PageIndex, question: str, page_count: int, search: SearchOptions) -> list[RankedPage]:
     """
-    Choose the pages to read for each question.
+    Choose the pages to read for a question.
 
-    Pages that the question names come first. The others are ranked by their text layer or, without one, by a
-    low-resolution preview. If the reader cannot preview, all pages without text are added beyond `max_pages`.
+    Pages that the question names come first, and the others are ranked by their text. Scans whose text is not known
+    cannot be ranked, so all of them are added beyond `max_pages`.
 
     Args:
-        document: The open document.
-        index: The document's index, to which new previews are added.
-        questions: The bare questions.
-        reading: The reader's settings, for previews.
+        index: The document's index.
+        question: The bare question.
+        page_count: The number of pages in the whole document.
         search: The reranker and `max_pages`, which must be a number here.
 
     Returns:
-        For each question, its pages with the likeliest first.
+        The pages with the likeliest first.
     """
     limit = int(search.max_pages)
     # If every page may be read, ranking decides only their order, which is not worth running a model for.
-    is_short = len(document.numbers) <= limit
-    textless = [number for number, text in index.texts.items() if not has_text(text)]
-    by_text = [_by_text(index, question, "" if is_short else search.reranker) for question in questions]
-    if is_short or not textless:
-        ranked = by_text
-    elif not document.reader.can_preview():
-        ranked = [[each for each in pages if each.number not in textless] for pages in by_text]
-    else:
-        # The best pages with text are previewed too, so that they can be compared with the pages without text.
-        text_pages = [[each for each in pages if each.number not in textless][:limit] for pages in by_text]
-        fits = _preview(document, index, dict.fromkeys(textless, questions), reading)
-        if fits:
-            asked: dict[int, list[str]] = {}
-            for question, pages in zip(questions, text_pages, strict=True):
-                for each in pages:
-                    asked.setdefault(each.number, []).append(question)
-            fits = {**fits, **_preview(document, index, asked, reading)}
-        ranked = [
-            _merged(pages, textless, {number: fit[question] for number, fit in fits.items() if question in fit})
-            if fits
-            else pages
-            for question, pages in zip(questions, text_pages, strict=True)
-        ]
-
-    unjudged = [] if is_short or document.reader.can_preview() else textless
-    lists = []
-    for question, pages, known in zip(questions, ranked, by_text, strict=True):
-        named = named_pages(question, index.texts, document.count)
-        first = [RankedPage(each.number, each.relevance, True) for n in named for each in known if each.number == n]
-        chosen = [*first, *(each for each in pages if each.number not in named)][:limit]
-        if not is_short:
-            chosen = [replace(each, prior=-RANK_COST * rank) for rank, each in enumerate(chosen)]
-        chosen = [replace(each, prior=each.prior + NAMED_BONUS * each.is_named) for each in chosen]
-        lists.append(chosen + [RankedPage(n) for n in unjudged if all(each.number != n for each in chosen)])
-    return lists
+    is_short = len(index.texts) <= limit
+    ranked = {each.number: each for each in _by_text(index, question, "" if is_short else search.reranker)}
+    named = named_pages(question, index.texts, page_count)
+    unread = [] if is_short else [number for number in index.unread if number not in named]
+    numbers = [*named, *(number for number in ranked if number not in named and number not in unread)][:limit]
+    chosen = []
+    for rank, number in enumerate(numbers):
+        is_named, steps_down = number in named, 0 if is_short else rank
+        prior = NAMED_BONUS * is_named - RANK_COST * steps_down
+        is_long_shot = steps_down > 0 and not is_named
+        chosen.append(replace(ranked[number], is_named=is_named, prior=prior, is_long_shot=is_long_shot))
+    return chosen + [RankedPage(number) for number in unread]
 
 
 def _by_text(index: PageIndex, question: str, reranker: str) -> list[RankedPage]:
-    """Rank all pages by the score of their best passage. Ties go to the earlier page."""
+    """Rank all pages by the score of their best passage. Ties go to the earlier page, and blank ones come last."""
     matches, relevance = index.match(question), dict[int, float]()
     scores = UNSEEN + WORD_WEIGHT * matches
     if reranker and index.passages:
@@ -132,44 +100,7 @@ def _by_text(index: PageIndex, question: str, reranker: str) -> list[RankedPage]
             scores[[at for at in chosen if index.passages[at][0] == 1]] += FIRST_PAGE_BONUS
             for at, logit in sorted(zip(chosen, logits.tolist(), strict=True), key=lambda pair: pair[1]):
                 relevance[index.passages[at][0]] = logit
-    best = dict.fromkeys(index.texts, UNSEEN)
+    best = dict.fromkeys(index.texts, -np.inf)
     for (number, _), score in zip(index.passages, scores.tolist(), strict=True):
         best[number] = max(best[number], score)
     return [RankedPage(number, relevance.get(number)) for number in sorted(best, key=lambda number: -best[number])]
-
-
-def _preview(
-    document: Pages,
-    index: PageIndex,
-    asked: Mapping[int, Sequence[str]],
-    reading: ReadingOptions,
-) -> dict[int, dict[str, np.ndarray]]:
-    """Return, by page and by question `asked` of it, its tokens' log-probabilities. Blank pages are left out."""
-    fits = {}
-    for number, questions in document.tracker.each("previewing", asked.items(), len(asked)):
-        if number not in index.previews:
-            image, look = document.picture(number), document.reader.preview
-            index.previews[number] = None if image is None else document.run(reading, look, image, reading)
-        if (preview := index.previews[number]) is not None:
-            found = document.run(reading, preview.fit, questions)
-            fits[number] = dict(zip(questions, map(np.array, found), strict=True))
-    return fits
-
-
-def _merged(text_pages: list[RankedPage], textless: list[int], fits: dict[int, np.ndarray]) -> list[RankedPage]:
-    """
-    Insert each `textless` page before the first of `text_pages` that it beats in preview. Those keep their order.
-    """
-    numbers = [number for number in (*textless, *(each.number for each in text_pages)) if number in fits]
-    if not numbers:
-        return []
-    tokens = np.stack([fits[number] for number in numbers])
-    # A page scores only for the tokens that it makes likelier than the median page does. The rest is noise.
-    gain = dict(zip(numbers, (tokens - np.median(tokens, axis=0)).clip(min=0).sum(-1), strict=True))
-    waiting = sorted((number for number in textless if number in gain), key=lambda number: -gain[number])
-    merged: list[RankedPage] = []
-    for text_page in (each for each in text_pages if each.number in gain):
-        while waiting and gain[waiting[0]] > gain[text_page.number]:
-            merged.append(RankedPage(waiting.pop(0)))
-        merged.append(text_page)
-    return merged + [RankedPage(number) for number in waiting]

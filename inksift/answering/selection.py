@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass, field, replace
-
-import numpy as np
+from typing import NamedTuple
 
 from ..configuration.defaults import MAX_PAGES_READ
-from ..readers.reader import Cost, Reading
-from ..sifting.prepare import PreparedPage
+from ..readers.reader import Cost
+from ..sifting.excerpt import Excerpt
 from .confidence import ConfidenceFeatures, confidence_of, log_odds
-from .evidence import strongest_box
+from .evidence import Evidence
 from .matching import says_nothing
-from .printed import find_printed, is_printed
 from .ranking import RankedPage
 
 # No further page is read after an answer of this confidence.
@@ -29,15 +27,16 @@ class Answer:
         text: The answer, with the text layer's spelling if the model misread it.
         score: The model's probability of the answer, scaled down on a less likely page, or `None` if unknown.
         page: The page's number, counted from 1, or `None` if no answer was good enough.
-        cost: The patches and image tokens that the page took.
+        cost: The patches and image tokens that were read of the page.
         page_size: The upright page's (width, height).
-        box: Where the answer is, as (x0, y0, x1, y1) in pixels of the page.
-        attention: The model's attention, as a map that covers the page: (rows, columns).
+        box: Where the answer is printed, as (x0, y0, x1, y1) in pixels of the page.
         truncated: Whether the length limit cut the answer short.
         confidence: The estimated chance that the answer is right, or `None` without a score.
         pages_read: The pages that were compared for the question, likeliest first.
         signals: The features behind `confidence`, if the reader is calibrated.
         rotation: The degrees by which the page was automatically turned clockwise.
+        evidence: What the page's words say about the answer.
+        excerpt: The lines that the answer was read from, or `None` if that was the whole sheet.
     """
 
     text: str
@@ -46,19 +45,25 @@ class Answer:
     cost: Cost
     page_size: tuple[int, int] | None = None
     box: tuple[int, ...] | None = None
-    attention: np.ndarray | None = field(default=None, compare=False, repr=False)
     truncated: bool = False
     confidence: float | None = None
     pages_read: tuple[int, ...] = ()
     signals: ConfidenceFeatures | None = field(default=None, compare=False, repr=False)
     rotation: int = 0
-    # Whether the page's text layer has the answer, or `None` if there is no text layer.
-    is_printed: bool | None = None
+    evidence: Evidence = field(default=Evidence(""), compare=False, repr=False)
+    excerpt: Excerpt | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_absent(self) -> bool:
         """Whether the text only says that there is no answer. A "None" that the page itself prints is an answer."""
-        return says_nothing(self.text) and not self.is_printed
+        return says_nothing(self.text) and not self.evidence.is_printed
+
+
+class PageAnswers(NamedTuple):
+    """A question's `answers` on one page, and its `question_fit` there: the log-probability of the question itself."""
+
+    answers: list[Answer]
+    question_fit: float
 
 
 @dataclass
@@ -82,22 +87,22 @@ class Search:
     page_count: int
     may_stop: bool
     is_calibrated: bool
-    # By page: the question's log-probability there, and the answers. A blank page has `None`.
-    _found: dict[int, tuple[float, list[Answer]] | None] = field(default_factory=dict)
+    # By page. One that was not read, such as a blank one, has `None`.
+    _found: dict[int, PageAnswers | None] = field(default_factory=dict)
 
     def wants(self, number: int) -> bool:
         """Return whether the page with this `number` is an unread candidate, and the search has not ended."""
         is_open = number not in self._found and any(each.number == number for each in self.candidates)
         return is_open and self._sure_after() is None
 
-    def skip(self, number: int) -> None:
-        """Record that the page with this `number` is blank."""
-        self._found[number] = None
+    def candidate(self, number: int | None) -> RankedPage:
+        """Return the candidate that is the page with this `number`."""
+        return next(each for each in self.candidates if each.number == number)
 
-    def add(self, page: PreparedPage, readings: list[Reading]) -> None:
-        """Record the question's `readings` on `page`."""
-        fit = readings[0].question_fit if readings else -math.inf
-        self._found[page.number] = fit, [self._on_page(each, page) for each in readings]
+    def add(self, number: int, found: PageAnswers | None) -> None:
+        """Record what was `found` on the page with this `number`, which is `None` if it was not read."""
+        answers = [replace(each, signals=self._signals(each)) for each in found.answers] if found else []
+        self._found[number] = found and found._replace(answers=answers)
 
     def answers(self) -> list[Answer]:
         """Return the unsorted answers from the pages up to the one that ended the search, with their final scores."""
@@ -122,7 +127,7 @@ class Search:
         score is scaled by the question's probability on its page, relative to the page where that is highest.
         """
         read = {
-            each.number: (found[0] + each.prior, found[1])
+            each.number: (found.question_fit + each.prior, found.answers)
             for each in candidates
             if (found := self._found.get(each.number))
         }
@@ -136,36 +141,18 @@ class Search:
                 weighed.append(replace(each, score=score, confidence=confidence, pages_read=numbers, signals=signals))
         return weighed
 
-    def _on_page(self, reading: Reading, page: PreparedPage) -> Answer:
-        attention, sheet, box = reading.attention, page.sheet, None
-        if attention is not None and sheet is not None:
-            attention = attention if sheet.is_whole_page else sheet.map_to_page(attention, fill=0)
-            box = strongest_box(attention, page.size, not sheet.is_whole_page) if reading.text else None
-        printed, is_in_text = find_printed(reading.text, page.words), is_printed(reading.text, page.words)
-        return Answer(
-            printed.text if printed and not reading.truncated else reading.text,
-            reading.probability,
-            page.number,
-            reading.cost,
-            page.size,
-            printed.nearest(box) if printed else box,
-            attention,
-            reading.truncated,
-            signals=self._signals(reading, page.number, is_in_text),
-            rotation=page.rotation,
-            is_printed=is_in_text,
-        )
-
-    def _signals(self, reading: Reading, number: int, is_printed: bool | None) -> ConfidenceFeatures | None:
-        if not self.is_calibrated or reading.probability is None:
+    def _signals(self, answer: Answer) -> ConfidenceFeatures | None:
+        if not self.is_calibrated or answer.score is None:
             return None
-        rank, candidate = next(pair for pair in enumerate(self.candidates, start=1) if pair[1].number == number)
+        candidate, evidence = self.candidate(answer.page), answer.evidence
         return ConfidenceFeatures(
-            log_odds(reading.probability),
-            printed=float(is_printed is True),
-            not_printed=float(is_printed is False),
+            log_odds(answer.score),
+            printed=float(evidence.is_printed is True),
+            not_printed=float(evidence.is_printed is False),
+            missing=0 if evidence.found is None else 1 - evidence.found,
+            nearness=evidence.nearness,
             relevance=0 if candidate.is_named else math.tanh((candidate.relevance or 0) / _RELEVANCE_SCALE),
-            rank=math.log(rank),
+            rank=math.log(1 + self.candidates.index(candidate)),
             searched=float(self.page_count > MAX_PAGES_READ),
         )
 
@@ -196,4 +183,4 @@ def best_answers(answers: list[Answer], top_k: int, min_score: float = 0, min_co
     ]:
         return kept[:top_k]
     withheld = ranked[0] if ranked else Answer("", 0.0, None, Cost(), confidence=0.0)
-    return [replace(withheld, text="", page=None, page_size=None, box=None, attention=None, rotation=0)]
+    return [replace(withheld, text="", page=None, page_size=None, box=None, excerpt=None, rotation=0)]

@@ -24,7 +24,7 @@ from .bar import page_bar
 
 _PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction", "max_new_tokens", "downscale")
 SPEED = ("batch_size", "num_workers", "cache_implementation")
-_SEARCH = ("min_confidence", "max_pages", "reranker")
+_SEARCH = ("min_confidence", "max_pages", "reranker", "ocr")
 _SERVER = ("base_url", "api_key", "extra_body", "concurrency")
 CUT = "cut short by the limit; raise --max-new-tokens"
 
@@ -41,7 +41,7 @@ def ask(options: Namespace) -> None:
         if best.get("truncated"):
             print(f"inksift: warning: the answer to {question!r} was {CUT}", file=sys.stderr)
         if best["answer"] and best["confidence"] is not None and best["confidence"] < UNSURE_BELOW:
-            doubt = f"its confidence is {best['confidence']:.2f}, so the document may not say"
+            doubt = f"its confidence is {best['confidence']:.2f}, so it may be wrong"
             print(f"inksift: unsure of the answer to {question!r}: {doubt}", file=sys.stderr)
 
 

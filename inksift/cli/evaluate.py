@@ -98,9 +98,10 @@ def _evaluate_fields(options: Namespace) -> None:
 
 def _variants(options: Namespace) -> list[Variant]:
     is_served = bool(options.base_url)
-    return list_variants(
+    variants = list_variants(
         options.model, options.compression, options.downscale, options.sweep, is_served, options.downscale_int8
     )
+    return [replace(each, ocr=options.ocr) for each in variants]
 
 
 def _speed(options: Namespace) -> dict[str, Any]:
@@ -128,7 +129,9 @@ def _read(options: Namespace, folder: Path) -> list[QuestionSet]:
 
 def _evaluate(options: Namespace, sets: list[QuestionSet]) -> None:
     own = _variants(options)
-    others = {model: [replace(list_variants(model, [], [])[0], name=model)] for model in options.compare}
+    others = {
+        model: [replace(list_variants(model, [], [])[0], name=model, ocr=options.ocr)] for model in options.compare
+    }
     questions = [question for each in sets for question in each.questions]
     if options.submission:
         if len(own) + len(others) > 1 or len(sets) > 1 or any(question.id is None for question in questions):

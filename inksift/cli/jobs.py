@@ -37,7 +37,7 @@ from .bar import FolderBar
 
 # The options that a resumed run must repeat, so that all rows are comparable. The password is never recorded.
 _RECORDED = "model compression pages rotate min_score downscale max_new_tokens instruction"
-_RECORDED += " min_confidence max_pages reranker locale"
+_RECORDED += " min_confidence max_pages reranker locale ocr"
 
 
 def batch(options: Namespace) -> None:

@@ -100,7 +100,7 @@ def _recipe_flags(recipe: str) -> Iterator[str]:
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="inksift", description="Fast, OCR-free document question answering.")
+    parser = _Parser(prog="inksift", description="Fast document question answering.")
     parser.add_argument("--version", action="version", version=f"inksift {importlib.metadata.version('inksift')}")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -110,6 +110,7 @@ def _build_parser() -> argparse.ArgumentParser:
         command.add_argument("--model", default=DEFAULT_MODEL, help="a folder or Hub id (default: %(default)s)")
         command.add_argument("--device", help="such as cpu or cuda:1 (default: the accelerator, if there is one)")
         command.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="(default: the fastest)")
+        _add_ocr(command)
         if name != "explain":
             _add_server(command, name)
         if name in ("batch", "extract", "serve", "eval", "bench"):
@@ -122,7 +123,7 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_reading(ask)
     _add_downscale(ask)
     ask.add_argument("--json", action="store_true", help="print a JSON object a line, with the score and the page")
-    ask.add_argument("--box", action="store_true", help="print as --json does, with where each answer was read")
+    ask.add_argument("--box", action="store_true", help="print as --json does, with where each answer is printed")
 
     explain = add_command("explain", "draw where an answer was read, and what the methods make of its page")
     explain.add_argument("file", metavar="FILE", help="a PDF or an image, or its URL")
@@ -174,6 +175,11 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     text = f"the longest answer (default: {MAX_NEW_TOKENS})"
     command.add_argument("--max-new-tokens", metavar="N", type=_positive, help=text)
     command.add_argument("--instruction", metavar="TEXT", help=_INSTRUCTION_HELP)
+
+
+def _add_ocr(command: argparse.ArgumentParser) -> None:
+    text = "let the text recogniser read scans (default: yes, except for DocOwl and VisFocus)"
+    command.add_argument("--ocr", action=argparse.BooleanOptionalAction, help=text)
 
 
 def _add_server(command: argparse.ArgumentParser, name: str) -> None:
@@ -251,7 +257,7 @@ def _add_schema(command: argparse.ArgumentParser, purpose: str, required: bool =
 def _add_search(command: argparse.ArgumentParser, flag: str) -> None:
     text = f"the most pages to read for a question, or all (default: {MAX_PAGES_READ})"
     command.add_argument(flag, metavar="N", type=lambda text: text if text == "all" else _positive(text), help=text)
-    command.add_argument("--reranker", metavar="MODEL", help="ranks pages with text; an empty one turns that off")
+    command.add_argument("--reranker", metavar="MODEL", help="ranks pages by their text; an empty one turns that off")
 
 
 def _add_pages(command: argparse.ArgumentParser) -> None:
@@ -272,11 +278,15 @@ def _add_downscale(command: argparse.ArgumentParser) -> None:
 
 
 def _add_sifting(command: argparse.ArgumentParser) -> None:
-    command.description = "Take the blank out of each page, and save what is left as a picture. No model is loaded."
+    command.description = (
+        "Take the blank out of each page, and save what is left as a picture. No language model is loaded."
+    )
     add = command.add_argument
     add("file", metavar="FILE", help="a PDF or an image, or its URL")
     text = "a folder, or a picture such as sheet.png; of several pages, each adds its number"
     add("-o", "--output", metavar="OUT", type=Path, required=True, help=text)
+    add("-q", "--question", metavar="TEXT", help="save only the lines that this question needs")
+    _add_ocr(command)
     text = "the height of the smaller print (default: %(default)s)"
     add("--print-size", metavar="PIXELS", type=_positive, default=PRINT_SIZE, help=text)
     _add_pages(command)

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from ..documents.document import DocumentOptions, open_document
-from ..sifting.sift import inked_pages, sift
+from ..sifting.sift import inked_pages, sheet_of
 
 
 def run(options: Namespace) -> None:
@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
             if path.exists() and Path(options.file).exists() and path.samefile(options.file):
                 raise ValueError(f"{path}: the sheet would replace the document")
             path.parent.mkdir(parents=True, exist_ok=True)
-            sift(page.image, options.print_size).image.save(path, quality=95)
+            sheet_of(page, options.print_size, options.question, options.ocr is not False).image.save(path, quality=95)
             print(path)
             written += 1
     if not written:

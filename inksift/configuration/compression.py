@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 from .defaults import PRINT_SIZE
 
 # The built-in methods, which the command line has to know before any model code is imported.
-ALL_METHODS = ("none", "sift", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+", "question")
+ALL_METHODS = ("none", "focus", "sift", "skip-blank", "fast", "tokencorr", "prumerge", "prumerge+", "question")
 # These methods select no tokens in the vision encoder. Every other method is a `SelectionMethod`, which is added to
 # the registry when its class is defined.
-_WITHOUT_SELECTION = ("none", "sift", "skip-blank", "fast", "question")
+_WITHOUT_SELECTION = ("none", "focus", "sift", "skip-blank", "fast", "question")
 _REGISTRY: dict[str, Any] = {}
 
 _CHOICES = {
@@ -44,11 +44,11 @@ class CompressionConfig:
     counted from 1, or from the end if negative.
 
     Args:
-        method: `none`, `sift`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge`, `prumerge+`, or the name of
-            your own [`SelectionMethod`].
+        method: `none`, `focus`, `sift`, `skip-blank`, `fast`, `question`, `tokencorr`, `prumerge`, `prumerge+`, or the
+            name of your own [`SelectionMethod`].
         sift: Whether the pipeline and training remove a page's blank space before the processor sees it. It combines
-            with any method, and the method `sift` implies it. When you call `generate` yourself, pass `sift=True` to
-            the processor.
+            with any method, and the methods `focus` and `sift` imply it. When you call `generate` yourself, pass
+            `sift=True` to the processor.
         skip_blank: Whether the vision encoder skips blank paper. It combines with any method, and `skip-blank`, `fast`
             and `question` imply it.
         drop_blank_cells: Whether the cells that `skip_blank` finds blank are also kept out of the decoder.
@@ -135,9 +135,9 @@ class CompressionConfig:
             )
         if self.question_layers is not None and not self.follows_question:
             raise ValueError(f"compression: question_layers applies to question, not to {self.method}")
-        if self.method == "sift" or self.print_size:
+        if self.method in ("focus", "sift") or self.print_size:
             if self.sift is False:
-                cause = "with a print_size" if self.print_size else "in the method sift; use none"
+                cause = "with a print_size" if self.print_size else f"in the method {self.method}; use none"
                 raise ValueError(f"compression: sift cannot be off {cause}")
             object.__setattr__(self, "sift", True)
         if self.method in ("skip-blank", "fast", "question"):
@@ -152,6 +152,15 @@ class CompressionConfig:
     def follows_question(self) -> bool:
         """Whether the cells to keep are chosen separately for each question."""
         return self.method == "question"
+
+    @property
+    def reads_excerpts(self) -> bool:
+        """Whether the pipeline shows the model an excerpt for each question, and the sheet only if need be."""
+        return self.method == "focus"
+
+    def on_sheets(self) -> "CompressionConfig":
+        """Return these settings for work that needs whole pages, as training does: `focus` becomes `sift`."""
+        return dataclasses.replace(self, method="sift") if self.reads_excerpts else self
 
     @property
     def is_active(self) -> bool:
@@ -212,7 +221,7 @@ def resolve_compression(config: Any, setting: CompressionLike | None = None) -> 
     Return the compression to use for any model, with that model's defaults filled in.
 
     Args:
-        config: The model's config. A model that is not one of inksift's supports only `sift` and `none`.
+        config: The model's config. A model that is not one of inksift's supports only `focus`, `sift` and `none`.
         setting: The compression that was asked for. By default it is the one saved in `config`.
     """
     if hasattr(config, "resolve_compression"):
@@ -232,10 +241,11 @@ def sift_or_none(setting: CompressionLike | None, model: str) -> CompressionConf
         ValueError: If `setting` asks for anything but sifting or no compression.
     """
     config = CompressionConfig.parse("sift" if setting is None else setting)
-    if config.is_active or config.method not in ("none", "sift"):
+    changes_only_image = config.method in ("none", "focus", "sift")
+    if config.is_active or not changes_only_image:
         setting = "int8" if config.int8 else "skip_blank" if config.skip_blank else "global_view=false"
-        unmet = config.method if config.method not in ("none", "sift") else setting
-        raise ValueError(f"compression: {model} supports only sift and none, not {unmet}")
+        unmet = setting if changes_only_image else config.method
+        raise ValueError(f"compression: {model} supports only focus, sift and none, not {unmet}")
     return dataclasses.replace(config, print_size=PRINT_SIZE) if config.print_size is None and config.sift else config
 
 

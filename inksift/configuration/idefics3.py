@@ -45,11 +45,12 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
         "unit": "cell",
     }
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "focus": {"int8": True, "drop_blank_cells": False},
         "sift": {"int8": True},
         "fast": {"sift": True, "int8": True, "drop_blank_cells": False},
     }
 
-    compression: Any = "sift"
+    compression: Any = "focus"
     answer_instruction: str = BRIEF_ANSWER
 
     @classmethod

@@ -9,7 +9,7 @@ from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig, PreTrainedConfig, T5Config
 
 from .auto_import import AutoImportMixin
-from .compression import CompressionConfig, CompressionLike
+from .compression import CompressionConfig, CompressionLike, sift_or_none
 
 SWIN_DEFAULTS: dict[str, Any] = {
     "image_size": [1536, 768],
@@ -146,12 +146,16 @@ class VisFocusConfig(AutoImportMixin, PreTrainedConfig):
             raise ValueError(f"the image size must be a height and a width that are multiples of {step}, got {size}")
 
     def resolve_compression(self, setting: CompressionLike | None = None) -> CompressionConfig:
-        """Parse `setting`, and raise `ValueError` unless it is `none`, since VisFocus has no crops to compress."""
+        """Parse `setting`, and raise `ValueError` unless it is `none` or `focus`, since VisFocus has no crops."""
         config = CompressionConfig.parse("none" if setting is None else setting)
+        if config.reads_excerpts:
+            return sift_or_none(config, "VisFocus")
         if config.sift:
-            raise ValueError("compression: VisFocus supports only none; to sift, pass sift=True to its processor")
+            raise ValueError(
+                "compression: VisFocus supports only none and focus; to sift, pass sift=True to its processor"
+            )
         if config.is_active:
-            raise ValueError(f"compression: VisFocus supports only none, got {config.method}")
+            raise ValueError(f"compression: VisFocus supports only none and focus, got {config.method}")
         return dataclasses.replace(config, print_size=None)
 
 

@@ -18,7 +18,7 @@ def convert_idefics3(source: Source) -> Converted:
     """Load the Idefics3 or SmolVLM checkpoint `source` into inksift's classes. The weights do not change."""
     source.read_config(*STOCK_TYPES, TokenCorrIdefics3Config.model_type)
     processor = TokenCorrIdefics3Processor.from_pretrained(source.location)
-    summary = 'An Idefics3 model that reads sifted pages in 8 bits. `compression="none"` turns that off.'
+    summary = 'An Idefics3 model that reads excerpts and sifted pages in 8 bits. `compression="none"` turns that off.'
     return Converted(load_stock(TokenCorrIdefics3ForConditionalGeneration, source), processor, summary)
 
 

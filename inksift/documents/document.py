@@ -17,7 +17,7 @@ from .invoice_xml import XmlInvoice, is_invoice_xml
 from .orientation import upright_turn
 from .pdf import PdfPages, is_pdf
 from .sources import PageOf, PageSource, is_single_source, open_source, source_name
-from .words import Word
+from .words import Word, WordBoxes, checked_word_boxes, given_words, has_text, text_of
 
 MAX_PAGES = 2000
 
@@ -38,6 +38,7 @@ class DocumentOptions:
         allow_fewer_pages: Whether to accept a document that has only some of the chosen pages. It needs at least one.
         longest_edge: The length in pixels that a page's longer side is scaled down to, if it is longer.
         allow_xml: Whether to accept an electronic invoice in XML, which then counts as one blank page.
+        word_boxes: The words of the one chosen page before it is turned, in place of its text layer.
     """
 
     pages: PageNumbers | None = None
@@ -47,8 +48,11 @@ class DocumentOptions:
     allow_fewer_pages: bool = False
     longest_edge: int | None = None
     allow_xml: bool = False
+    word_boxes: WordBoxes | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if self.word_boxes is not None:
+            object.__setattr__(self, "word_boxes", checked_word_boxes(self.word_boxes))
         if self.pages is not None:
             # Store one canonical form, so that `2`, `[2]` and `"2"` compare equal.
             spelt = ",".join(f"{first}-{last or ''}" for first, last in parse_ranges(self.pages))
@@ -68,8 +72,9 @@ class Page:
         number: The page number, counted from 1.
         image: The upright page in RGB. It is smaller than `size` if the page is huge or was scaled to `longest_edge`.
         size: The page's full (width, height) in pixels, which boxes refer to.
-        words: The words of the page's text layer, if it has one.
+        words: The caller's word boxes, or else the words of the page's text layer, if it has one.
         rotation: The degrees by which `rotate="auto"` turned the page clockwise. A fixed rotation is not included.
+        has_all_words: Whether `words` stand for the whole page, so that there is no need to recognise any.
     """
 
     number: int
@@ -77,6 +82,7 @@ class Page:
     size: tuple[int, int]
     words: tuple[Word, ...] = field(default=(), repr=False)
     rotation: int = 0
+    has_all_words: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,7 @@ class Document:
         numbers: The numbers of the chosen pages, ascending and counted from 1.
         rotate: The degrees to turn each page clockwise, or `"auto"`.
         longest_edge: The length in pixels that a page's longer side is scaled down to, if it is longer.
+        word_boxes: The caller's words for the one chosen page, if any.
     """
 
     name: str
@@ -117,6 +124,7 @@ class Document:
     rotate: int | str
     _parts: list[_Part] = field(repr=False)
     longest_edge: int | None = None
+    word_boxes: WordBoxes | None = field(default=None, repr=False)
 
     @property
     def count(self) -> int:
@@ -129,8 +137,8 @@ class Document:
         return all(isinstance(part.decoder, XmlInvoice) for part in self._parts)
 
     def digest(self) -> str:
-        """Return a SHA-256 hex digest of the content, the chosen page numbers, the rotation and the scaling."""
-        digest = hashlib.sha256(repr((self.numbers, self.rotate, self.longest_edge)).encode())
+        """Return a SHA-256 hex digest of the content, and of the options that change its pages."""
+        digest = hashlib.sha256(repr((self.numbers, self.rotate, self.longest_edge, self.word_boxes)).encode())
         for part in self._parts:
             with DECODING, errors_named(part.name):
                 if isinstance(part.content, Image.Image):
@@ -148,6 +156,8 @@ class Document:
 
     def texts(self, numbers: list[int]) -> list[str]:
         """Return the text layer of each page in `numbers`, which must be ascending. No page image is made."""
+        if self.word_boxes:
+            return [" ".join(text for text, _ in self.word_boxes) for _ in numbers]
         texts = []
         for part in self._parts:
             if indices := [part.numbers.index(number) for number in numbers if number in part.numbers]:
@@ -178,12 +188,15 @@ class Document:
         part = next(part for part in self._parts if number in part.numbers)
         with DECODING, part.errors_named(index := part.numbers.index(number)):
             image, size, words = part.decoder.render(index)
+        if self.word_boxes:
+            words = given_words(self.word_boxes, size)
         turn = upright_turn(image) if isinstance(self.rotate, str) else self.rotate
         if turn:
             image, words = image.rotate(-turn, expand=True), tuple(word.turned(turn, size) for word in words)
         if self.longest_edge:
             image.thumbnail((self.longest_edge, self.longest_edge), Image.Resampling.LANCZOS)
-        return Page(number, image, size[::-1] if turn % 180 else size, words, turn if self.rotate == "auto" else 0)
+        size, rotation = size[::-1] if turn % 180 else size, turn if self.rotate == "auto" else 0
+        return Page(number, image, size, words, rotation, bool(self.word_boxes) or has_text(text_of(words)))
 
 
 @contextlib.contextmanager
@@ -239,8 +252,10 @@ def open_document(
                 raise ValueError("has no pages")
             pages = source.number if isinstance(source, PageOf) and count > 1 else options.pages
             numbers = choose_pages(pages, count, options.allow_fewer_pages)
+            if options.word_boxes and len(numbers) > 1:
+                raise ValueError("has several pages, and word_boxes are those of one; choose it with pages")
         rotate = source.rotate if isinstance(source, PageOf) and source.rotate is not None else options.rotate
-        yield Document(name, numbers, rotate, parts, options.longest_edge)
+        yield Document(name, numbers, rotate, parts, options.longest_edge, options.word_boxes)
 
 
 def _decoder(
@@ -256,15 +271,15 @@ def _decoder(
         return ImagePages(file, frames)
 
 
-def only_page(source: PageSource, rotate: int | str = 0) -> Page:
+def only_page(source: PageSource, rotate: int | str = 0, word_boxes: WordBoxes | None = None) -> Page:
     """
     Return the page of a single-page `source`, turned clockwise by `rotate` degrees, or upright with `"auto"`.
 
     A PIL image gives its current frame, and a `PageOf` the page that it names. Any other source with several pages
-    raises a `ValueError`.
+    raises a `ValueError`. `word_boxes` are as in `DocumentOptions`.
     """
     frames = 1 if isinstance(source, Image.Image) else MAX_PAGES + 1
-    with open_document(source, DocumentOptions(rotate=rotate), frames) as document:
+    with open_document(source, DocumentOptions(rotate=rotate, word_boxes=word_boxes), frames) as document:
         return document.page(_checked_number(document))
 
 

@@ -158,7 +158,8 @@ def variant_settings(variant: Variant) -> dict[str, Any]:
     config = variant.compression
     fields = {name: value for name, value in config.to_dict().items() if value not in _OMITTED.get(name, ())}
     compression = fields if config.is_active or config.print_size or config.sift else "none"
-    return {"compression": compression, "longest_edge": variant.longest_edge}
+    ocr = {} if variant.ocr is None else {"ocr": variant.ocr}
+    return {"compression": compression, "longest_edge": variant.longest_edge} | ocr
 
 
 def _model_digest(qa: InksiftPipeline) -> str:

@@ -24,16 +24,18 @@ class Variant:
         name: The name to show in tables and plots.
         compression: The compression to answer with.
         longest_edge: The size in pixels to scale each page's longest edge to, if any.
+        ocr: Whether the text recogniser may run, or `None` for the pipeline's default.
     """
 
     name: str
     compression: CompressionConfig
     longest_edge: int | None = None
+    ocr: bool | None = None
 
     @property
     def call_arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that make the pipeline use this variant."""
-        return {"compression": self.compression, "downscale": self.longest_edge}
+        return {"compression": self.compression, "downscale": self.longest_edge, "ocr": self.ocr}
 
 
 def list_variants(

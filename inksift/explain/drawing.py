@@ -8,12 +8,13 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-RED, BLUE, ORANGE, GREY = (215, 25, 28), (0, 114, 178), (240, 160, 0), (90, 90, 90)
+RED, BLUE, GREY = (215, 25, 28), (0, 114, 178), (90, 90, 90)
 WHITE = (255, 255, 255)
 Color = tuple[int, int, int]
 
 _PANEL_SIDE = 1200
 _GAP = 24
+_OUTLINE = 4
 _FONT_SIZE = 28
 
 
@@ -56,9 +57,12 @@ class CaptionedImage:
         return self
 
     def outline(self, box: Sequence[int] | None) -> "CaptionedImage":
-        """Draw `box` in red, if there is one. It is (left, top, right, bottom) in pixels of the original page."""
+        """Frame `box` in red, if there is one. It is (left, top, right, bottom) in pixels of the original page."""
         if box is not None:
-            ImageDraw.Draw(self.image).rectangle([edge * self._scale for edge in box], outline=RED, width=4)
+            x0, y0, x1, y1 = (edge * self._scale for edge in box)
+            # Pillow draws a border inwards, where it would cover the word.
+            room = 2 * _OUTLINE
+            ImageDraw.Draw(self.image).rectangle((x0 - room, y0 - room, x1 + room, y1 + room), None, RED, _OUTLINE)
             x, y = ((box[at] + box[at + 2]) / 2 * self._scale / self.image.size[at] for at in (0, 1))
             self.focus = x, y
         return self

@@ -4,12 +4,11 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-import torch
 from PIL import Image
 
 from ..answering.answer import Query
 from ..answering.selection import Answer
-from ..documents.document import open_document
+from ..documents.document import Page, open_document
 from ..documents.questions import check_question
 from ..documents.sources import PageSource, reopenable
 from ..modeling.compression.selection import upper_outliers
@@ -18,7 +17,7 @@ from ..readers.chat import ChatReader
 from ..readers.reader import Reader, ReadingOptions
 from ..readers.visfocus import VisFocusReader
 from ..sifting.sheet import Sheet
-from .drawing import BLUE, GREY, ORANGE, RED, WHITE, CaptionedImage, side_by_side
+from .drawing import BLUE, GREY, RED, WHITE, CaptionedImage, side_by_side
 
 
 def explain(
@@ -28,7 +27,7 @@ def explain(
     Answer a question, and draw a picture of where the answer was read.
 
     Args:
-        qa: A pipeline for which `can_explain` is true.
+        qa: The pipeline that answers.
         source: The document.
         question: The question to ask.
         methods: Whether to add panels for the papers' methods: blank skipping and token selection, or ViLMA's
@@ -44,13 +43,9 @@ def explain(
     if not panels:
         return best, None
     panels[0].title = " ".join(question.split())[:150]
-    panels[0].text = f"{best.text}  (confidence {best.confidence:.2f}, page {best.page})"
+    confidence = "" if best.confidence is None else f"confidence {best.confidence:.2f}, "
+    panels[0].text = f"{best.text}  ({confidence}page {best.page})"
     return best, side_by_side(panels)
-
-
-def can_explain(qa: InksiftPipeline) -> bool:
-    """Return whether the model in `qa` can tell where it looked, as SmolVLM, DocOwl and VisFocus can."""
-    return isinstance(qa.reader, ChatReader | VisFocusReader)
 
 
 def explain_panels(
@@ -60,56 +55,52 @@ def explain_panels(
     Answer a prepared query, and draw the separate panels that explain the answer.
 
     Args:
-        qa: A pipeline for which `can_explain` is true.
+        qa: The pipeline that answers.
         query: A query with one question, from `qa.preprocess`.
         methods: Whether to add panels for the papers' methods.
-        marked_from: The lowest confidence at which the answer's box and the model's attention are drawn.
+        marked_from: The lowest confidence at which the answer's box is drawn.
 
     Returns:
-        The best answer and its panels: the page, its sheet if it was sifted, and then the methods. There are no panels
-        if the answer comes from no page.
+        The best answer and its panels: the page, the excerpt or sheet that it was read from, and then the methods.
+        There are no panels if the answer comes from no page.
     """
-    query, reader, (question,) = (
-        replace(query, reading=replace(query.reading, locate=True)),
-        qa.reader,
-        query.questions,
-    )
-    if not can_explain(qa):
-        raise ValueError("explain needs a model that tells where it looked: SmolVLM, DocOwl or VisFocus")
-    ((best, *_),) = qa.forward(query)
+    ((best, *_),) = qa.forward(replace(query, return_box=True))
     if best.page is None:
         return best, []
     with open_document(query.source, query.document) as document:
-        page = document.page(best.page).image
+        page = document.page(best.page)
+    panel = CaptionedImage(page.image, f"Page {best.page}", "This is the page that came closest.")
     if best.box and (best.confidence or 0) >= marked_from:
-        box = [edge * page.width // best.page_size[0] for edge in best.box]
-        text = "The red box is where the answer was read, and orange is where the model looked."
-        panels = [
-            CaptionedImage(page, f"Page {best.page}", text).tint(torch.from_numpy(best.attention), ORANGE).outline(box)
-        ]
-    else:
-        panels = [CaptionedImage(page, f"Page {best.page}", "This is the page that came closest.")]
-    draw = functools.partial(_model_panels, reader, page, question, best, query.reading, methods)
-    return best, panels + query.tracker.wait(qa.engine.call(draw, query.reading))[0]
+        panel.text = "The red box is where the answer is printed."
+        panel.outline([edge * page.image.width // page.size[0] for edge in best.box])
+    draw = functools.partial(_model_panels, qa.reader, page, query.questions[0], best, query.reading, methods)
+    return best, [panel, *query.tracker.wait(qa.engine.call(draw, query.reading))[0]]
 
 
 def _model_panels(
-    reader: Reader, page: Image.Image, question: str, best: Answer, options: ReadingOptions, methods: bool
+    reader: Reader, page: Page, question: str, best: Answer, options: ReadingOptions, methods: bool
 ) -> list[CaptionedImage]:
-    if not isinstance(reader, ChatReader):
-        return _vilma_panels(reader, page, question) if methods and isinstance(reader, VisFocusReader) else []
-    sheet = reader.sheet(page, options)
-    panels = [] if sheet.is_whole_page else [_sheet_panel(reader, page, sheet, best, options)]
-    return panels + (_crop_panels(reader, sheet, options) if methods else [])
+    if best.excerpt is None:
+        sheet = reader.sheet(page.image, options)
+    else:
+        sheet = reader.sheet_maker(options).excerpt(page.image, page.size, best.excerpt)
+    panels = [] if sheet.image is page.image else [_sheet_panel(reader, page.image, sheet, best, options)]
+    if methods and isinstance(reader, ChatReader):
+        # An excerpt is a single crop, which has nothing for these methods to choose from.
+        return panels + _crop_panels(reader, reader.sheet(page.image, options) if best.excerpt else sheet, options)
+    if methods and isinstance(reader, VisFocusReader):
+        return panels + _vilma_panels(reader, sheet.image, question)
+    return panels
 
 
 def _sheet_panel(
-    reader: ChatReader, page: Image.Image, sheet: Sheet, best: Answer, options: ReadingOptions
+    reader: Reader, page: Image.Image, sheet: Sheet, best: Answer, options: ReadingOptions
 ) -> CaptionedImage:
-    ids = reader.page_inputs(Sheet.of_page(page), options)["input_ids"]
-    whole, read = int((ids == reader.model.config.image_token_id).sum()), best.cost.tokens_kept
-    saving = f", which saves {1 - read / whole:.0%} of the work" if read < whole else ""
-    text = f"The page without its blank paper. It takes {read:,} image tokens in place of {whole:,}{saving}."
+    text = "Only the lines that the question needs." if best.excerpt else "The page without its blank paper."
+    if isinstance(reader, ChatReader):
+        ids = reader.page_inputs(Sheet.of_page(page), options)["input_ids"]
+        whole, read = int((ids == reader.model.config.image_token_id).sum()), best.cost.tokens_kept
+        text += f" The model read {read:,} image tokens, where the whole page takes {whole:,}."
     return CaptionedImage(sheet.image, "What the model saw", text)
 
 

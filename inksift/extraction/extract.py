@@ -63,7 +63,10 @@ class Extractor:
             other documents can resolve it. Pass the record to `settled` for that.
         """
         own_pages = LruCache[Any](KEPT_PAGES, lambda page: page.size)
-        query = replace(query, reading=replace(query.reading, top_k=1, locate=False, own_pages=own_pages))
+        # A schema has many questions, which share one sheet for less than an excerpt each would cost.
+        compression = query.reading.compression.on_sheets()
+        reading = replace(query.reading, compression=compression, top_k=1, own_pages=own_pages)
+        query = replace(query, reading=reading, return_box=False)
         with query.workers.open(query.source, replace(query.document, allow_xml=True)) as apply:
             drafts = draft_documents(apply, query.tracker, self.schema, self.locale, self.learned_rules)
             if any(map(self._needs_model, drafts)):

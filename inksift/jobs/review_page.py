@@ -100,7 +100,10 @@ def _cut_out(page: Page, field: Field) -> str:
     picture = page.image.copy()
     if field.box is not None:
         x0, y0, x1, y1 = (edge * picture.width / page.size[0] for edge in field.box)
-        ImageDraw.Draw(picture).rectangle((x0, y0, x1, y1), outline=(215, 25, 28), width=max(picture.width // 400, 2))
+        # Pillow draws a border inwards, where it would cover the value.
+        width = max(picture.width // 400, 2)
+        frame = x0 - 2 * width, y0 - 2 * width, x1 + 2 * width, y1 + 2 * width
+        ImageDraw.Draw(picture).rectangle(frame, outline=(215, 25, 28), width=width)
         margin = picture.height / 16
         picture = picture.crop((0, max(y0 - margin, 0), picture.width, min(y1 + margin, picture.height)))
     picture.thumbnail((_WIDTH, 2 * _WIDTH), Image.Resampling.LANCZOS)

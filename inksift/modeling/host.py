@@ -105,6 +105,12 @@ class CompressionHostMixin(AdapterFolderMixin):
         """Replace the tags. The one for the compression is added again whenever they are read."""
         self._tags = list(tags or ())
 
+    def train(self, mode: bool = True) -> Any:
+        """Set the training mode. Training is on sheets, so `focus` becomes `sift`, which is saved with the result."""
+        if mode:
+            self.config.compression = self.config.compression.on_sheets()
+        return super().train(mode)  # type: ignore[misc]
+
     def vision_encoder(self) -> VisionEncoder:
         """Return the model's vision encoder, wrapped in the interface that compression uses."""
         raise NotImplementedError
@@ -213,25 +219,6 @@ class CompressionHostMixin(AdapterFolderMixin):
         if config.selects_tokens and config.unit == "patch":
             report["origins"] = pages.origins
         return report
-
-    def token_map(self, inputs: dict[str, Any], report: CompressionReport) -> Tensor:
-        """
-        Map each patch of a page to the decoder token that it became.
-
-        Args:
-            inputs: The arguments of a call on one page.
-            report: The report of that call.
-
-        Returns:
-            The index in the cache of each patch's token, or -1 if it was dropped, (patch rows, patch columns).
-        """
-        assert report.keep_mask is not None
-        (layout,), grid, keep = self.page_layouts(inputs), self.vision_encoder().grid, report.keep_mask[0]
-        places = (keep.cumsum(0) - 1).where(keep, -1)[inputs["input_ids"][0] == self.config.image_token_id]
-        places = grid.by_patch(places.view(layout.crops, -1))
-        if report.origins is not None:
-            places = places.scatter(1, report.origins.to(places.device), places)
-        return layout.join(places, grid)
 
     def tokens_per_crop(self) -> int:
         """Return the number of image tokens in an uncompressed crop, including its closing tokens."""

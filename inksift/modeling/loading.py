@@ -156,6 +156,9 @@ def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
         config = TokenCorrIdefics3Config.from_pretrained(model, **hub._asdict())
     if adapter and (tagged := tagged_compression(adapter)):
         config.compression = tagged
+    elif adapter and adapter.name != model and isinstance(config, TokenCorrIdefics3Config):
+        # An adapter that records nothing was not trained on excerpts.
+        config.compression = config.compression.on_sheets()
     if type(config) not in MODEL_CLASSES and not is_stock_family(config):
         raise ValueError(f"{model}: a {config.model_type} model, where one from images and text to text is needed")
     if adapter and has_file(adapter.name, SETTINGS_NAME, **adapter.hub._asdict()):

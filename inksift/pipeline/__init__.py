@@ -91,8 +91,10 @@ def pipeline(
     device = choose_device("cpu" if placement in ("cpu", {"": "cpu"}) else device)
     dtype = next(filter(None, [dtype, *(loading.pop(key, None) for key in _DTYPES)]), None)
     compression = None if compression is None else CompressionConfig.parse(compression)
-    kwargs |= {"compression": compression} if kwargs.get("downscale") else {}
     config = load_config(name, hub)
+    # Downscaling would replace the setting in the config, and VisFocus's config has none.
+    if kwargs.get("downscale") or config.model_type == "visfocus":
+        kwargs["compression"] = compression
     dtype = choose_dtype(device, dtype, config)
     resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)

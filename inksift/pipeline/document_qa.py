@@ -41,7 +41,7 @@ RequestDict = Mapping[str, Any]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_PER_REQUEST = ("pages", "password", "rotate")
+_PER_REQUEST = ("pages", "password", "rotate", "word_boxes")
 _FOR_READING = ("compression", "top_k", "return_box", "batch_size", "instruction", "processor_kwargs")
 _FOR_THE_SEARCH = ("max_pages", "reranker")
 _FOR_ANSWERS = ("top_k", "min_score", "min_confidence", "handle_impossible_answer", "return_box")
@@ -54,7 +54,7 @@ _OURS: tuple[str, ...] = (
     "min_confidence",
     "progress",
 )
-_OURS += ("downscale", "generate_kwargs", "num_workers")
+_OURS += ("downscale", "generate_kwargs", "num_workers", "ocr")
 # The stock pipeline's arguments for OCR and span extraction, which it also ignores for a generative model, and one
 # that `transformers.pipeline` passes on after loading.
 _IGNORED = "doc_stride lang max_question_len max_seq_len padding tesseract_config local_files_only"
@@ -64,7 +64,7 @@ _STARTING = threading.Lock()
 
 class InksiftPipeline(Pipeline):
     """
-    Answers questions about a document with a generative model, and no OCR. Several threads may call it at once.
+    Answers questions about a document with a generative model. Several threads may call it at once.
 
     Build one with `inksift.pipeline`.
 
@@ -119,8 +119,9 @@ class InksiftPipeline(Pipeline):
         Answer one or more questions about one or more documents.
 
         Pass `image` and `question`, a dict with those keys, or a list, generator or dataset of such dicts. A dict may
-        have its own `pages`, `password` and `rotate`. Many documents are read at once, and results keep their order. A
-        generator is read ahead only with `batch_size` or `num_workers`, since it may be waiting for an answer.
+        have its own `pages`, `password`, `rotate` and `word_boxes`. Many documents are read at once, and results keep
+        their order. A generator is read ahead only with `batch_size` or `num_workers`, since it may be waiting for an
+        answer.
 
         Args:
             image: An image or a PDF, as a path, a URL, base64, bytes or an open file; a PIL image, an array or a
@@ -128,7 +129,10 @@ class InksiftPipeline(Pipeline):
                 questions asks both about both pages. To pair them up, pass
                 `[{"image": a, "question": q1}, {"image": b, "question": q2}]`.
             question: The question, as plain text, or a list of questions about the same document.
-            word_boxes: Ignored, since the model reads pixels.
+            word_boxes: The words of a single page, each with its box from 0 to 1000, as in the stock pipeline. They
+                take the place of its text layer and of the recogniser.
+            ocr: Whether the text recogniser may read a scan's words, for excerpts, boxes and the ranking of pages. By
+                default it does, but not for DocOwl and VisFocus without `focus`, nor for excerpts on an accelerator.
             pages: The pages to choose among, counted from 1, as in `2`, `[1, 3]` or `"1-3,7,10-"`. By default all.
             password: The password of an encrypted PDF.
             rotate: The degrees, a multiple of 90, by which to turn every page clockwise. The default, `"auto"`, turns
@@ -144,7 +148,7 @@ class InksiftPipeline(Pipeline):
             min_score: Leaves out answers that score less. If none is left, the `answer` is empty.
             min_confidence: Leaves out answers with a lower `confidence`, in the same way.
             handle_impossible_answer: Sets `min_confidence` to 0.25, unless it or `min_score` is given.
-            return_box: Adds the `box` where the model read each answer, in pixels of a page of `page_size`.
+            return_box: Adds the `box` where each answer is printed, if it is, in pixels of a page of `page_size`.
             batch_size: The most pages that the model reads at once. By default as many as suit its device.
             num_workers: The most processes that prepare pages for a call on several documents, or 0 for none.
             timeout: The seconds to wait for a URL.
@@ -156,10 +160,10 @@ class InksiftPipeline(Pipeline):
             and for a generator or dataset an iterator of them.
 
             Each answer is a dict with the `answer`, its probability as `score`, the `page`, the chance that it is
-            right as `confidence`, the `pages_read`, and under `compression` how many patches and image tokens the page
-            has and how many were kept. One that `max_new_tokens` cut short also has `truncated`.
+            right as `confidence`, the `pages_read`, and under `compression` how many patches and image tokens were
+            read of that page and how many of them were kept. One that `max_new_tokens` cut short also has `truncated`.
         """
-        settings = self._sanitize_parameters(**kwargs)[0]
+        settings = self._sanitize_parameters(word_boxes=word_boxes, **kwargs)[0]
         if question is not None or isinstance(image, Mapping | None) or is_single_source(image):
             request = image if isinstance(image, Mapping) else {"image": image, "question": question}
             if not isinstance(questions := request.get("question"), list | tuple):
@@ -248,10 +252,10 @@ class InksiftPipeline(Pipeline):
         # Both the pipeline and sampling have an argument of this name.
         kept_apart = {"top_k": flat.pop("top_k")} if "top_k" in flat else None
         given = _given(kwargs | flat | {"generate_kwargs": kept_apart})
-        # These raise for a bad setting before a stream is read, and spell out pages that were given as an iterator.
+        # These raise for a bad setting before a stream is read, and spell out what was given as an iterator.
         Workers(given.get("num_workers", 0))
-        pages = self.preprocess([], **given).document.pages
-        return given | ({"pages": pages} if "pages" in given else {}), {}, {}
+        document = self.preprocess([], **given).document
+        return given | {name: getattr(document, name) for name in _PER_REQUEST if name in given}, {}, {}
 
     def _answer_list(self, requests: list[RequestDict], settings: dict[str, Any]) -> list[Any]:
         if len(documents := list(_by_document(requests))) <= 1:
@@ -275,7 +279,7 @@ class InksiftPipeline(Pipeline):
 
     def _results(self, query: Query, requests: Sequence[RequestDict]) -> list[list[dict[str, Any]]]:
         """Answer `requests`, which share a document, under the settings of `query`."""
-        return self.postprocess(self.forward(_asking(query, requests)), query.reading.locate)
+        return self.postprocess(self.forward(_asking(query, requests)), query.return_box)
 
     def preprocess(self, requests: Sequence[RequestDict], **settings: Any) -> Query:
         """
@@ -303,7 +307,6 @@ class InksiftPipeline(Pipeline):
         reading = ReadingOptions(
             self.reader.resolve_compression(given.get("compression")),
             top_k=given.get("top_k", sequences or 1),
-            locate=given.get("return_box", False),
             batch_size=given.get("batch_size", CPU_BATCH_SIZE if self.device.type == "cpu" else BATCH_SIZE),
             limits_memory="batch_size" not in given,
             processor_kwargs=given.get("processor_kwargs", {}),
@@ -316,7 +319,12 @@ class InksiftPipeline(Pipeline):
         )
         search = SearchOptions(**{name: given[name] for name in _FOR_THE_SEARCH if name in given})
         least = given.get("min_score", 0), given.get("min_confidence", 0)
-        query = Query("", (), document, reading, *least, search, ProgressTracker(given.get("progress")))
+        tracker, ocr, return_box = (
+            ProgressTracker(given.get("progress")),
+            given.get("ocr"),
+            given.get("return_box", False),
+        )
+        query = Query("", (), document, reading, *least, search, tracker, ocr=ocr, return_box=return_box)
         return _asking(query, requests) if requests else query
 
     def _forward(self, query: Query) -> list[list[Answer]]:
@@ -373,7 +381,7 @@ def _own_settings(request: RequestDict) -> dict[str, Any]:
 
 
 def _by_document(requests: list[RequestDict]) -> Iterator[list[RequestDict]]:
-    """Group consecutive requests that have the same document and the same `pages`, `password` and `rotate`."""
+    """Group consecutive requests that have the same document and the same settings of their own."""
 
     def identity(request: RequestDict) -> object:
         image = request["image"]

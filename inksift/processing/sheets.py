@@ -9,6 +9,7 @@ from PIL import Image
 from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import PRINT_SIZE
 from ..documents.document import load_page
+from ..sifting.excerpt import Excerpt, draw_excerpt
 from ..sifting.ink import Ink
 from ..sifting.sheet import Sheet
 from ..sifting.sift import sift_page
@@ -68,11 +69,17 @@ class SheetMaker:
         """Return the sheet of `page`. `ink` is the result of `page_ink`, if the caller already has it."""
         if not self.sift:
             return Sheet.of_page(page)
-        geometry = self.geometry
-        sheet = sift_page(page, self.print_size, self.sizing(geometry.get, page.size), ink)
-        side = (geometry.get("max_image_size") or {}).get("longest_edge", 0)
-        if side and geometry["do_image_splitting"] and max(sheet.image.size) > side:
-            return replace(sheet, global_view=sheet.image.resize((side, side), geometry["resample"]))
+        return self._with_global_view(sift_page(page, self.print_size, self.sizing(self.geometry.get, page.size), ink))
+
+    def excerpt(self, page: Image.Image, page_size: tuple[int, int], excerpt: Excerpt) -> Sheet:
+        """Return the sheet of an `excerpt` of `page`, whose boxes are in pixels of its full `page_size`."""
+        sheet = draw_excerpt(page, page_size, excerpt, self.sizing(self.geometry.get, page.size))
+        return self._with_global_view(replace(sheet, is_fitted=self.sift))
+
+    def _with_global_view(self, sheet: Sheet) -> Sheet:
+        side = (self.geometry.get("max_image_size") or {}).get("longest_edge", 0)
+        if side and self.geometry["do_image_splitting"] and max(sheet.image.size) > side:
+            return replace(sheet, global_view=sheet.image.resize((side, side), self.geometry["resample"]))
         return sheet
 
 

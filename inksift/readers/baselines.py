@@ -17,6 +17,8 @@ from .reader import Reading, Request
 class BaselineReader(GenerativeReader):
     """The base of readers that give each question to the stock `generate`, with no compression and no `Cost`."""
 
+    is_ocr_free = True
+
     def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
         """Return no compression, whatever `setting` asks for."""
         return CompressionConfig("none")
@@ -28,9 +30,7 @@ class BaselineReader(GenerativeReader):
         inputs = [each for on_page in encoded for each in on_page]
         options = [request.options for request in requests for _ in request.questions]
         generated = self._generate_each(inputs, [None] * len(inputs), options)
-        return by_request(
-            [[Reading(text, p, truncated=cut) for text, p, _, cut in each] for each in generated], requests
-        )
+        return by_request([[Reading(text, p, truncated=cut) for text, p, cut in each] for each in generated], requests)
 
     @abstractmethod
     def _encode(self, page: Image.Image, questions: Sequence[str]) -> list[Any]:

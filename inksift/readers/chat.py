@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,19 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..configuration.compression import CompressionConfig
 from ..modeling.compression import page as encoding
-from ..modeling.decoder_attention import matrix_products, run_layers
+from ..modeling.decoder_attention import matrix_products
 from ..modeling.host import CompressionReport
 from ..modeling.packed_linear import int8_products
-from ..modeling.shared_rows import PreallocatedCache, Prefix
+from ..modeling.shared_rows import PreallocatedCache
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
 from ..sifting.sheet import Sheet
 from .cached import CachedReader, EncodedQuestion, PageQuestions, QuestionResult
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, Generated, attention_map
+from .generative import OWN_FEEDING, PROCESSOR_LOCK
 from .lru_cache import digest_of
 from .page_cache import PrefilledPage, ProbedPage
-from .reader import Cost, PagePreview, Reading, ReadingOptions, Request
+from .reader import Cost, Reading, ReadingOptions, Request
 
 # SmolVLM and DocOwl both cut an unsifted page into about this many crops.
 _CROPS_OF_A_PAGE = 13
@@ -34,6 +33,7 @@ class ChatReader(CachedReader):
     """The reader of decoder-only models with token compression. A sheet's questions share its key-value cache."""
 
     is_calibrated = True
+    is_ocr_free = True
 
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
         """Prefill the sheets that are not cached yet, and answer their questions from the caches."""
@@ -47,30 +47,13 @@ class ChatReader(CachedReader):
             pages = self._pages(requests, state)
             for start in range(0, longest, step):
                 rows = {
-                    at: self._row(page, part, request.options)
+                    at: self._row(page, replace(request, questions=part))
                     for at, (page, request) in enumerate(zip(pages, requests, strict=True))
                     if (part := request.questions[start : start + step])
                 }
                 for (at, row), answered in zip(rows.items(), self._answer(list(rows.values())), strict=True):
-                    found[at] += self._readings(row, answered)
+                    found[at] += [_readings(each, row.page.cost) for each in answered]
         return found
-
-    def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray:
-        """Feed `answer` to the decoder as if it had generated it, and return its attention over the sheet."""
-        with matrix_products(options.compression.is_active):
-            (ready,) = self._pages([Request(sheet, (), options)], self.state())
-            row, (ids,) = self._row(ready, [question], options), self._token_ids([f" {answer}"])
-            return self._attention(row.page, row.questions[0].ending, ids)
-
-    def can_preview(self) -> bool:
-        """Return `True`, since these models can always score a question against a page."""
-        return True
-
-    def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
-        """Encode `page` at low resolution, and keep the prompt's embeddings on the CPU."""
-        whole = replace(options, compression=self._keeping_all(options), processor_kwargs={})
-        prompt, _ = self.model.embed_prompts(whole.compression, self.page_inputs(self._smallest_sheet(page), whole))
-        return EmbeddedPreview(self, prompt.embeds.to("cpu", torch.bfloat16), prompt.is_image)
 
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
         """
@@ -88,15 +71,6 @@ class ChatReader(CachedReader):
     def _image_tokens(self, sheet: Sheet) -> float:
         tiles = sheet.image.width * sheet.image.height / self.model.config.vision_config.image_size**2
         return (tiles + 1 if sheet.is_fitted else _CROPS_OF_A_PAGE) * self.model.tokens_per_crop()
-
-    def _keeping_all(self, options: ReadingOptions) -> CompressionConfig:
-        """Return a compression that drops no tokens. A preview is a single crop, which has none to spare."""
-        is_whole = not (
-            options.compression.skip_blank
-            or options.compression.selects_tokens
-            or options.compression.follows_question
-        )
-        return options.compression if is_whole else self.resolve_compression("none")
 
     def _pages(self, requests: Sequence[Request], state: str) -> list[PrefilledPage | ProbedPage]:
         options = requests[0].options
@@ -116,7 +90,7 @@ class ChatReader(CachedReader):
 
     def _probed(self, inputs: dict[str, Tensor], options: ReadingOptions) -> ProbedPage:
         probe, report = self.model.probe_page(options.compression, inputs)
-        return ProbedPage(inputs["input_ids"], probe, _cost(report, []), self.model.token_map(inputs, report))
+        return ProbedPage(inputs["input_ids"], probe, _cost(report, []))
 
     def _prefilled(self, prompts: list[dict[str, Tensor]], options: ReadingOptions) -> list[PrefilledPage]:
         """Prefill `prompts`, which have one row each, as one batch, and give each page its own cache."""
@@ -132,64 +106,21 @@ class ChatReader(CachedReader):
                 int(output.compression.attention_mask[row].argmax()),
             )
             own = cache if len(prompts) == 1 else cache.part(row, slice(first, first + ids.shape[1]))
-            (layout,), token_map = self.model.page_layouts(inputs), self.model.token_map(inputs, report)
-            pages.append(PrefilledPage(ids, own, _cost(report, layout.tiles), token_map))
+            (layout,) = self.model.page_layouts(inputs)
+            pages.append(PrefilledPage(ids, own, _cost(report, layout.tiles)))
         return pages
 
-    def _row(
-        self, ready: PrefilledPage | ProbedPage, questions: Sequence[str], options: ReadingOptions
-    ) -> PageQuestions:
+    def _row(self, ready: PrefilledPage | ProbedPage, request: Request) -> PageQuestions:
+        questions, options = request.questions, request.options
+        prompts = options.prompts(map(request.sheet.prompt, questions), self.model.config.answer_instruction)
         with PROCESSOR_LOCK:
-            endings = encode_endings(self.processor, options.prompts(questions, self.model.config.answer_instruction))
+            endings = encode_endings(self.processor, prompts)
         scored = self._token_ids(questions) if options.score_questions else [[] for _ in questions]
         page = ready.prefill(ready.ids.new_tensor(endings)) if isinstance(ready, ProbedPage) else ready
         patterns = map(options.patterns.get, questions)
         return PageQuestions(
             page, [EncodedQuestion(*each) for each in zip(endings, patterns, scored, strict=True)], options
         )
-
-    def _readings(self, row: PageQuestions, answered: list[QuestionResult]) -> list[list[Reading]]:
-        def reading(asked: EncodedQuestion, fit: float, answer: Generated) -> Reading:
-            attention = self._attention(row.page, asked.ending, answer.tokens.tolist()) if row.options.locate else None
-            return Reading(answer.text, answer.probability, attention, fit, row.page.cost, answer.truncated)
-
-        pairs = zip(row.questions, answered, strict=True)
-        return [[reading(asked, sum(each.fit), answer) for answer in each.answers] for asked, each in pairs]
-
-    def _attention(self, page: PrefilledPage, ending: list[int], tokens: list[int]) -> np.ndarray:
-        """Return where on the page the decoder attends when it writes `tokens` after `ending`: (rows, columns)."""
-        embeds = self.model.get_input_embeddings()(page.ids.new_tensor([ending + tokens[:-1]]))
-        with page.cache.borrowed():
-            layers = run_layers(self.model.get_decoder(), embeds, page.cache, recorded=slice(None))
-        return attention_map([layer[:, -len(tokens) :] for layer in layers], page.token_map)
-
-
-@dataclass(frozen=True)
-class EmbeddedPreview:
-    """
-    A preview that keeps the embeddings of the page's prompt, which take a fortieth of the memory of its cache.
-
-    Args:
-        reader: The reader whose model made the embeddings.
-        embeds: The prompt's embeddings, (1, length, width).
-        is_image: Which positions are image tokens, (1, length).
-    """
-
-    reader: ChatReader
-    embeds: Tensor
-    is_image: Tensor
-
-    @property
-    def size(self) -> int:
-        """The memory that the embeddings hold, in bytes."""
-        return self.embeds.nbytes
-
-    def fit(self, questions: Sequence[str]) -> list[list[float]]:
-        """Prefill the decoder from the embeddings, and return the log-probabilities of each question's tokens."""
-        model, cache = self.reader.model, PreallocatedCache()
-        embeds = self.embeds.to(self.reader.device, model.dtype)
-        run_layers(model.get_decoder(), embeds, cache, **model.layer_kwargs(self.is_image))
-        return self.reader._log_probabilities(Prefix(cache, embeds.shape[1]), self.reader._token_ids(questions))
 
 
 class Idefics3Reader(ChatReader):
@@ -199,6 +130,8 @@ class Idefics3Reader(ChatReader):
     After cropping, the stock image processor copies a page six times, in up to 64 bits a value. A lookup table gives
     the same values.
     """
+
+    is_ocr_free = False
 
     def page_inputs(self, sheet: Sheet, options: ReadingOptions, **kwargs: Any) -> dict[str, Tensor]:
         """Normalize the pixels by table lookup, unless the call's processor arguments might change their values."""
@@ -233,6 +166,10 @@ class Idefics3Reader(ChatReader):
         unscaled = {"do_resize": False, "do_image_splitting": False, "max_image_size": {"longest_edge": 16}}
         levels = self.processor.image_processor(ramp, **unscaled, return_tensors="pt")["pixel_values"]
         return levels.view(3, 256).to(self.device, self.model.dtype)
+
+
+def _readings(result: QuestionResult, cost: Cost) -> list[Reading]:
+    return [Reading(each.text, each.probability, sum(result.fit), cost, each.truncated) for each in result.answers]
 
 
 def _cost(report: CompressionReport, tiles: list[int]) -> Cost:

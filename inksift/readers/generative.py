@@ -7,21 +7,15 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from transformers import LogitsProcessorList
 
 from ..configuration.compression import CompressionConfig, CompressionLike, resolve_compression
-from ..configuration.defaults import MAX_NEW_TOKENS, PRINT_SIZE
-from ..modeling.compression.relevance import pointed_attention
+from ..configuration.defaults import MAX_NEW_TOKENS
 from ..modeling.pretrained import generation_setting
-from ..processing.families import sizing_of, usual_crops
-from ..processing.sheets import SheetMaker, geometry_of
-from ..sifting.layout import Crops
+from ..processing.sheets import SheetMaker
 from ..sifting.sheet import Sheet
-from ..sifting.sift import sift_page
 from .greedy import Greedy
 from .lru_cache import digest_of
 from .page_cache import PageCache, model_state
@@ -34,7 +28,6 @@ PROCESSOR_LOCK = threading.Lock()
 # These arguments of `generate` feed the prompt to the decoder in their own way. That changes the answer when the
 # decoder starts from a cache or a prefix of ours.
 OWN_FEEDING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "prefill_chunk_size")
-_PREVIEW_PIXELS = 448 * 448
 
 
 class Generated(NamedTuple):
@@ -44,13 +37,11 @@ class Generated(NamedTuple):
     Args:
         text: The decoded answer.
         probability: The product of its tokens' probabilities.
-        tokens: Its token ids, (new,).
         truncated: Whether the length limit cut it short.
     """
 
     text: str
     probability: float
-    tokens: Tensor
     truncated: bool
 
 
@@ -100,16 +91,6 @@ class GenerativeReader(Reader):
     def state(self) -> str:
         """Return a digest of the image processor, the chat template and the `model_state`."""
         return digest_of((self.processor.image_processor, self.processor.chat_template, model_state(self.model)))
-
-    def _smallest_sheet(self, page: Image.Image) -> Sheet:
-        """Sift `page` onto the model's smallest image of at least `_PREVIEW_PIXELS`, or else onto its largest."""
-        sizing = sizing_of(self.processor.image_processor) or usual_crops
-        crops = sizing(geometry_of(self.processor).get, (1024, 1024))
-        needed = min(_PREVIEW_PIXELS, crops.most_pixels) / math.prod(crops.size)
-        grid = min(
-            (each for each in crops.grids if math.prod(each) >= needed), key=lambda each: (max(each), sum(each))
-        )
-        return sift_page(page, PRINT_SIZE, Crops(crops.size, (grid,)))
 
     def _token_ids(self, questions: Sequence[str]) -> list[list[int]]:
         with PROCESSOR_LOCK:
@@ -223,7 +204,7 @@ class GenerativeReader(Reader):
         own = torch.tensor(tokens[start : length + 1], device=self.device)
         with PROCESSOR_LOCK:
             (text,) = self._decode(own[None])
-        return Generated(text, probability, own[: max(length - start, 1)], is_cut)
+        return Generated(text, probability, is_cut)
 
     def _answer_start(self, tokens: list[int]) -> int | None:
         """Return the index of the first token after any reasoning, or `None` if there is only reasoning."""
@@ -245,18 +226,3 @@ def by_request(readings: Sequence[list[Reading]], requests: Sequence[Request]) -
     """Split `readings`, which has one entry for each question of all `requests`, into a list for each request."""
     remaining = iter(readings)
     return [[next(remaining) for _ in request.questions] for request in requests]
-
-
-def attention_map(layers: list[Tensor], token_map: Tensor) -> np.ndarray:
-    """
-    Turn a decoder's attention into a heat map over the sheet.
-
-    Args:
-        layers: For each layer, the attention from the positions that wrote the answer, (heads, answer, tokens).
-        token_map: The index of the token at each place on the sheet, or -1 for none, (rows, columns).
-
-    Returns:
-        How much each place was attended to, from 0 to 1, (rows, columns).
-    """
-    heat = pointed_attention(layers)[token_map.cpu()].where(token_map.cpu() >= 0, 0)
-    return (heat / heat.max().clamp(min=torch.finfo(heat.dtype).tiny)).numpy()

@@ -24,13 +24,11 @@ class PrefilledPage:
         ids: The token ids that compression kept, (1, length).
         cache: The key-value cache of those ids.
         cost: The patches and image tokens that the page took.
-        token_map: For each patch, the index in `ids` of its token, or -1 if that was dropped, (rows, columns).
     """
 
     ids: Tensor
     cache: PreallocatedCache
     cost: Cost
-    token_map: Tensor
     # The rotary position of the next token, where that is not the count of the ids.
     position: int | None = None
 
@@ -54,13 +52,11 @@ class ProbedPage:
         ids: The prompt's token ids up to the end of the page, (1, length).
         probe: The probe that has read all of `ids`, and chooses the tokens for each question.
         cost: The patches and image tokens before that choice.
-        token_map: As in `PrefilledPage`, but before that choice.
     """
 
     ids: Tensor
     probe: QuestionProbe
     cost: Cost
-    token_map: Tensor
 
     @property
     def size(self) -> int:
@@ -70,10 +66,8 @@ class ProbedPage:
     def prefill(self, ending: Tensor) -> PrefilledPage:
         """Prefill the page with only the image tokens that the question in `ending`, (1, length), selects."""
         keep, prompt = self.probe.choose(ending), self.probe.prompt
-        places = (keep.cumsum(-1) - 1).where(keep, -1)[prompt.keep]
         cost = replace(self.cost, tokens_kept=int(keep[prompt.is_image].sum()))
-        token_map = places[self.token_map].where(self.token_map >= 0, -1)
-        return PrefilledPage(self.ids[keep][None], self.probe.prefill(keep), cost, token_map)
+        return PrefilledPage(self.ids[keep][None], self.probe.prefill(keep), cost)
 
 
 class PageCache:

@@ -1,11 +1,11 @@
 """The `Reader` interface, with the types of its arguments and results."""
 
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 
@@ -24,7 +24,6 @@ class ReadingOptions:
     Args:
         compression: The call's compression setting, as the reader's `resolve_compression` returned it.
         top_k: The most readings that are wanted for a question.
-        locate: Whether to fill in each reading's `attention`.
         score_questions: Whether to fill in `question_fit`, which weighs this page against others.
         batch_size: The most sheets to read at once.
         processor_kwargs: The call's arguments for the processor.
@@ -40,7 +39,6 @@ class ReadingOptions:
 
     compression: CompressionConfig
     top_k: int = 1
-    locate: bool = False
     score_questions: bool = False
     batch_size: int = 1
     processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -63,7 +61,7 @@ class ReadingOptions:
         """Return a copy that also has those of `generate_kwargs` that the call did not set."""
         return replace(self, generate_kwargs=generate_kwargs | dict(self.generate_kwargs))
 
-    def prompts(self, questions: Sequence[str], own_instruction: str = "") -> list[str]:
+    def prompts(self, questions: Iterable[str], own_instruction: str = "") -> list[str]:
         """Return each question followed by the call's instruction, or by `own_instruction` if the call has none."""
         ending = own_instruction if self.instruction is None else as_instruction(self.instruction)
         return [question + ending for question in questions]
@@ -97,16 +95,8 @@ class Cost:
     tokens_kept: int = 0
     crop_shares: tuple[float, ...] = ()
 
-
-class PagePreview(Protocol):
-    """The result of a low-resolution pass over a page, by which scanned pages are ranked for any question."""
-
-    @property
-    def size(self) -> int:
-        """The memory that the preview holds, in bytes."""
-
-    def fit(self, questions: Sequence[str]) -> list[list[float]]:
-        """Return, for each question, the log-probabilities of its tokens given the page."""
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*map(operator.add, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)
@@ -117,7 +107,6 @@ class Reading:
     Args:
         text: The answer.
         probability: The probability of the whole answer, from 0 to 1, or `None` if it is not known.
-        attention: How much the model looked at each part of the sheet, as a grid that covers it: (rows, columns).
         question_fit: The log-probability of the question itself, given this sheet.
         cost: The patches and image tokens that the sheet took.
         truncated: Whether the length limit cut the answer short.
@@ -133,7 +122,6 @@ class Reading:
 
     text: str
     probability: float | None = 1.0
-    attention: np.ndarray | None = field(default=None, compare=False, repr=False)
     question_fit: float = 0.0
     cost: Cost = Cost()
     truncated: bool = False
@@ -163,6 +151,8 @@ class Reader(ABC):
     # Whether the regression in `answering/confidence.py` applies to this reader's scores. Otherwise an answer's
     # confidence is its score.
     is_calibrated = False
+    # Whether the text recogniser stays off unless a call asks for it, with `ocr=True` or `focus`.
+    is_ocr_free = False
 
     @abstractmethod
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
@@ -170,8 +160,9 @@ class Reader(ABC):
         Answer questions about one sheet.
 
         Args:
-            sheet: The page as `Reader.sheet` prepared it. Show the model `sheet.image`.
-            questions: The bare questions. `options.prompts` appends the instruction to them.
+            sheet: The page as `Reader.sheet` prepared it, or an excerpt of it. Show the model `sheet.image`.
+            questions: The bare questions. `sheet.prompt` puts an excerpt's text before one, and `options.prompts`
+                appends the instruction.
             options: The call's settings.
 
         Returns:
@@ -189,34 +180,6 @@ class Reader(ABC):
     def memory_share(self, sheet: Sheet) -> float:
         """Return the fraction of a batch's memory budget that reading `sheet` takes. The default, 0, sets no limit."""
         return 0
-
-    def locate(self, sheet: Sheet, question: str, answer: str, options: ReadingOptions) -> np.ndarray | None:
-        """
-        Find where on a sheet the model reads an answer that is already known.
-
-        Args:
-            sheet: The sheet that has the answer.
-            question: The bare question.
-            answer: The answer to locate.
-            options: The call's settings.
-
-        Returns:
-            The `attention` that a reading with this answer would have, (rows, columns), or `None` if the reader cannot
-            tell.
-        """
-        return None
-
-    def can_preview(self) -> bool:
-        """Return whether the reader implements `preview`. If not, every page without a text layer is read in full."""
-        return False
-
-    def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
-        """Run a low-resolution pass over an RGB `page`, at a small fraction of the cost of reading it."""
-        raise NotImplementedError
-
-    def state(self) -> object:
-        """Return a value whose `repr` changes whenever cached previews become stale, such as after training."""
-        return None
 
     def sheet(self, page: Image.Image, options: ReadingOptions) -> Sheet:
         """Return the sheet that this reader is shown of an RGB `page`. By default it is what `inksift.sift` gives."""

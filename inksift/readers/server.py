@@ -107,7 +107,8 @@ class ServerReader(Reader):
             messages = [{"role": "user", "content": [picture, {"type": "text", "text": prompt}]}]
             return [self._reading(self._complete(messages, body, self._refused), limit)]
 
-        return list(in_order(ask, options.prompts(questions, Family().instruction), self.concurrency))
+        prompts = options.prompts(map(sheet.prompt, questions), Family().instruction)
+        return list(in_order(ask, prompts, self.concurrency))
 
     def _complete(self, messages: Any, given: Mapping[str, Any], refused: frozenset[str]) -> Any:
         """Send a request. Retry without any of our defaults that the server rejects, and remember what worked."""

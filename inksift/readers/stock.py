@@ -1,23 +1,24 @@
 """The reader of image-text-to-text models that inksift has no class for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 
+from ..configuration.compression import CompressionConfig, CompressionLike
+from ..configuration.idefics3 import STOCK_TYPES
 from ..modeling.shared_rows import PreallocatedCache
 from ..processing.families import family_of, instruction_of
 from ..processing.sheets import processor_arguments
 from ..processing.stock import encode_question
-from ..sifting.sheet import Sheet
+from ..transformers_internals import has_adapter
 from .cached import CachedReader, EncodedQuestion, PageQuestions
 from .generative import OWN_FEEDING, PROCESSOR_LOCK
 from .lru_cache import digest_of
 from .page_cache import PrefilledPage
-from .reader import Cost, PagePreview, Reading, ReadingOptions, Request
+from .reader import Cost, Reading, ReadingOptions, Request
 
 
 class StockReader(CachedReader):
@@ -32,14 +33,22 @@ class StockReader(CachedReader):
         if needs_own_cache or not self.shares_cache:
             return self._read_whole_prompts(requests)
         state = self.state()
-        rows = [self._row(each, self._prompts(each), state) for each in requests]
+        rows = [self._row(each, state) for each in requests]
         return [
             [
-                [Reading(text, p, None, sum(fit), row.page.cost, cut) for text, p, _, cut in each.answers]
+                [Reading(text, p, sum(fit), row.page.cost, cut) for text, p, cut in each.answers]
                 for each, fit in zip(answered, self._own_fits(request, [each.fit for each in answered]), strict=True)
             ]
             for request, row, answered in zip(requests, rows, self._answer(rows), strict=True)
         ]
+
+    def resolve_compression(self, setting: CompressionLike | None) -> CompressionConfig:
+        """Give a SmolVLM that nobody has tuned its usual default, `focus`, whichever class has loaded it."""
+        config = self.model.config
+        is_as_published = not (hasattr(config, "compression") or has_adapter(self.model))
+        if setting is None and config.model_type in STOCK_TYPES and is_as_published:
+            setting = "focus"
+        return super().resolve_compression(setting)
 
     @property
     def shares_cache(self) -> bool:
@@ -55,28 +64,11 @@ class StockReader(CachedReader):
             patterns = [each.options.patterns.get(each.questions[turn]) for each in asking.values()]
             generated = self._generate_each(inputs, patterns, [each.options for each in asking.values()])
             for at, cost, answers in zip(asking, map(self._cost, inputs), generated, strict=True):
-                found[at].append([Reading(text, p, cost=cost, truncated=cut) for text, p, _, cut in answers])
+                found[at].append([Reading(text, p, cost=cost, truncated=cut) for text, p, cut in answers])
         return found
 
-    def can_preview(self) -> bool:
-        """Return whether the model shares a page's cache, which scoring a question needs."""
-        return self.shares_cache
-
-    def preview(self, page: Image.Image, options: ReadingOptions) -> PagePreview:
-        """Keep a small sheet of `page`. The model does not run until questions are scored."""
-        return ImagePreview(
-            self, self._smallest_sheet(page), ReadingOptions(options.compression, score_questions=True)
-        )
-
-    def question_logprobs(self, request: Request) -> list[list[float]]:
-        """Return, for each question of `request`, the log-probabilities of its tokens but the first and the last."""
-        row = self._row(request, request.questions, self.state())
-        return self._own_fits(
-            request, self._log_probabilities(row.page.prefix, [each.scored for each in row.questions])
-        )
-
     def _prompts(self, request: Request) -> list[str]:
-        return request.options.prompts(request.questions, instruction_of(self.model.config))
+        return request.options.prompts(map(request.sheet.prompt, request.questions), instruction_of(self.model.config))
 
     def _encode(self, request: Request, prompt: str) -> dict[str, Any]:
         kwargs = processor_arguments(self.processor, request.sheet, request.options.processor_kwargs)
@@ -102,8 +94,8 @@ class StockReader(CachedReader):
         places, _ = self.model.model.get_rope_index(**inputs)
         return {"position_ids": torch.cat([torch.arange(places.shape[-1]).to(places)[None, None], places])}
 
-    def _row(self, request: Request, prompts: Sequence[str], state: str) -> PageQuestions:
-        page, asked = None, []
+    def _row(self, request: Request, state: str) -> PageQuestions:
+        page, asked, prompts = None, [], self._prompts(request)
         for question, prompt, inner in zip(request.questions, prompts, self._inner_ids(request), strict=True):
             inputs = self._on_device(self._encode(request, prompt))
             inputs |= self._positions(inputs)
@@ -124,7 +116,7 @@ class StockReader(CachedReader):
             start, cache = inputs | _tokens(inputs, slice(end)), PreallocatedCache()
             self.model(**start, cache=cache, use_cache=True, logits_to_keep=1)
             position = int(inputs["position_ids"][-1, 0, end]) if "position_ids" in inputs else None
-            return [PrefilledPage(ids[:, :end], cache, self._cost(inputs), ids.new_empty(0, 0), position)]
+            return [PrefilledPage(ids[:, :end], cache, self._cost(inputs), position)]
 
         key = request.sheet.digest, options.processor_kwargs, options.autocast, ids[0, :end].tolist(), state
         return self._kept_or_made([request], [digest_of(key)], prefill)[0]
@@ -139,26 +131,6 @@ class StockReader(CachedReader):
             fit[-len(inner) :] if fit else [0.0] * len(inner)
             for fit, inner in zip(fits, self._inner_ids(request), strict=True)
         ]
-
-
-@dataclass(frozen=True)
-class ImagePreview:
-    """
-    A preview that keeps a small sheet, since a stock model's image tokens cannot be stored apart from its prompt.
-    """
-
-    reader: StockReader
-    sheet: Sheet
-    options: ReadingOptions
-
-    @property
-    def size(self) -> int:
-        """The memory that the sheet's RGB pixels hold, in bytes."""
-        return 3 * self.sheet.image.width * self.sheet.image.height
-
-    def fit(self, questions: Sequence[str]) -> list[list[float]]:
-        """Run the model on the sheet, and return the log-probabilities of each question's tokens."""
-        return self.reader.question_logprobs(Request(self.sheet, questions, self.options))
 
 
 def _greedy(options: ReadingOptions) -> ReadingOptions:

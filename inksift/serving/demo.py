@@ -18,7 +18,7 @@ from ..answering.answer import Query
 from ..answering.progress import Step
 from ..configuration.defaults import UNSURE_BELOW
 from ..documents.document import DocumentOptions, open_document, parse_ranges
-from ..explain.panels import can_explain, explain_panels
+from ..explain.panels import explain_panels
 from ..pipeline.document_qa import InksiftPipeline
 from ..synthetic.samples import draw_invoice, draw_letter, draw_receipt
 from .demo_table import DemoTable
@@ -155,10 +155,7 @@ def _preview(form: FileForm) -> dict[str, Any]:
 
 def _answer(qa: InksiftPipeline, form: DemoAskForm, query: Query) -> dict[str, Any]:
     query = replace(query, source=form.file, questions=(form.question[0].strip(),))
-    if can_explain(qa):
-        best, panels = explain_panels(qa, query, form.methods, marked_from=UNSURE_BELOW)
-    else:
-        ((best, *_),), panels = qa.forward(query), []
+    best, panels = explain_panels(qa, query, form.methods, marked_from=UNSURE_BELOW)
     if not best.text or best.is_absent:
         trust = "none"
     elif best.confidence is None:

@@ -81,7 +81,7 @@ def build_service(qa: InksiftPipeline, limits: Limits, api_key: str | None = Non
 
         def work(form: AskForm, query: Query) -> Any:
             results = qa.postprocess(
-                qa.forward(replace(query, questions=tuple(map(str.strip, form.question)))), query.reading.locate
+                qa.forward(replace(query, questions=tuple(map(str.strip, form.question)))), query.return_box
             )
             return results if len(results) > 1 else results[0]
 

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from .ink import STEP, Ink, distance
-from .lines import Words, grown
+from .lines import Marks, Words, grown
 
 # In multiples of the print size: the widest blank band kept between rows and between columns, and the outer margin.
 ROW_GAP, COLUMN_GAP, MARGIN = 2.0, 4.0, 1.0
@@ -20,37 +20,34 @@ PLOT_BREADTH, PLOT_LENGTH, PLOT_REACH = 1 / 14, 1 / 4, 0.6
 FEWEST_GRID_LINES = 3
 
 
-def kept_rows_and_columns(
-    ink: Ink, marks: np.ndarray, rules: tuple[np.ndarray, np.ndarray], words: Words, print_size: float
-) -> tuple[np.ndarray, np.ndarray]:
+def kept_rows_and_columns(ink: Ink, marks: Marks, print_size: float) -> tuple[np.ndarray, np.ndarray]:
     """
     Choose the rows and columns of a page that go on its sheet.
 
     Args:
         ink: The page's ink.
-        marks: The mask of strokes without the ruled lines, (height, width).
-        rules: The masks of horizontal and of vertical ruled lines, each (height, width).
-        words: The words in `marks`.
+        marks: The same ink, sorted by its kind.
         print_size: The height of the body text on this page, in pixels.
 
     Returns:
         The ascending indices of the rows, and of the columns. A page without marks keeps them all.
     """
     # Dilation joins the pieces of a faint letter into one mark.
-    stats = cv2.connectedComponentsWithStats(grown(marks, 3, 3))[2][1:]
+    stats = cv2.connectedComponentsWithStats(grown(marks.strokes, 3, 3))[2][1:]
     boxes = stats[stats[:, 2:4].max(1) - 2 > min(SPECK_OF_PRINT * print_size, SPECK_OF_PAGE * ink.side), :4]
     figures = _find_figures(ink, boxes)
-    boxes = np.concatenate([boxes, figures, _find_graphs(boxes, rules, words, ink.side)])
+    boxes = np.concatenate([boxes, figures, _find_graphs(boxes, marks.rules, marks.words, ink.side)])
     if not len(boxes):
-        return np.arange(marks.shape[0]), np.arange(marks.shape[1])
+        return np.arange(marks.strokes.shape[0]), np.arange(marks.strokes.shape[1])
     plots = _with_axes(figures, ink.side)
 
     kept = []
-    for axis, gap, rule in ((1, ROW_GAP, rules[0]), (0, COLUMN_GAP, rules[1])):
-        length = marks.shape[1 - axis]
+    for axis, gap, rule in ((1, ROW_GAP, marks.rules[0]), (0, COLUMN_GAP, marks.rules[1])):
+        length = marks.strokes.shape[1 - axis]
         keep = _covered(boxes, axis, length, gap * print_size / 2) | _covered(plots, axis, length, 0)
-        # A ruled line keeps its thickness, but may be shortened.
-        keep |= grown(cv2.reduce(rule, axis, cv2.REDUCE_MAX).reshape(1, -1), 5, 1)[0] > 0
+        # A ruled line beside print keeps its thickness. One between two empty rows of a table says nothing.
+        is_ruled = grown(cv2.reduce(rule, axis, cv2.REDUCE_MAX).reshape(1, -1), 5, 1)[0] > 0
+        keep |= is_ruled & _covered(boxes, axis, length, gap * print_size)
         first, last = np.flatnonzero(_covered(boxes, axis, length, MARGIN * print_size))[[0, -1]]
         kept.append(first + np.flatnonzero(keep[first : last + 1]))
     return kept[0], kept[1]

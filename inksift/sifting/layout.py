@@ -10,8 +10,8 @@ import numpy as np
 MOST_STRETCH = 1.8
 # Text is enlarged to at most this many times the size that it needs.
 MOST_ZOOM = 2.5
-# Up to this many crops are used even if fewer would do, since models are trained on pages of many crops.
-LEAST_CROPS = 3
+# A sheet has at least this many crops. Models are trained on pages of many, and drop characters from fewer.
+LEAST_CROPS = 4
 # A crop becomes a fixed number of tokens, which hold only so much text however legible it is. So a dense page may use
 # this many pixels for each upright stroke, which is about 140 letters on a crop of 512 pixels. It never gets more for
 # that than `DENSEST_SHARE` of the largest image, which is what an unsifted page of letter size takes.
@@ -86,10 +86,10 @@ def choose_layout(content: tuple[int, int], needed: tuple[float, float], strokes
         strokes: The number of upright strokes in the page's words, which is about two for each letter.
         crops: The image sizes to choose from.
     """
+    fewest = min(LEAST_CROPS, max(map(math.prod, crops.grids)))
+    grids = [grid for grid in crops.grids if math.prod(grid) >= fewest]
     # Layouts up to this size count as equally cheap, so the one with the largest text wins.
-    allowance = max(
-        LEAST_CROPS * math.prod(crops.size), min(PIXELS_PER_STROKE * strokes, DENSEST_SHARE * crops.most_pixels)
-    )
+    allowance = min(PIXELS_PER_STROKE * strokes, DENSEST_SHARE * crops.most_pixels)
 
     def lay_out(grid: tuple[int, int], folds: int) -> SheetLayout:
         size = grid[1] * crops.size[0], grid[0] * crops.size[1]
@@ -103,10 +103,10 @@ def choose_layout(content: tuple[int, int], needed: tuple[float, float], strokes
         pixels = math.prod(layout.size)
         return min(layout.fit, 1), -max(pixels, allowance), layout.fit, -pixels
 
-    plain = max((lay_out(grid, 1) for grid in crops.grids), key=merit)
+    plain = max((lay_out(grid, 1) for grid in grids), key=merit)
     if plain.fit >= FOLDED_BELOW or content[1] <= FOLDED_ASPECT * content[0]:
         return plain
-    folded = max((lay_out(grid, folds) for grid in crops.grids for folds in range(2, MOST_FOLDS + 1)), key=merit)
+    folded = max((lay_out(grid, folds) for grid in grids for folds in range(2, MOST_FOLDS + 1)), key=merit)
     return folded if FOLDED_ZOOM * folded.fit > plain.fit else plain
 
 
@@ -151,3 +151,13 @@ def spans(ink: np.ndarray, start: int, length: int, crop: int) -> list[tuple[ran
         sources, targets = [0, len(ink)], [0, length]
     pairs = zip(itertools.pairwise(sources), itertools.pairwise(targets), strict=True)
     return [(range(*source), range(start + first, start + last)) for source, (first, last) in pairs]
+
+
+def origins(runs: list[tuple[range, range]], kept: np.ndarray) -> np.ndarray:
+    """
+    Return where the centre of each of the sheet's pixels was before all but the `kept` rows or columns were cut.
+
+    `runs` is the result of `spans`.
+    """
+    places = np.concatenate([run.start + (np.arange(len(to)) + 0.5) * len(run) / len(to) for run, to in runs])
+    return kept[places.astype(int)] + places % 1

@@ -1,4 +1,4 @@
-"""Finding the ruled lines and the words on a page, and measuring the size of the text."""
+"""Finding the frame, the ruled lines and the words on a page, and measuring the size of the text."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,9 @@ import numpy as np
 SHORTEST_RULE, THICKEST_RULE, LETTER_GAP = 1 / 16, 1 / 200, 1 / 170
 # This near the edge, a line of any thickness counts as ruled, since it is the shadow of the scanner's lid.
 BORDER = 1 / 60
+# A scanner's frame starts within this fraction of the page's side from its edge, ends within the second, and is longer
+# than the third.
+FRAME_START, FRAME_END, SHORTEST_FRAME = 1 / 25, 1 / 10, 1 / 4
 # A word has at least this ratio of width to height, and this many vertical strokes.
 WORD_ASPECT, WORD_STROKES = 1.8, 4
 # A word's least height in pixels. Anything lower is a dash or a row of dots.
@@ -38,6 +41,65 @@ class Words:
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    def mask(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return a mask of this `shape`, (height, width), that is 1 in the words' boxes."""
+        mask = np.zeros(shape, np.uint8)
+        for left, top, width, height in self.boxes.tolist():
+            mask[top : top + height, left : left + width] = 1
+        return mask
+
+
+@dataclass(frozen=True)
+class Marks:
+    """
+    A page's ink, sorted by its kind. Each mask is (height, width).
+
+    Args:
+        strokes: The mask of all that is neither a ruled line nor the frame.
+        rules: The masks of the horizontal and of the vertical ruled lines.
+        frame: The mask of the dark border that a scanner or a copier leaves around a page.
+        words: The words in `strokes`.
+    """
+
+    strokes: np.ndarray
+    rules: tuple[np.ndarray, np.ndarray]
+    frame: np.ndarray
+    words: Words
+
+
+def find_marks(strokes: np.ndarray, side: float, frame: np.ndarray | None = None) -> Marks:
+    """
+    Sort the ink of a page.
+
+    Args:
+        strokes: The mask of the ink, (height, width).
+        side: The page's `Ink.side`.
+        frame: The mask of its frame, if that was found before the page was rotated.
+    """
+    frame = _find_frame(strokes, side) if frame is None else frame
+    across, down = find_rules(strokes, side)
+    strokes = strokes & ~grown(across | down, 3, 3)
+    words = find_words(strokes, side)
+    # Print may touch the frame.
+    frame = frame & ~words.mask(frame.shape)
+    return Marks(strokes & ~frame, (across, down), frame, words)
+
+
+def _find_frame(strokes: np.ndarray, side: float) -> np.ndarray:
+    """Return the mask of the long marks in `strokes`, (height, width), that run along the page's edges."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(grown(strokes, 3, 3))
+    corners, sizes = stats[:, :2], stats[:, 2:4]
+    to_edge = np.minimum(corners, strokes.shape[::-1] - corners - sizes).min(1)
+    is_frame = (to_edge < FRAME_START * side) & (sizes.max(1) > SHORTEST_FRAME * side)
+    end = math.ceil(FRAME_END * side)
+    is_frame[0] = False  # The background.
+    is_frame &= np.bincount(labels[end:-end:2, end:-end:2].ravel(), minlength=len(stats)) == 0
+    if not is_frame.any():
+        return np.zeros_like(strokes)
+    # The specks beside a frame belong to it.
+    reach = 2 * math.ceil(LETTER_GAP * side) + 1
+    return grown(is_frame.view(np.uint8)[labels], reach, reach)
 
 
 def find_rules(strokes: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray]:

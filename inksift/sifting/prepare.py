@@ -1,11 +1,12 @@
 """Everything that happens to a page before a model sees it, as one function that a worker process can run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from PIL import Image
 
 from ..documents.document import Document
+from ..documents.recognition import page_words
 from ..documents.words import Box, Word
 from .ink import Ink, is_blank, page_ink
 from .panels import find_panels, only_panel
@@ -21,7 +22,7 @@ class PreparedPage:
         number: The page's number, counted from 1.
         sheet: What the model is shown, or `None` if the page is blank.
         size: The upright page's (width, height).
-        words: The words of its text layer, if it has one.
+        words: Its words, as `page_words` gives them.
         rotation: The degrees by which it was automatically turned clockwise.
         panels: The boxes that `find_panels` splits it into, if any.
     """
@@ -44,6 +45,7 @@ def prepare_page(
     make_sheet: Callable[[Image.Image, Ink], Sheet],
     band: tuple[float, float] | None,
     panel: Box | None,
+    ocr: bool,
     document: Document,
 ) -> PreparedPage:
     """
@@ -54,6 +56,7 @@ def prepare_page(
         make_sheet: Makes the sheet from the page's image and its ink.
         band: The top and bottom of a horizontal strip to crop to, in pixels of the page's full size.
         panel: A box outside which the page is blanked, in the same pixels.
+        ocr: Whether the recogniser may read the words of a scan. It is not for use with `band`.
         document: The open document.
     """
     page = document.page(number)
@@ -66,4 +69,5 @@ def prepare_page(
         # The digest is cached on the sheet, so computing it here spares the model's thread the work.
         _ = sheet.digest
     panels = find_panels(ink, page.size) if band is None else ()
-    return PreparedPage(number, sheet, page.size, page.words, page.rotation, panels)
+    words = page_words(replace(page, image=image), ocr and sheet is not None)
+    return PreparedPage(number, sheet, page.size, words, page.rotation, panels)

@@ -2,15 +2,11 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
-
-# A map over a page has about this many cells on a side, which is finer than a model's tokens.
-MAP_SIDE = 192
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +37,7 @@ class Sheet:
         page_size: The original page's (width, height).
         is_fitted: Whether the image has exactly a size that its model takes, so that a processor must not scale it.
         global_view: The image scaled to one crop, for a model that is shown that too.
+        text: The lines that an excerpt shows. It is empty for a whole page.
 
     Example:
 
@@ -60,16 +57,21 @@ class Sheet:
     is_fitted: bool = field(repr=False, default=True)
     # The image scaled to one crop, for a model that is shown that too.
     global_view: Image.Image | None = field(repr=False, default=None)
+    text: str = ""
+
+    def prompt(self, question: str) -> str:
+        """Return what a language model is asked about the image: `question`, after the `text` if there is any."""
+        return f"{self.text}\n{question}" if self.text else question
 
     @functools.cached_property
     def digest(self) -> str:
-        """A hash that is equal for sheets that give a model the same input."""
+        """A hash that is equal for sheets that give a model the same pixels."""
         return hashlib.sha256(repr((self.image.size, self.is_fitted)).encode() + self.image.tobytes()).hexdigest()
 
     @classmethod
     def of_page(cls, page: Image.Image) -> "Sheet":
         """Return a sheet that shows `page` unchanged."""
-        xs, ys = (_middles(0, side, side) for side in page.size)
+        xs, ys = (np.arange(side) + 0.5 for side in page.size)
         return cls(page, page.size, (Strip(0, xs, ys),), is_fitted=False)
 
     def for_page_size(self, size: tuple[int, int]) -> "Sheet":
@@ -78,14 +80,6 @@ class Sheet:
         strips = tuple(Strip(each.left, across * each.xs, down * each.ys) for each in self._strips)
         levelling = np.column_stack([self._levelling[:, :2], self._levelling[:, 2] * (across, down)])
         return replace(self, page_size=size, _strips=strips, _levelling=levelling)
-
-    @property
-    def is_whole_page(self) -> bool:
-        """Whether the sheet shows its page with nothing cut, scaled or rotated."""
-        strip, *others = self._strips
-        sides = zip((strip.xs, strip.ys), self.page_size, strict=True)
-        is_in_place = all(len(at) == side and np.allclose(at, np.arange(side) + 0.5) for at, side in sides)
-        return is_in_place and not others and np.allclose(self._levelling, np.eye(2, 3))
 
     def to_page(self, box: Sequence[float]) -> list[int]:
         """
@@ -99,28 +93,6 @@ class Sheet:
         corners = (np.array([(x, y) for x in xs for y in ys]) - self._levelling[:, 2]) @ self._levelling[:, :2]
         return np.array([corners.min(0), corners.max(0)]).round().clip(0, self.page_size).astype(int).ravel().tolist()
 
-    def map_to_page(self, values: np.ndarray, fill: float) -> np.ndarray:
-        """
-        Resample `values`, a map that covers the sheet, (rows, columns), to a map that covers the page.
-
-        The result has about `MAP_SIDE` cells on a side, and `fill` wherever sifting removed that part of the page.
-        """
-        step = math.sqrt(math.prod(self.page_size)) / MAP_SIDE
-        places = [_middles(0, side, math.ceil(side / step)) for side in self.page_size]
-        levelled = np.stack(np.meshgrid(*places), -1) @ self._levelling[:, :2].T + self._levelling[:, 2]
-        xs, ys = levelled[..., 0], levelled[..., 1]
-        result = np.full(xs.shape, fill, values.dtype)
-        for strip in self._strips:
-            (columns, has_column), (rows, has_row) = _nearest(strip.xs, xs, step), _nearest(strip.ys, ys, step)
-            rows = rows * values.shape[0] // self.image.height
-            columns = (strip.left + columns) * values.shape[1] // self.image.width
-            result = np.where(has_row & has_column, values[rows, columns], result)
-        return result
-
-
-def _middles(start: float, end: float, count: int) -> np.ndarray:
-    return start + (np.arange(count) + 0.5) * (end - start) / count
-
 
 def _pitch(middles: np.ndarray) -> float:
     """Return how many of the page's pixels one of the sheet's covers."""
@@ -130,11 +102,3 @@ def _pitch(middles: np.ndarray) -> float:
 def _edges(middles: np.ndarray, start: float, end: float) -> tuple[float, float]:
     first, last = np.clip([np.floor(start), max(np.ceil(end) - 1, np.floor(start))], 0, len(middles) - 1).astype(int)
     return middles[first] - _pitch(middles) / 2, middles[last] + _pitch(middles) / 2
-
-
-def _nearest(middles: np.ndarray, places: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """
-    Return, for each of `places`, the index of the nearest of `middles`, and whether it is near enough to show it.
-    """
-    indices = np.searchsorted((middles[1:] + middles[:-1]) / 2, places)
-    return indices, abs(middles[indices] - places) <= max(step, _pitch(middles))

@@ -12,12 +12,17 @@ from PIL import Image
 from ..configuration.compression import CompressionConfig
 from ..configuration.defaults import DEFAULT_CROPS, PRINT_SIZE
 from ..documents.document import Document, Page, only_page
+from ..documents.questions import check_question
+from ..documents.recognition import page_words
 from ..documents.sources import PageSource
+from ..documents.words import WordBoxes
 from .bands import kept_rows_and_columns
+from .excerpt import choose_excerpt, draw_excerpt
 from .ink import Ink, find_ink, is_blank, reduction_factor
-from .layout import EDGE_PLAY, Crops, SheetLayout, choose_layout, quiet_places, spans
-from .lines import Words, find_rules, find_words, grown
+from .layout import EDGE_PLAY, Crops, SheetLayout, choose_layout, origins, quiet_places, spans
+from .lines import Words, find_marks
 from .photo import find_skew, turned, turning, without_desk
+from .relevance import relevance_of
 from .sheet import Sheet, Strip
 
 # The size of the body text is this quantile of the letters' sizes. It is low, so that a table's smaller text sets it.
@@ -56,13 +61,23 @@ class PageAnalysis:
     words: Words
 
 
-def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
+def sift(
+    picture: PageSource,
+    print_size: int = PRINT_SIZE,
+    *,
+    question: str | None = None,
+    word_boxes: WordBoxes | None = None,
+    ocr: bool = True,
+) -> Sheet:
     """
-    Remove the blank space from a page, and scale it to the size that its text needs. No model is loaded.
+    Remove the blank space from a page and scale it to the size that its text needs, or cut an excerpt for a question.
 
     Args:
         picture: One page, in any form that the pipeline takes.
         print_size: The least height of the page's smaller text on the sheet, in pixels.
+        question: If it is given, the sheet has only the lines that it needs. If none stands out, it has them all.
+        word_boxes: The page's words, each with its box from 0 to 1000, in place of its text layer and the recogniser.
+        ocr: Whether the text recogniser may read the words of a scan, which an excerpt needs.
 
     Returns:
         The [`Sheet`], sized for the crops of the default model.
@@ -73,11 +88,24 @@ def sift(picture: PageSource, print_size: int = PRINT_SIZE) -> Sheet:
     >>> sheet = inksift.sift("invoice.png")
     >>> sheet.image.save("sheet.png")  # what the default model is shown
     >>> sheet.to_page([0, 0, 200, 40])  # where that box is on the page
+
+    >>> excerpt = inksift.sift("invoice.png", question="What is the total due?")
+    >>> excerpt.prompt("What is the total due?")  # what the model is asked about excerpt.image
     ```
     """
     CompressionConfig("sift", print_size=print_size)
-    page = only_page(picture)
-    return sift_page(page.image, print_size, Crops.squares(*DEFAULT_CROPS)).for_page_size(page.size)
+    return sheet_of(only_page(picture, word_boxes=word_boxes), print_size, question, ocr)
+
+
+def sheet_of(page: Page, print_size: int, question: str | None, ocr: bool) -> Sheet:
+    """Return what `sift` does, for a `page` that is already rendered."""
+    crops = Crops.squares(*DEFAULT_CROPS)
+    if question is not None:
+        check_question(question)
+        excerpt = choose_excerpt(relevance_of(page_words(page, ocr), question))
+        if excerpt is not None:
+            return draw_excerpt(page.image, page.size, excerpt, crops)
+    return sift_page(page.image, print_size, crops).for_page_size(page.size)
 
 
 def inked_pages(document: Document) -> Iterator[Page]:
@@ -115,16 +143,14 @@ def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None 
 
 def _analyze(ink: Ink, factor: int) -> PageAnalysis:
     ink = without_desk(ink)
-    strokes, paper, side = ink.strokes(), ink.paper, ink.side
-    if skew := find_skew(strokes):
+    paper, marks = ink.paper, find_marks(ink.strokes(), ink.side)
+    # A frame or a rule may lie at another angle than the print, so only the words count.
+    if skew := find_skew(marks.strokes & marks.words.mask(marks.strokes.shape)):
         ink = Ink(turned(ink.contrast, skew), turned(ink.background, skew, paper), ink.grain)
-        strokes = ink.strokes()
-    rules = find_rules(strokes, side)
-    strokes &= ~grown(rules[0] | rules[1], 3, 3)
-    words = find_words(strokes, side)
-    size = _body(words.heights, words) if len(words) else side / 60
-    rows, columns = kept_rows_and_columns(ink, strokes, rules, words, size)
-    return PageAnalysis(factor, skew, paper, rows, columns, strokes.take(rows, 0).take(columns, 1), words)
+        marks = find_marks(ink.strokes(), ink.side, turned(marks.frame, skew))
+    size = _body(marks.words.heights, marks.words) if len(marks.words) else ink.side / 60
+    rows, columns = kept_rows_and_columns(ink, marks, size)
+    return PageAnalysis(factor, skew, paper, rows, columns, marks.strokes.take(rows, 0).take(columns, 1), marks.words)
 
 
 def _needed_scale(analysis: PageAnalysis, print_size: int, whole_page: float, crops: Crops) -> tuple[float, float]:
@@ -169,15 +195,7 @@ def _draw(
         if index:
             # Without a line between them, a price would seem to belong to the next strip's item.
             image.paste("gray", (left - 1, 0, left + 1, image.height))
-        origins = (
-            _origins(across, analysis.columns),
-            np.pad(_origins(down, analysis.rows[first:last]), (top, 0), "edge"),
-        )
-        strips.append(Strip(left, analysis.factor * origins[0], analysis.factor * origins[1]))
+        from_columns = origins(across, analysis.columns)
+        from_rows = np.pad(origins(down, analysis.rows[first:last]), (top, 0), "edge")
+        strips.append(Strip(left, analysis.factor * from_columns, analysis.factor * from_rows))
     return image, tuple(strips)
-
-
-def _origins(runs: list[tuple[range, range]], kept: np.ndarray) -> np.ndarray:
-    """Return where the centre of each of the sheet's pixels was before all but the `kept` rows or columns were cut."""
-    places = np.concatenate([run.start + (np.arange(len(to)) + 0.5) * len(run) / len(to) for run, to in runs])
-    return kept[places.astype(int)] + places % 1

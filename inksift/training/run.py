@@ -46,7 +46,8 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     config = load_config(options.model)
     is_chat = not config.is_encoder_decoder
     _check_options(options, arguments, config)
-    resolve_compression(config, options.compression)
+    if resolve_compression(config, options.compression).reads_excerpts and options.compression:
+        raise ValueError("compression: a model is trained on sheets, not on excerpts; use sift")
     examples = _read(options.data, options)
     held_out = _read(options.eval_data, options)
     if not is_chat and is_stock_family(config):

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 import babel
 
 from ...answering.answer import Query, answer_in
-from ...answering.evidence import strongest_box
+from ...answering.evidence import evidence_for
 from ...answering.pages import Pages
-from ...answering.printed import bare, find_printed, is_printed
+from ...answering.printed import bare, find_printed
 from ...answering.selection import Answer
-from ...documents.words import normalized
+from ...documents.words import Box, has_text, normalized, text_of
 from ...readers.page_cache import PageCache
 from ...readers.reader import Reading
 from ...sifting.prepare import PreparedPage
+from ...sifting.relevance import Relevance, relevance_of
 from ..amounts import find_amounts, usual_decimal_mark
 from ..captions import Captions
 from ..choosing import DOUBTFUL_BELOW, Candidate, Candidates, Choice, choose, merged, value_key
@@ -170,7 +171,7 @@ class ModelSource:
             spec = specs[name]
             # A close-up costs as much as a page, and a person checks an optional value in any case.
             if choice.margin < CLOSER_BELOW.get(spec.type, -math.inf) and not (spec.optional and spec.has_captions):
-                read[name] = self._looked_closer(name, spec, self._located(name, spec, read[name], choice), choice)
+                read[name] = self._looked_closer(name, spec, read[name], choice)
         choices = choose(merged(known, read), rules)
         for name, choice in self._leading(choices, specs):
             others = {other: each for other, each in choices.items() if other != name}
@@ -200,7 +201,7 @@ class ModelSource:
             # This is probably a rate, a postcode or a customer's number, unless the document prints no cents at all.
             parsed = None if mark or "%" in answer.text else replace(parsed, doubt="it has no cents and no currency")
         # Answers of these types are in the schema's words, which the page need not print.
-        is_unprinted = answer.is_printed is False and spec.type not in ("choice", "yes_no", "currency")
+        is_unprinted = answer.evidence.is_printed is False and spec.type not in ("choice", "yes_no", "currency")
         doubts = ("not in the text layer",) * is_unprinted + ("cut short",) * answer.truncated
         probability = share * _weight(answer.text, answer.score) * (UNPRINTED if is_unprinted else 1)
         return Candidate(
@@ -225,28 +226,25 @@ class ModelSource:
         return [best for best, *_ in self.document.read(sheet, tuple(patterns), options)]
 
     def _located(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
-        """
-        Return `read` with the box of its `choice` set on every candidate from the same page.
+        """Return `read` with the box of its `choice`, if that is printed, on every candidate from the same page."""
+        number, box, _ = self._place(name, spec, read, choice)
+        return [replace(each, box=box) if each.page == number else each for each in read]
 
-        A value computed from a rule has no position of its own, so the model's best reading is located instead.
+    def _place(
+        self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice
+    ) -> tuple[int, Box | None, Relevance | None]:
+        """
+        Return the page of `choice`, its box if it is printed there, and that page's relevance to the field's question.
+
+        A value computed from a rule has no position of its own, so the model's best reading stands for it.
         """
         reading = choice.candidate if choice.candidate.text else max(read, key=lambda each: each.probability)
-        box = reading.box or self._locate(spec.question_in.get(self.language or "", spec.questions(name)[0]), reading)
-        return [replace(each, box=box) if each.page == reading.page else each for each in read]
-
-    def _locate(self, question: str, reading: Candidate) -> tuple[int, ...] | None:
-        """Find the box of `reading` in the text layer. If it is there several times or not at all, use attention."""
         assert reading.page is not None
-        page, options = self.page(reading.page), self.query.reading
-        if (printed := find_printed(reading.text, page.words)) and len(printed.boxes) == 1:
-            return printed.boxes[0]
-        sheet, box = page.sheet, None
-        assert sheet is not None
-        attention = self.document.run(options, self.document.reader.locate, sheet, question, reading.text, options)
-        if attention is not None:
-            is_cut = not sheet.is_whole_page
-            box = strongest_box(sheet.map_to_page(attention, fill=0) if is_cut else attention, page.size, is_cut)
-        return printed.nearest(box) if printed else box
+        words = self.page(reading.page).words
+        if not has_text(text_of(words)) and self.query.may_recognize(self.document.reader):
+            words = self.document.whole_page(reading.page, ocr=True).words
+        relevance = relevance_of(words, spec.question_in.get(self.language or "", spec.questions(name)[0]))
+        return reading.page, evidence_for(reading.text, words, relevance).box, relevance
 
     def _looked_closer(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
         """
@@ -254,8 +252,10 @@ class ModelSource:
 
         The band spans the page's width, which keeps the value's caption beside it.
         """
-        number = choice.candidate.page
-        if number is None or (box := next((each.box for each in read if each.page == number), None)) is None:
+        number, box, relevance = self._place(name, spec, read, choice)
+        # A misread value is not printed, but the right one is likeliest to stand by the question's words.
+        box = box or (relevance.best_box if relevance else None)
+        if box is None:
             return read
         page, options, questions = self.page(number), self.query.reading, self._questions(name, spec)
         mark = usual_decimal_mark(each.text for each in read)
@@ -271,10 +271,9 @@ class ModelSource:
         band, closer = self.document.page(number, options, (middle - reach, middle + reach)), []
         for best, *_ in self.document.read(band.sheet, questions, options) if band.sheet else ():
             if _weight(best.text, best.probability) >= MISSED_BELOW:
-                answer = Answer(
-                    best.text, best.probability, number, best.cost, is_printed=is_printed(best.text, page.words)
-                )
-                closer.append(replace(self._candidate(spec, answer, CLOSER_WEIGHT / len(questions), mark), box=box))
+                evidence = evidence_for(best.text, page.words, None)
+                answer = Answer(best.text, best.probability, number, best.cost, evidence=evidence)
+                closer.append(self._candidate(spec, answer, CLOSER_WEIGHT / len(questions), mark))
         votes = 1 + CLOSER_WEIGHT * len(closer) / len(questions)
         return [replace(each, probability=each.probability / votes) for each in (*read, *closer)]
 

@@ -155,7 +155,8 @@ def plan_skipping(
     """
     Decide which patches of one page the vision encoder has to compute.
 
-    Nothing is skipped in the global view, or at all without `config.skip_blank`.
+    Nothing is skipped in the global view, or at all without `config.skip_blank`. The exception is an excerpt, which is
+    a single crop and mostly blank.
 
     Args:
         encoder: The vision encoder.
@@ -164,10 +165,13 @@ def plan_skipping(
         config: The resolved compression.
         blank_crops: The cache of encoded blank paper.
     """
+    is_excerpt = config.reads_excerpts and layout.crops == 1
+    if is_excerpt:
+        layout = PageLayout(1, 1, global_index=None)
     tiles, grid = layout.tiles, encoder.grid
     ink = pixels.new_ones(len(pixels), grid.shape[0] * grid.shape[1], dtype=torch.bool)
     near_ink = ink.clone()
-    if config.skip_blank and tiles:
+    if is_excerpt or (config.skip_blank and tiles):
         marks, paper = _ink_and_paper(encoder, pixels[tiles], config)
         # The margin of `ink` is horizontal only, so the gaps between words are computed. The gaps between lines have
         # many more patches, and are left to stand-ins.

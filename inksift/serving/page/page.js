@@ -200,8 +200,8 @@ function showAnswer(tab, question, { answer, trust, confidence, page, pages_read
   const read = pages_read.length ? `Pages read: ${pages_read.join(", ")}.` : "Every page is blank.";
   const percent = confidence === null ? "" : ` Its confidence is ${Math.round(100 * confidence)}%.`;
   const paragraphs = trust in TRUST
-    ? [answer, `${TRUST[trust]}${percent} ${pictures.length ? CHECK : "Check it against the document."}`, `It is from page ${page}. ${read}`]
-    : ["Not found", "The document does not seem to say.", (answer ? `The model's guess, “${answer}”, is probably wrong.${percent} ` : "") + read];
+    ? [answer, `${TRUST[trust]}${percent} ${pictures[0]?.focus ? CHECK : "Check it against the document."}`, `It is from page ${page}. ${read}`]
+    : ["I could not find it", "It may still be in the document. Try the words that the page would use.", (answer ? `The model's guess, “${answer}”, is probably wrong.${percent} ` : "") + read];
   tab.part("result").replaceChildren(element("p", { className: "asked" }, question), ...paragraphs.map((text, at) => element("p", { className: ["answer", "trust", "aside"][at] }, text)));
   if (pictures.length) tab.showPictures(pictures);
 }

@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageDraw
 
 import inksift
-from inksift.answering.evidence import strongest_box
 from inksift.explain.drawing import BLUE, GREY, RED, CaptionedImage, side_by_side
 from inksift.explain.panels import explain
-from inksift.readers.generative import attention_map
+from inksift.synthetic.samples import draw_invoice
 
 from .shared_cases import prefill
+from .test_focus import TOTAL, focusing
 from .tiny_models import HOSTS, MODELS, draw_page
 
 
@@ -29,47 +28,6 @@ def at(values, x, y):
     return int(values[int(y * values.shape[0]), int(x * values.shape[1])])
 
 
-def test_box_holds_the_hot_region_around_the_peak_and_no_other():
-    token_map = torch.arange(24).view(4, 6).index_fill(1, torch.tensor(0), -1)
-    attention = torch.zeros(2, 3, 25)
-    attention[0, 0, 8], attention[0, 1, 9], attention[0, 2, 23] = 0.9, 0.8, 0.7
-    attention[1, :, 24] = 1  # A token that is not on the page.
-    assert strongest_box(attention_map([attention], token_map), (600, 200)) == (191, 41, 409, 109)
-
-
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("beams", [1, 2])
-def test_asking_for_a_box_changes_no_answer(qa, beams):
-    def implementations():
-        return [module.config._attn_implementation for module in qa.model.modules() if hasattr(module, "config")]
-
-    before = implementations()
-    plain, located = (qa(draw_page(), "Total?", num_beams=beams, top_k=2, return_box=box) for box in (False, True))
-    for answer in located:
-        box = answer.pop("box")
-        assert answer.pop("page_size") == [128, 192]
-        assert (0 <= box[0] < box[2] <= 128 and 0 <= box[1] < box[3] <= 192) if answer["answer"] else box is None
-    assert located == plain
-    assert implementations() == before
-    assert qa(draw_page(), "Total?", min_score=1, return_box=True)[0]["box"] is None
-
-
-@pytest.mark.parametrize("name", HOSTS)
-def test_token_map_leads_from_ink_to_the_token_that_shows_it(qa):
-    def read(x, y, compression):
-        return prefill(qa, spotted((128, 192), x, y), compression)
-
-    page = read(0.7, 0.2, "skip-blank,drop_blank_cells=true")
-    assert page.ids[0, at(page.token_map, 0.7, 0.2)] == qa.model.config.image_token_id
-    assert at(page.token_map, 0.3, 0.8) == -1
-
-    # In the first layer, a token's values depend on its own features alone.
-    whole, other = (read(*spot, "none") for spot in ((0.7, 0.2), (0.3, 0.8)))
-    change = (whole.cache.layers[0].values - other.cache.layers[0].values).abs().sum((0, 1, 3))[whole.token_map]
-    x0, y0, x1, y1 = strongest_box(change.eq(change.max()).float().numpy(), (100, 100))
-    assert any(x0 - 4 <= x <= x1 + 4 and y0 - 4 <= y <= y1 + 4 for x, y in ((70, 20), (30, 80)))
-
-
 @pytest.mark.parametrize("name", HOSTS)
 @pytest.mark.parametrize("unit", ["patch", "cell"])
 def test_pictures_show_what_the_model_really_keeps(qa, unit, monkeypatch):
@@ -77,9 +35,11 @@ def test_pictures_show_what_the_model_really_keeps(qa, unit, monkeypatch):
     monkeypatch.setattr(CaptionedImage, "tint", lambda panel, mask, color, *_: tints.append((color, mask)) or panel)
     setting = f"tokencorr,keep_ratio=0.3,skip_blank=true,drop_blank_cells=false,unit={unit}"
     explain(qa, draw_page(), "Total?", compression=setting)
-    colors, (skipped, redundant, kept_global, kept_local) = zip(*tints[1:-1], strict=True)
+    colors, (skipped, redundant, kept_global, kept_local) = zip(*tints[:-1], strict=True)
     assert colors == (GREY, GREY, RED, BLUE) and redundant.shape == skipped.shape
-    assert (kept_global ^ kept_local).equal(prefill(qa, draw_page(), setting).token_map >= 0)
+    kept, shares = kept_global ^ kept_local, prefill(qa, draw_page(), setting).cost.crop_shares
+    closing = qa.model._closing_tokens / qa.model.tokens_per_crop()
+    assert closing + (1 - closing) * kept.float().mean() == pytest.approx(np.mean(shares))
     cost = prefill(qa, draw_page(), "skip-blank").cost
     assert skipped.sum() == cost.patches - cost.patches_kept
 
@@ -111,7 +71,11 @@ def test_explain_draws_the_best_page_with_the_pipelines_box(qa, tmp_path, monkey
     assert len(drawn[1]) == len(drawn[0]) - further_panels and picture.width > alone.width
 
 
-def test_box_of_a_token_that_a_cut_band_splits_is_around_its_larger_piece():
-    attention = np.zeros((100, 100))
-    attention[10:12, 20:30] = attention[60:66, 20:30] = 1
-    assert strongest_box(attention, (640, 640), is_cut=True) == (118, 374, 202, 432)
+def test_explain_shows_the_excerpt_and_frames_the_answer_without_covering_it(monkeypatch):
+    drawn, page = [], draw_invoice()
+    monkeypatch.setattr("inksift.explain.panels.side_by_side", lambda p: drawn.extend(p) or side_by_side(p))
+    best, _ = explain(focusing(), page, TOTAL)
+    plain = CaptionedImage(page, "").image
+    box = [round(edge * plain.width / page.width) for edge in best.box]
+    assert drawn[0].image.crop(box) == plain.crop(box) and drawn[0].image != plain
+    assert drawn[1].image == CaptionedImage(inksift.sift(page, question=TOTAL).image, "").image
