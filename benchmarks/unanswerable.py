@@ -2,7 +2,8 @@
 Borrows questions that a page cannot answer, for fitting and checking confidence: `unanswerable.py OUT SET...`.
 
 `foreign` asks a page a question from another set, and `near-misses` one about another page of its own set. A question
-that several pages answer, such as that for the date, is never borrowed. The others are not checked.
+that several pages answer, such as that for the date, is never borrowed. A till receipt's near misses are
+model-written, and ask for what an invoice would have. No question is checked against its page.
 """
 
 import argparse
@@ -12,6 +13,8 @@ from collections import Counter
 from pathlib import Path
 
 from inksift.evaluation.data import by_page, read_questions
+
+NOT_ON_A_RECEIPT = ["purchase order number", "due date", "delivery date", "shipping cost", "bank account number"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("output", type=Path, help="gets the sets foreign and near-misses")
@@ -32,6 +35,11 @@ for path, own in sets.items():
             if questions:
                 row = {"image": str(image.resolve()), "question": random.choice(questions).text}
                 rows[name].append(row | {"answers": [], "evidence_pages": []})
+    # Receipts are all asked the same, and so have no questions to lend each other.
+    for image in list(by_page(own))[: options.max_pages] if path.name == "sroie" else ():
+        for each in random.Random(image.name).sample(NOT_ON_A_RECEIPT, 2):
+            row = {"image": str(image.resolve()), "question": f"What is the {each}?"}
+            rows["near-misses"].append(row | {"answers": [], "evidence_pages": []})
 for name, own in rows.items():
     (folder := options.output / name).mkdir(parents=True, exist_ok=True)
     (folder / "questions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in own))

@@ -30,11 +30,16 @@ class ConfidenceFeatures(NamedTuple):
 
 
 # Fitted by `benchmarks/fit_confidence.py`, for the default model and compression.
-BIAS, WEIGHTS = (
-    -0.47,
-    ConfidenceFeatures(
-        score=0.46, printed=0.6, not_printed=-0.63, missing=0, nearness=0, relevance=0.77, rank=-0.23, searched=-0.74
-    ),
+BIAS = -0.47
+WEIGHTS = ConfidenceFeatures(
+    score=0.49,
+    printed=-0.23,
+    not_printed=-0.66,
+    missing=-1.47,
+    nearness=1.48,
+    relevance=1.33,
+    rank=-0.16,
+    searched=-0.75,
 )
 
 

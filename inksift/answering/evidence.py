@@ -17,24 +17,24 @@ class Evidence:
         text: The answer, with the text layer's spelling if the model misread it.
         box: Where it is printed, in pixels of the page. Of several places, it is the one nearest the question's words.
         is_printed: Whether the page has the answer, or `None` if it has too few words to tell.
-        nearness: The relevance of that place, as a share of the page's highest, or 0 without a place.
-        found: The share of the question's terms that the page has, or `None` if it has too few words to tell.
+        nearness: The score of that place, which is about 1 if all the question's terms stand by it, or 0 without one.
+        missing: The share of the question's terms that the page lacks, or 0 if it has too few words to tell.
     """
 
     text: str
     box: Box | None = None
     is_printed: bool | None = None
     nearness: float = 0
-    found: float | None = None
+    missing: float = 0
 
 
 def evidence_for(answer: str, words: Sequence[Word], relevance: Relevance | None) -> Evidence:
     """Look for `answer` among the `words` of a page, whose cells have this `relevance` to the question."""
     printed = find_printed(answer, words)
-    found = None if relevance is None else relevance.found
+    missing = 0 if relevance is None else relevance.missing
     if printed is None:
-        return Evidence(answer, is_printed=False, found=found) if has_text(text_of(words)) else Evidence(answer)
+        return Evidence(answer, is_printed=False, missing=missing) if has_text(text_of(words)) else Evidence(answer)
     if relevance is None:
         return Evidence(printed.text, printed.boxes[0], True)
     box = max(printed.boxes, key=relevance.at)
-    return Evidence(printed.text, box, True, relevance.at(box), found)
+    return Evidence(printed.text, box, True, relevance.at(box), missing)

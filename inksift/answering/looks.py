@@ -17,11 +17,11 @@ from .evidence import evidence_for
 from .pages import Pages
 from .selection import Answer, PageAnswers
 
-# An answer's merit is its probability times its nearness to the question's words, which counts as at least this. So
-# one that is not printed never stands alone, but can still beat an unlikely one.
+# An answer's merit is its probability times its nearness to the question's words, as a share of the page's highest.
+# That counts as at least this, so an answer that is not printed never stands alone, but can beat an unlikely one.
 LEAST_NEARNESS = 0.1
 # From these merits an answer stands, after the narrow excerpt and after the wide one. Otherwise the next look follows,
-# and the highest merit wins. The sheet costs the most and seldom changes an answer, so it needs more doubt.
+# and the highest merit wins. The sheet costs the most, so it needs more doubt.
 SETTLED_FROM = {NARROW: 0.25, WIDE: 0.15}
 
 
@@ -35,20 +35,28 @@ class PageJob(NamedTuple):
 
 @dataclass
 class _Inquiry:
-    """One `question` about one `page`, with its `relevance` there and the result of each of its `looks` so far."""
+    """
+    One question about one page, while it is being read.
+
+    Args:
+        page: The page, with its words.
+        question: The bare question.
+        relevance: The scores of the page's cells for it, if the page has words.
+        is_settled: Whether no look is needed beyond the narrow excerpt and those that have been taken.
+        looks: The result of each look so far.
+    """
 
     page: PreparedPage
     question: str
     relevance: Relevance | None
-    has_one_look: bool
+    is_settled: bool
     looks: list[PageAnswers] = field(default_factory=list)
-    # The merit that an answer needs after the latest look.
-    bar: float = 0
 
     def add(self, readings: list[Reading], excerpt: Excerpt | None) -> None:
         fit = readings[0].question_fit if readings else float("-inf")
         self.looks.append(PageAnswers([self._answer(each, excerpt) for each in readings], fit))
-        self.bar = 0 if excerpt is None else SETTLED_FROM[excerpt.extent]
+        if excerpt is not None:
+            self.is_settled |= max(map(self._merit, self.looks)) >= SETTLED_FROM[excerpt.extent]
 
     def _answer(self, reading: Reading, excerpt: Excerpt | None) -> Answer:
         evidence, page = evidence_for(reading.text, self.page.words, self.relevance), self.page
@@ -74,12 +82,6 @@ class _Inquiry:
             return None
         return choose_excerpt(self.relevance, extent)
 
-    @property
-    def is_settled(self) -> bool:
-        if self.has_one_look or not self.looks:
-            return self.has_one_look
-        return max(map(self._merit, self.looks)) >= self.bar
-
     def result(self) -> PageAnswers | None:
         """Return the best look's answers, with the cost of all looks."""
         if not self.looks:
@@ -95,8 +97,9 @@ class _Inquiry:
             return 0
         # An answer that only repeats the question stands nearest of all to its words.
         is_echo = f" {best.text.casefold()} " in regex.sub(r"[\p{P}\s]+", " ", f" {self.question.casefold()} ")
-        nearness = LEAST_NEARNESS if is_echo else max(best.evidence.nearness, LEAST_NEARNESS)
-        return nearness * (1 if best.score is None else best.score)
+        highest = float(self.relevance.scores.max()) if self.relevance else 0
+        nearness = best.evidence.nearness / highest if highest and not is_echo else 0
+        return max(nearness, LEAST_NEARNESS) * (1 if best.score is None else best.score)
 
 
 def read_pages(
@@ -122,8 +125,8 @@ def read_pages(
         inquiries = []
         for question in job.questions:
             relevance = relevance_of(page.words, question)
-            has_one_look = is_whole and relevance is not None and question in job.long_shots
-            inquiries.append(_Inquiry(page, question, relevance, has_one_look))
+            is_long_shot = is_whole and relevance is not None and question in job.long_shots
+            inquiries.append(_Inquiry(page, question, relevance, is_settled=is_long_shot))
         return is_whole, inquiries
 
     prepared = list(in_order(prepare, jobs, len(jobs)))

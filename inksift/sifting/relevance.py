@@ -40,14 +40,14 @@ class Relevance:
         scores: For each cell, the weighted share of the question's terms that stand in or near it, (cells,). A typical
             value can exceed 1.
         sources: The indices of the cells from which the best one gets its score, such as its caption and its heading.
-        found: The weighted share of the question's terms that are anywhere on the page, from 0 to 1.
+        missing: The share of the question's terms that are nowhere on the page. A date counts as the word "date".
     """
 
     cells: Sequence[TextSpan]
     levelling: np.ndarray
     scores: np.ndarray
     sources: frozenset[int]
-    found: float
+    missing: float
 
     @property
     def best_box(self) -> Box | None:
@@ -57,11 +57,11 @@ class Relevance:
         return (x0, y0, x1, y1) if self.scores.any() else None
 
     def at(self, box: Box) -> float:
-        """Return the score of the cell nearest to `box`, in pixels of the page, as a share of the best score."""
+        """Return the score of the cell nearest to `box`, which is in pixels of the page."""
         x, y = self.levelling @ np.reshape(box, (2, 2)).mean(0)
         x0, y0, x1, y1 = np.array([cell.box for cell in self.cells]).T
         distances = np.maximum(x0 - x, x - x1).clip(min=0) + abs((y0 + y1) / 2 - y)
-        return float(self.scores[distances.argmin()] / self.scores.max()) if self.scores.any() else 0.0
+        return float(self.scores[distances.argmin()])
 
 
 def relevance_of(words: Sequence[Word], question: str) -> Relevance | None:
@@ -83,15 +83,20 @@ def relevance_of(words: Sequence[Word], question: str) -> Relevance | None:
         passed = worth[sources, None] * _links(boxes, is_entry, sources)
         scores += weight * passed.max(0, initial=0)
         passed_on.append((sources, passed))
-    for topic in dict.fromkeys(term.topic for term in terms if term.topic):
-        scores += TYPICAL * _typicality(topic, cells, boxes)
+    topics = dict.fromkeys(term.topic for term in terms if term.topic)
+    typical = {topic: _typicality(topic, cells, boxes) for topic in topics}
+    scores += TYPICAL * sum(typical.values())
 
     to_best = ((sources, passed[:, scores.argmax()]) for sources, passed in passed_on)
     best_sources = frozenset(
         int(sources[own.argmax()]) for sources, own in to_best if own.max(initial=0) > HEADING / 2
     )
-    total = weights.sum() or 1
-    return Relevance(cells, levelling, scores / total, best_sources, float(weights @ matches.max(1) / total))
+    needed, missing = 0.0, 0.0
+    for term, own in zip(terms, matches, strict=True):
+        is_found = own.any() or (term.topic is not None and typical[term.topic].any())
+        needed += term.weight * term.is_needed
+        missing += term.weight * term.is_needed * (not is_found)
+    return Relevance(cells, levelling, scores / (weights.sum() or 1), best_sources, missing / (needed or 1))
 
 
 def _links(boxes: np.ndarray, is_entry: np.ndarray, sources: np.ndarray) -> np.ndarray:

@@ -59,24 +59,26 @@ class Term:
         text: The word, in lower case and without accents.
         weight: How much it counts, from 0 to 1.
         topic: The topic that it names, if any. A compound gives a term for each of its topics.
+        is_needed: Whether a page that answers the question can be expected to have it.
     """
 
     text: str
     weight: float
     topic: Topic | None
+    is_needed: bool
 
 
 def key_terms(question: str) -> list[Term]:
     """Return the terms of `question`, without the stop words of its language unless they are in quotation marks."""
     words, quoted = dict.fromkeys(_split(question)), _split(" ".join(_QUOTED.findall(question)))
-    fillers, topics = _vocabulary()
+    fillers, descriptions, topics = _vocabulary()
     stop_words = max(_stop_words(), key=lambda own: len(own.intersection(words)))
     terms = []
     for word in words:
-        named = [topic for topic in topics if topic.is_named_by(word)]
+        named: Sequence[Topic | None] = [topic for topic in topics if topic.is_named_by(word)]
         if named or word in quoted or not (word in stop_words or word in fillers):
             weight = UNQUOTED if quoted and word not in quoted else 1
-            terms += [Term(word, weight, topic) for topic in named] or [Term(word, weight, None)]
+            terms += [Term(word, weight, topic, word not in descriptions) for topic in named or [None]]
     return terms
 
 
@@ -137,8 +139,8 @@ def _stop_words() -> list[set[str]]:
 
 
 @functools.cache
-def _vocabulary() -> tuple[set[str], list[Topic]]:
-    """Load the fillers and the topics of `topics.yaml`."""
+def _vocabulary() -> tuple[set[str], set[str], list[Topic]]:
+    """Load the fillers, the descriptions and the topics of `topics.yaml`."""
     saved = yaml.safe_load((importlib.resources.files(__package__) / "topics.yaml").read_bytes())
     names = (name for code in _LANGUAGES for name in babel.Locale(code).months["format"]["wide"].values())
     months = "|".join(sorted({without_accents(name)[:3] for name in names}))
@@ -146,4 +148,5 @@ def _vocabulary() -> tuple[set[str], list[Topic]]:
     for entry in saved["topics"].values():
         pattern = regex.compile(entry["pattern"].replace("{months}", months)) if "pattern" in entry else None
         topics.append(Topic(tuple(map(without_accents, entry["words"])), pattern, entry.get("place")))
-    return set(map(without_accents, saved["fillers"])), topics
+    fillers, descriptions = (set(map(without_accents, saved[name])) for name in ("fillers", "descriptions"))
+    return fillers, descriptions, topics

@@ -5,6 +5,10 @@ fillers: [document, field, written, printed, mentioned, specified, shown, given,
   dokument, feld, steht, lautet, heißt, hoch, viel, viele, genannt, angegeben, wer, wem, wen, champ, quel, quelle, combien, nom,
   veld, welke, hoeveel, naam, documento, campo, cuál, cuánto, nombre, qual, nome]
 
+# Words that are looked for, but whose absence says nothing: a receipt need not call itself one.
+descriptions: [receipt, form, letter, memo, memorandum, report, chart, plot, graph, table, picture, issued, beleg, quittung,
+  formular, brief, bericht, diagramm, tabelle, ausgestellt, reçu, formulaire, lettre, bon, formulier, recibo, ricevuta]
+
 # A question that has one of a topic's `words` also finds the others on a page, and any text that matches its
 # `pattern`. A topic with a `place` is looked for at the `top` of the page, or at both `ends`.
 topics:
