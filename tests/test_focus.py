@@ -119,12 +119,12 @@ def test_the_foot_of_a_till_roll_is_recognised():
     assert "714.93" in excerpt_of(roll.image, "What is the total?")
 
 
-def test_a_script_that_cannot_be_read_goes_to_the_sheet():
+@pytest.mark.parametrize("line", ["חשבונית מס עבור שירותי הדפסה", "Бумага для принтера 4 шт, итого к оплате 86,20"])
+def test_a_script_that_cannot_be_read_goes_to_the_sheet(line):
     matplotlib = pytest.importorskip("matplotlib")
     font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 30)
     page = Image.new("RGB", (1000, 700), "white")
-    lines = ["חשבונית מס עבור שירותי הדפסה", "הסכום הכולל לתשלום בשקלים", "תודה רבה על ההזמנה שלכם"] * 2
-    ImageDraw.Draw(page).multiline_text((50, 50), "\n".join([*lines, "total 86.20"]), "black", font, spacing=40)
+    ImageDraw.Draw(page).multiline_text((50, 50), "\n".join([*[line] * 6, "total 86.20"]), "black", font, spacing=40)
     qa = focusing()
     assert qa(page, TOTAL)[0]["answer"] == "86.20" and qa.model.shown == [""]
     assert len(qa([page] * 4, TOTAL, max_pages=1, top_k=9)[0]["pages_read"]) == 4

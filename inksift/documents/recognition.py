@@ -21,6 +21,8 @@ DETECTION_PIXELS = 700_000
 _DETECTION_STEP = 32
 # A line whose characters have a lower mean probability was not read, but guessed.
 LEGIBLE_FROM = 0.8
+# A line's greatest length over its height. Reading takes memory in the square of that, and small print on A4 has 100.
+LONGEST_LINE = 400
 # Half the width of a character, over the height of its line.
 _HALF_CHARACTER = 0.25
 _SETTINGS = {
@@ -37,10 +39,11 @@ _SETTINGS = {
 
 
 class _ReadLine(NamedTuple):
-    """The `words` of one line, and the mean `probability` of their characters."""
+    """The `words` of one line, its `length` in pixels, and the `legible_length` that those words account for."""
 
     words: list[Word]
-    probability: float
+    length: float
+    legible_length: float
 
 
 def page_words(page: Page, ocr: bool) -> tuple[Word, ...]:
@@ -76,9 +79,7 @@ def recognize_words(page: Image.Image) -> tuple[Word, ...] | None:
     outlines = _find_lines(pixels)
     # OpenCV's count of threads is 1 in a worker, and otherwise that of the cores.
     lines = list(in_order(functools.partial(_read_line, pixels), outlines, cv2.getNumThreads(), len(outlines)))
-    lengths = np.linalg.norm(outlines[:, 1] - outlines[:, 0], axis=1)
-    is_legible = np.array([line.probability >= LEGIBLE_FROM for line in lines], bool)
-    if lengths[is_legible].sum() < lengths.sum() / 2:
+    if sum(line.legible_length for line in lines) < sum(line.length for line in lines) / 2:
         return None
     return tuple(word for line in lines for word in line.words)
 
@@ -114,15 +115,20 @@ def _find_lines(pixels: np.ndarray) -> np.ndarray:
 
 def _read_line(pixels: np.ndarray, outline: np.ndarray) -> _ReadLine:
     """Read the line of `pixels`, (height, width, 3), whose corners are `outline`, (4, 2)."""
+    width, height = np.linalg.norm(outline[[1, 3]] - outline[0], axis=1)
+    if max(width, height) > LONGEST_LINE * min(width, height):
+        return _ReadLine([], max(width, height), 0)
     (crop,) = _engine().crop_text_regions(pixels, [outline])
     result = _engine().recognize_txt([crop])
     (text,), (layout,) = result.txts, result.word_results
-    width, height = np.linalg.norm(outline[[1, 3]] - outline[0], axis=1)
     if (crop.shape[1] > crop.shape[0]) != (int(width) > int(height)):
         # rapidocr has turned a tall crop, which it reads from the top down.
         outline = np.roll(outline, -1, axis=0)
     places = [(column + 0.5) / layout.line_txt_len for columns in layout.word_cols for column in columns]
-    return _ReadLine(list(_placed_words(text, places, outline)), result.scores[0])
+    words = list(_placed_words(text, places, outline))
+    # Letters of an unknown script are either guessed, or left out while the digits between them are read well.
+    covered = sum(word.height if height > width else word.box[2] - word.box[0] for word in words)
+    return _ReadLine(words, max(width, height), covered if result.scores[0] >= LEGIBLE_FROM else 0)
 
 
 def _placed_words(text: str, places: list[float], outline: np.ndarray) -> Iterator[Word]:
