@@ -33,7 +33,7 @@ optimizer = torch.optim.LBFGS(model.parameters(), max_iter=200, line_search_fn="
 def loss():
     optimizer.zero_grad()
     fit = torch.nn.functional.binary_cross_entropy_with_logits(BIAS + model(signals)[:, 0], outcomes, reduction="sum")
-    (total := fit + model.weight.square().sum() / 2).backward()
+    (total := fit + model.weight.square().sum() / 20).backward()
     return total
 
 

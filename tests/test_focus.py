@@ -319,13 +319,13 @@ def test_of_a_long_document_only_the_likeliest_page_gets_a_second_look():
     assert len(qa(typed_pdf(pages), "Audit fee?", max_pages="all")[0]["pages_read"]) == 5
 
 
-def test_a_question_whose_words_are_missing_is_less_trusted():
-    qa = focusing(("20417", 0.8), ("20417", 0.8))
+def test_an_answer_far_from_the_question_s_words_or_under_another_caption_is_less_trusted():
+    qa = focusing(("20417", 0.99), ("20417", 0.99))
     own, near_miss, foreign = (
         qa(INVOICE, f"What is the {each}?")[0]["confidence"]
         for each in ("invoice number", "purchase order number", "population of Sweden")
     )
-    assert own > 0.7 > near_miss > foreign and foreign < 0.25
+    assert own > 0.7 > foreign and near_miss < 0.25
 
 
 def test_a_box_is_at_the_place_nearest_the_question_or_nowhere():

@@ -14,6 +14,7 @@ class ConfidenceFeatures(NamedTuple):
         not_printed: 1 if the page's words are known, and lack the answer.
         missing: The share of the question's terms that the page lacks, or 0 if its words are not known.
         nearness: How near to the question's terms the answer stands, from 0 to 1.
+        other_caption: 1 if the answer's caption names another thing, as "Invoice number" does beside "order number".
         relevance: The reranker's score for the page, squashed to between -1 and 1, or 0 without one.
         rank: The logarithm of the page's place in the ranking, counted from 1.
         searched: 1 if the document has more than `MAX_PAGES_READ` pages, so that this may be the wrong one.
@@ -24,6 +25,7 @@ class ConfidenceFeatures(NamedTuple):
     not_printed: float
     missing: float
     nearness: float
+    other_caption: float
     relevance: float
     rank: float
     searched: float
@@ -32,14 +34,15 @@ class ConfidenceFeatures(NamedTuple):
 # Fitted by `benchmarks/fit_confidence.py`, for the default model and compression.
 BIAS = -0.47
 WEIGHTS = ConfidenceFeatures(
-    score=0.49,
-    printed=-0.23,
-    not_printed=-0.66,
-    missing=-1.47,
-    nearness=1.48,
-    relevance=1.33,
-    rank=-0.16,
-    searched=-0.75,
+    score=0.68,
+    printed=-0.25,
+    not_printed=-0.68,
+    missing=-1.51,
+    nearness=1.54,
+    other_caption=-2.68,
+    relevance=2.31,
+    rank=0.5,
+    searched=-1.15,
 )
 
 
@@ -49,6 +52,6 @@ def confidence_of(signals: ConfidenceFeatures) -> float:
 
 
 def log_odds(probability: float) -> float:
-    """Return the logit of `probability`, which is clipped to [0.001, 0.999] to keep the result finite."""
-    probability = min(max(probability, 1e-3), 1 - 1e-3)
+    """Return the logit of `probability`, clipped to [0.001, 0.95]. A surer model is hardly more often right."""
+    probability = min(max(probability, 1e-3), 0.95)
     return math.log(probability / (1 - probability))

@@ -151,6 +151,7 @@ class Search:
             not_printed=float(evidence.is_printed is False),
             missing=evidence.missing,
             nearness=min(evidence.nearness, 1),
+            other_caption=float(evidence.has_other_caption),
             relevance=0 if candidate.is_named else math.tanh((candidate.relevance or 0) / _RELEVANCE_SCALE),
             rank=math.log(1 + self.candidates.index(candidate)),
             searched=float(self.page_count > MAX_PAGES_READ),

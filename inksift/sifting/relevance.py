@@ -35,6 +35,7 @@ class Relevance:
     How likely each cell of a page is to answer one question.
 
     Args:
+        question: The question.
         cells: The cells in reading order, with their boxes rotated by `levelling`.
         levelling: The rotation about the page's corner that levels its lines, (2, 2).
         scores: For each cell, the weighted share of the question's terms that stand in or near it, (cells,). A typical
@@ -43,6 +44,7 @@ class Relevance:
         missing: The share of the question's terms that are nowhere on the page. A date counts as the word "date".
     """
 
+    question: str
     cells: Sequence[TextSpan]
     levelling: np.ndarray
     scores: np.ndarray
@@ -58,10 +60,13 @@ class Relevance:
 
     def at(self, box: Box) -> float:
         """Return the score of the cell nearest to `box`, which is in pixels of the page."""
+        return float(self.scores[self.cell_at(box)])
+
+    def cell_at(self, box: Box) -> int:
+        """Return the index of the cell nearest to `box`, which is in pixels of the page."""
         x, y = self.levelling @ np.reshape(box, (2, 2)).mean(0)
         x0, y0, x1, y1 = np.array([cell.box for cell in self.cells]).T
-        distances = np.maximum(x0 - x, x - x1).clip(min=0) + abs((y0 + y1) / 2 - y)
-        return float(self.scores[distances.argmin()])
+        return int((np.maximum(x0 - x, x - x1).clip(min=0) + abs((y0 + y1) / 2 - y)).argmin())
 
 
 def relevance_of(words: Sequence[Word], question: str) -> Relevance | None:
@@ -96,7 +101,7 @@ def relevance_of(words: Sequence[Word], question: str) -> Relevance | None:
         is_found = own.any() or (term.topic is not None and typical[term.topic].any())
         needed += term.weight * term.is_needed
         missing += term.weight * term.is_needed * (not is_found)
-    return Relevance(cells, levelling, scores / (weights.sum() or 1), best_sources, missing / (needed or 1))
+    return Relevance(question, cells, levelling, scores / (weights.sum() or 1), best_sources, missing / (needed or 1))
 
 
 def _links(boxes: np.ndarray, is_entry: np.ndarray, sources: np.ndarray) -> np.ndarray:

@@ -104,6 +104,21 @@ def match_terms(terms: Sequence[Term], texts: Sequence[str]) -> tuple[np.ndarray
     return matches, np.bincount(owners, is_matched, len(texts)) / counts.clip(min=1)
 
 
+def names_another_thing(caption: str, question: str) -> bool:
+    """
+    Return whether `caption` shares a word with `question`, but qualifies it differently.
+
+    So "Invoice number" names another thing than "What is the order number?", and a plain "Number" does not.
+    """
+    asked = [term for term in key_terms(question) if term.is_needed]
+    printed = [term.text for term in key_terms(caption) if term.is_needed and not term.text.isdigit()]
+    if not asked or not printed:
+        return False
+    is_same = match_terms(asked, printed)[0] > 0
+    follows_unmatched = np.outer(~is_same.any(1)[:-1], ~is_same.any(0)[:-1])
+    return bool((is_same[1:, 1:] & follows_unmatched).any())
+
+
 def _split(text: str) -> list[str]:
     return _TERM.findall(without_accents(normalized(text)))
 
