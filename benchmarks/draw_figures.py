@@ -46,13 +46,15 @@ def score_against_time(pooled, bench):
     figure = Figure(figsize=(8, 4.4), layout="constrained")
     plot, plain = figure.add_subplot(), []
     for name, time in seconds.items():
+        if name != "stock" and name not in pooled["variants"]:
+            continue
         outcome = pooled["variants"]["none" if name == "stock" else name]
         score, is_plain = outcome["score"]["value"], name.startswith(("stock", "downscale"))
         color = GREY if is_plain else ORANGE if name == "focus" else BLUE
         plot.errorbar(time, score, (outcome["difference"] or {}).get("error"), fmt="o", color=color, elinewidth=0.8)
-        offset, side = ((-6, 0), "right") if name == "fast" else ((6, -2 if is_plain else 14), "left")
+        offset = 6, -2 if is_plain else 14
         label = name.removeprefix("downscale to ").replace(", ", "\n")
-        plot.annotate(label, (time, score), offset, textcoords="offset points", color=color, ha=side, va="top")
+        plot.annotate(label, (time, score), offset, textcoords="offset points", color=color, ha="left", va="top")
         plain += [(time, score)] * is_plain
     plot.plot(*zip(*sorted(plain), strict=True), color=GREY, linestyle=":")
     plot.set(xlabel="Mean seconds for a page's first question", ylabel="ANLS", xlim=(0, 1.1 * max(seconds.values())))

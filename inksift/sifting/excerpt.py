@@ -81,7 +81,7 @@ def choose_excerpt(relevance: Relevance | None, extent: Extent = NARROW) -> Exce
     is_chosen, lengths = np.zeros(len(cells), bool), np.array([len(cell.text) + 2 for cell in cells])
     is_chosen[list(relevance.sources)] = True
     # A caption's value, or the rest of a sentence, may be in the next line.
-    under = next(block_under(cells[scores.argmax()], list(dict.fromkeys(cell.line for cell in cells))), None)
+    under = next(block_under(cells[int(scores.argmax())], list(dict.fromkeys(cell.line for cell in cells))), None)
     is_chosen |= [cell == under for cell in cells]
     for index in np.argsort(-scores, kind="stable"):
         if scores[index] < extent.least_share * scores.max():

@@ -112,10 +112,10 @@ def names_another_thing(caption: str, question: str) -> bool:
     """
     asked = [term for term in key_terms(question) if term.is_needed]
     printed = [term.text for term in key_terms(caption) if term.is_needed and not term.text.isdigit()]
-    if not asked or not printed:
+    if len(asked) < 2 or len(printed) < 2:
         return False
     is_same = match_terms(asked, printed)[0] > 0
-    follows_unmatched = np.outer(~is_same.any(1)[:-1], ~is_same.any(0)[:-1])
+    follows_unmatched = np.outer(~is_same[:-1].max(1), ~is_same[:, :-1].max(0))
     return bool((is_same[1:, 1:] & follows_unmatched).any())
 
 
