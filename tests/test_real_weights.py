@@ -61,8 +61,12 @@ def test_smolvlm_reads_an_invoice(smolvlm, compression):
     results = smolvlm(requests, return_box=True, compression=compression)
     places = [(360, 337), (1075, 921)]
     for (best,), expected, (x, y) in zip(results, SAMPLE_ANSWERS.values(), places, strict=True):
-        x0, y0, x1, y1 = best["box"]
-        assert x0 <= x <= x1 and y0 <= y <= y1 and (x1 - x0) * (y1 - y0) < page.width * page.height / 20
+        if best["answer"].startswith("The "):
+            # From the whole page this model may answer in a sentence, which the page does not print.
+            assert best["box"] is None and compression not in ("focus", "sift")
+        else:
+            x0, y0, x1, y1 = best["box"]
+            assert x0 <= x <= x1 and y0 <= y <= y1 and (x1 - x0) * (y1 - y0) < page.width * page.height / 20
         assert expected.removeprefix("$") in best["answer"]
         assert best["compression"]["patches_kept"] < 13 * 1024 / 2  # Stock computes 13 crops.
 
