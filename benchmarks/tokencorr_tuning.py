@@ -50,7 +50,7 @@ class SharedEncoder(CropStore):
     def __init__(self, folder, model):
         super().__init__(folder, model.model.vision_model.parameters())
         with torch.no_grad():
-            self.encoder = model.vision_encoder().in_int8()
+            self.encoder = model.host.vision_encoder().in_int8()
         selecting = model.config.resolve_compression("tokencorr")
         self.layers = selecting.low_layer, selecting.deep_layer
 
@@ -91,7 +91,7 @@ def tune(source, name, root, rows, epochs=EPOCHS):
     qa = load_pipeline(source, "cpu", "float32")
     model, run = qa.model, root / f"{name}-training"
     model.config.compression = TUNED_UNDER[name]
-    model.crop_store = SharedEncoder(root / "crops", model)
+    model.host.crop_store = SharedEncoder(root / "crops", model)
     collator, held_out = ChatCollator(model.config, qa.processor), rows[::HELD_OUT_EVERY]
     schedule = {"learning_rate": 2e-4, "lr_scheduler_type": "cosine", "warmup_steps": 0.03, "num_train_epochs": epochs}
     records = {"eval_strategy": "steps", "eval_on_start": True, "eval_steps": 0.25, "logging_steps": 0.05}
@@ -104,7 +104,7 @@ def tune(source, name, root, rows, epochs=EPOCHS):
         held_out,
         callbacks=[collator],
     )
-    with sharing(model.crop_store), contextlib.redirect_stdout(sys.stderr):
+    with sharing(model.host.crop_store), contextlib.redirect_stdout(sys.stderr):
         trainer.train(checkpoint_to_resume(run, resume=True))
     merged = run / "merged"
     trainer.model.merge_and_unload().save_pretrained(merged)

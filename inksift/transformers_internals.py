@@ -71,6 +71,31 @@ def replace_pipeline_class(task: str, pipeline_class: Any) -> None:
     PIPELINE_REGISTRY.supported_tasks[task]["impl"] = pipeline_class
 
 
+def count_as_causal(model_type: str, model_class: type) -> None:
+    """
+    Make `Trainer` shift the labels of `model_class` when it smooths them.
+
+    It does so only for the names of causal language models, and would otherwise train the model to copy its input.
+    """
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[model_type] = model_class.__name__
+
+
+class CacheLengthMixin:
+    """A mixin through which a model decides the length of the static cache that `generate` makes."""
+
+    def cache_length(self, length: int, model_kwargs: dict[str, Any]) -> int:
+        """Return the slots that sequences of `length` tokens need, given the `model_kwargs` of the call."""
+        raise NotImplementedError
+
+    def _prepare_cache_for_generation(
+        self, config: Any, model_kwargs: dict[str, Any], mode: Any, batch_size: int, max_cache_length: int
+    ) -> Any:
+        length = self.cache_length(max_cache_length, model_kwargs)
+        return super()._prepare_cache_for_generation(config, model_kwargs, mode, batch_size, length)  # type: ignore[misc]
+
+
 def use_one_gpu(arguments: Any) -> None:
     """Set the training `arguments` to one GPU, so `Trainer` does not use `DataParallel` when it sees several."""
     arguments._n_gpu = 1

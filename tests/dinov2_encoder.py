@@ -18,11 +18,9 @@ class Dinov2Encoder(VisionEncoder):
     def embed(self, pixels):
         return self.model.embeddings(pixels)
 
-    def before_attention(self, layer, hidden):
-        hidden, attention = layer.norm1(hidden), layer.attention
-        return attention.q_proj(hidden), attention.k_proj(hidden), attention.v_proj(hidden)
-
-    def after_attention(self, layer, hidden, attended):
+    def run_layer(self, layer, hidden, attend):
+        normed, attention = layer.norm1(hidden), layer.attention
+        attended = attend(attention.q_proj(normed), attention.k_proj(normed), attention.v_proj(normed))
         hidden = hidden + layer.layer_scale1(layer.attention.o_proj(attended))
         return hidden + layer.layer_scale2(layer.mlp(layer.norm2(hidden)))
 

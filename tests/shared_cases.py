@@ -23,6 +23,10 @@ def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-3)
 
 
+def page_layouts(model, inputs):
+    return model.host.page_layouts(model.host.embed_prompts(inputs["input_ids"]), inputs)
+
+
 def prefill(qa, page, compression):
     """What the pipeline's reader keeps of `page` for its questions."""
     options = qa.preprocess([], compression=compression).reading

@@ -24,7 +24,7 @@ def qa(checkpoint):
     return inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=6)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["visfocus", "donut"])
 def test_a_static_cache_keeps_the_answer(qa):
     assert qa(PAGE, "Total?", cache_implementation="static") == about(qa(PAGE, "Total?"))
 

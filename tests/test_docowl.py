@@ -132,7 +132,7 @@ def test_compressors_inputs(model, processor):
     pixels = prepare(processor, EXPECTED["cases"][0]).pixel_values[1:2]
     config = model.config.resolve_compression("tokencorr")
     assert (config.similarity_threshold, config.similarity_limit, config.low_layer) == (0.7, 50, 8)
-    _, layers = encode_crops(model.vision_encoder(), pixels, torch.arange(1024)[None], (8, config.deep_layer))
+    _, layers = encode_crops(model.host.vision_encoder(), pixels, torch.arange(1024)[None], (8, config.deep_layer))
     for number, name in ((8, "layer8"), (config.deep_layer, "last")):
         expected = TENSORS[f"portrait.cls_attention_{name}"].mean(0)[1:]
         torch.testing.assert_close(layers[number].attention[0], expected, atol=1e-6, rtol=0)

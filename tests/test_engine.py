@@ -20,7 +20,7 @@ from inksift.extraction.extract import Extractor
 from inksift.extraction.schema import load_schema
 from inksift.modeling import shared_rows
 from inksift.modeling.compression import page as page_module
-from inksift.readers import cached, greedy
+from inksift.readers import cached
 from inksift.readers.engine import Engine
 from inksift.readers.reader import ReadingOptions, Request
 
@@ -110,42 +110,23 @@ def test_a_pages_questions_share_one_row_and_leave_its_cache_in_place(checkpoint
 
 @pytest.mark.parametrize("name", ["idefics3", "qwen2_vl", "gemma3"])
 @pytest.mark.parametrize(
-    "setting", [{"repetition_penalty": 3.0}, {"min_new_tokens": 4, "eos_token_id": [*range(200)]}]
+    "setting",
+    [
+        {"repetition_penalty": 3.0, "no_repeat_ngram_size": 2},
+        {"min_new_tokens": 4, "eos_token_id": [*range(200)]},
+        {"logits_processor": [transformers.SuppressTokensLogitsProcessor(range(0, 256, 2))]},
+        {"stopping_criteria": [lambda ids, scores, **_: ids[:, -1] % 3 == 0]},
+    ],
 )
-@pytest.mark.parametrize("attention", ["sdpa", "eager", "one text at a time"])
-def test_shared_rows_give_what_generate_gives(checkpoint, setting, attention, monkeypatch):
-    if attention == "one text at a time":
-        for module in (shared_rows, greedy):
-            monkeypatch.setattr(module, "takes_any_mask", lambda _: False)
-    loading = {"attn_implementation": "eager"} if attention == "eager" else {}
-    qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=6, **loading, **setting)
-    # Any processor of the caller's own takes the stock method.
-    stock = qa(draw_page(), QUESTIONS, logits_processor=transformers.LogitsProcessorList())
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_shared_rows_give_what_the_stock_loop_gives(checkpoint, setting, attention, monkeypatch):
+    qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=6, attn_implementation=attention, **setting)
+    with monkeypatch.context() as patch:
+        patch.setattr(cached, "shares_rows", lambda _: False)
+        stock = qa(draw_page(), QUESTIONS)
     assert qa(draw_page(), QUESTIONS) == [
         [each | {"score": pytest.approx(each["score"], rel=1e-3)}] for (each,) in stock
     ]
-
-
-@pytest.mark.parametrize("name", ["idefics3"])
-def test_compiled_steps_have_one_graph_for_batches_of_a_similar_size(checkpoint):
-    graphs = []
-    config = transformers.CompileConfig(fullgraph=True, dynamic=False, mode=None)
-    config.backend = lambda graph, _: graphs.append(graph) or graph.forward
-    config.to_dict = lambda: {"backend": config.backend, "fullgraph": True, "dynamic": False}
-    qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=4, batch_size=4)
-    plain, compiled = (
-        qa.preprocess([], **each).reading
-        for each in ({}, {"cache_implementation": "static", "compile_config": config})
-    )
-    sheets = [qa.reader.sheet(draw_page(size), plain) for size in SIZES]
-    for count in (4, 2, 3):
-        expected, found = (
-            qa.engine.submit_all([Request(sheet, QUESTIONS[:count], each) for sheet in sheets[:count]])
-            for each in (plain, compiled)
-        )
-        for one, other in zip(found, expected, strict=True):
-            assert_same(one.result(), other.result())
-    assert len(graphs) == 1
 
 
 def test_running_out_of_memory_halves_the_batch_for_good():

@@ -38,7 +38,7 @@ def test_pictures_show_what_the_model_really_keeps(qa, unit, monkeypatch):
     colors, (skipped, redundant, kept_global, kept_local) = zip(*tints[:-1], strict=True)
     assert colors == (GREY, GREY, RED, BLUE) and redundant.shape == skipped.shape
     kept, shares = kept_global ^ kept_local, prefill(qa, draw_page(), setting).cost.crop_shares
-    closing = qa.model._closing_tokens / qa.model.tokens_per_crop()
+    closing = qa.model.host.closing_tokens / qa.model.host.tokens_per_crop()
     assert closing + (1 - closing) * kept.float().mean() == pytest.approx(np.mean(shares))
     cost = prefill(qa, draw_page(), "skip-blank").cost
     assert skipped.sum() == cost.patches - cost.patches_kept

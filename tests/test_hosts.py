@@ -9,7 +9,7 @@ from transformers import AutoModelForImageTextToText
 
 from inksift import CompressionConfig
 
-from .shared_cases import COMPRESSIONS, DETAILED, HALF, PAGES, QUESTIONS, assert_close
+from .shared_cases import COMPRESSIONS, DETAILED, HALF, PAGES, QUESTIONS, assert_close, page_layouts
 from .tiny_models import HOSTS, encode
 
 pytestmark = pytest.mark.parametrize("name", HOSTS)
@@ -31,7 +31,7 @@ def test_report_counts_each_crop(model, processor):
     assert crops[0] > crops[1] > crops[2] == 0
     assert (report.patches_kept <= report.patches).all()
     assert report.patches_kept[0].min() == 0
-    assert report.tokens_kept[0].min() == 1 + model._closing_tokens
+    assert report.tokens_kept[0].min() == 1 + model.host.closing_tokens
     assert (report.patches_kept[0] == report.patches[0]).any()
 
 
@@ -54,9 +54,9 @@ def test_global_view_is_never_compressed(model, inputs):
 
 def test_global_view_can_be_left_out(model, inputs):
     report = model(**inputs, compression="none,global_view=false").compression
-    (layout,) = model.page_layouts(inputs)
+    (layout,) = page_layouts(model, inputs)
     assert report.patches_kept[0, layout.global_index] == 0
-    assert report.tokens_kept[0, layout.global_index] == model._closing_tokens
+    assert report.tokens_kept[0, layout.global_index] == model.host.closing_tokens
     assert (report.tokens_kept == report.tokens)[0, layout.tiles].all()
 
 
@@ -65,7 +65,7 @@ def test_keeping_everything_changes_nothing(model, inputs, unit):
     everything = CompressionConfig(keep_ratio=1, merge_neighbors=0, unit=unit)
     logits = model(**inputs, compression=everything).logits
     # Packed patches fill a square cell in another order than the page's.
-    if unit == "cell" or model.vision_encoder().grid.cell_shape[0] == 1:
+    if unit == "cell" or model.host.vision_encoder().grid.cell_shape[0] == 1:
         assert_close(logits, model(**inputs, compression="none").logits)
     assert logits.shape[1] == inputs["input_ids"].shape[1]
 
@@ -125,7 +125,7 @@ def test_compression_is_saved_with_the_model(checkpoint, inputs, tmp_path):
 @torch.no_grad()
 def test_blank_crop_follows_changed_weights(model, inputs):
     before = model(**inputs, compression="skip-blank").logits
-    for weight in model.vision_encoder().layers[0].parameters():
+    for weight in model.host.vision_encoder().layers[0].parameters():
         weight.mul_(1.5)
     after = model(**inputs, compression="skip-blank").logits
     assert not torch.allclose(after, before, atol=1e-3)

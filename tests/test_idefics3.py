@@ -5,6 +5,7 @@ from transformers import AutoProcessor, Idefics3ForConditionalGeneration
 from inksift import TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor
 from inksift.modeling.compression.grid import PageLayout
 
+from .shared_cases import page_layouts
 from .tiny_models import chat, draw_page, encode
 
 
@@ -38,7 +39,7 @@ def test_layouts_are_read_from_the_stock_processors_prompt(stock):
     model = TokenCorrIdefics3ForConditionalGeneration.from_pretrained(stock)
 
     def layouts(**options):
-        return model.page_layouts(processor(images=pages, text=prompt, return_tensors="pt", **options))
+        return page_layouts(model, processor(images=pages, text=prompt, return_tensors="pt", **options))
 
     assert layouts() == [PageLayout(3, 2, 6), PageLayout(1, 3, 3), PageLayout(3, 1, 3)]
     assert [layout.tiles for layout in layouts(do_image_splitting=False)] == [[], [], []]

@@ -15,7 +15,7 @@ import inksift
 from inksift.modeling.compression.grid import PageLayout, PatchGrid
 from inksift.modeling.compression.relevance import REACH, relevant_cells, spread_over_page
 
-from .shared_cases import DETAILED, QUESTIONS, about, assert_close
+from .shared_cases import DETAILED, QUESTIONS, about, assert_close, page_layouts
 from .tiny_models import HOSTS, chat, draw_page, encode
 
 FEW = "question,keep_ratio=0.05"
@@ -80,10 +80,8 @@ def test_choice_follows_the_attention_of_a_plain_pass(model, inputs, layers):
     plain = model(**inputs, compression="skip-blank", output_attentions=True)
     seen, is_image = plain.compression.keep_mask[0], inputs["input_ids"][0] == model.config.image_token_id
     text = len(is_image) - 1 - int(is_image.nonzero()[-1])
-    weights = torch.zeros(len(seen)).masked_scatter(
-        seen, plain.attentions[layers - 1][0, :, -text:].square().sum((0, 1))
-    )
-    (layout,), grid = model.page_layouts(inputs), model.vision_encoder().grid
+    weights = plain.attentions[layers - 1][0, :, -text:].square().sum((0, 1))
+    (layout,), grid = page_layouts(model, inputs), model.host.vision_encoder().grid
     weights, seen, cells = (
         each[is_image].view(layout.crops, -1)[:, : math.prod(grid.cell_grid)] for each in (weights, seen, kept)
     )

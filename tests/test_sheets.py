@@ -76,8 +76,8 @@ def test_pipeline_training_and_explain_see_the_same_pixels(checkpoint, compressi
     if setting.sift:
         assert process(qa.processor, page, sift=True, print_size=setting.print_size)["pixel_values"].equal(asked)
 
-    drawn, layouts = [], qa.model.page_layouts
-    monkeypatch.setattr(qa.model, "page_layouts", lambda inputs: drawn.append(inputs) or layouts(inputs))
+    drawn, layouts = [], qa.model.host.page_layouts
+    monkeypatch.setattr(qa.model.host, "page_layouts", lambda *given: drawn.append(given[1]) or layouts(*given))
     explain(qa, page, "Total?")
     assert drawn and all(inputs["pixel_values"].equal(asked) for inputs in drawn)
 

@@ -1,20 +1,30 @@
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from inksift.modeling.compression.sequence import SequencePruner
+from inksift.modeling.compression.sequence import NO_COLUMN, KeptTokens, SequencePruner
 
 KEEP = torch.tensor([[1, 0, 0, 1, 1], [1, 1, 0, 1, 1]]).bool()
 TOKENS = torch.tensor([[10, 11, 12, 13, 14], [20, 21, 22, 23, 24]])
-shortening = SequencePruner(KEEP, torch.ones_like(TOKENS))
+pruner = SequencePruner(KEEP)
 
 
 def test_rows_keep_their_order_and_are_padded_on_the_left():
-    assert (shortening.apply(TOKENS) * shortening.attention_mask).tolist() == [[0, 10, 13, 14], [20, 21, 23, 24]]
+    assert (pruner.apply(TOKENS) * (pruner.columns != NO_COLUMN)).tolist() == [[0, 10, 13, 14], [20, 21, 23, 24]]
 
 
-def test_original_positions_keep_their_gaps_and_end_where_renumbered_ones_do():
-    assert shortening.positions(renumber=True).tolist() == [[0, 0, 1, 2], [0, 1, 2, 3]]
-    assert shortening.positions(renumber=False).tolist() == [[0, -2, 1, 2], [-1, 0, 2, 3]]
+def test_dropped_token_gets_the_value_of_the_last_kept_one():
+    assert pruner.restore(pruner.apply(TOKENS)).tolist() == [[10, 10, 10, 13, 14], [20, 21, 21, 23, 24]]
 
 
-def test_padding_neither_carries_a_label_nor_predicts_one():
-    assert shortening.labels(TOKENS).tolist() == [[-100, -100, 13, 14], [-100, 21, 23, 24]]
+@given(st.integers(0, 999), st.integers(1, 3))
+def test_record_lists_the_columns_of_all_calls(seed, calls):
+    generator, record = torch.Generator().manual_seed(seed), KeptTokens.everything(2, torch.device("cpu"))
+    expected = []
+    for start in range(0, 9 * calls, 9):
+        keep = torch.rand(2, 9, generator=generator) < 0.7
+        keep[0, 1] = False
+        record = record.followed_by(start, keep, torch.zeros(2, 1))
+        own = SequencePruner(keep).columns
+        expected.append(own.where(own == NO_COLUMN, own + start))
+    assert record.columns_up_to(9 * calls).equal(torch.cat(expected, dim=1))

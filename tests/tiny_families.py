@@ -38,12 +38,15 @@ def _processor(kind, images, placeholder="<image>", roles=(), **options):
     return kind(images, _tokenizer(**dict(roles)), chat_template=_TEMPLATE.replace("IMAGE", placeholder), **options)
 
 
-def _qwen(config, processor, **vision):
+def _qwen(config, processor, text=(), **vision):
     rotary = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
     marks = {"vision_start_token_id": _START, "vision_end_token_id": _END, "video_token_id": _VIDEO}
     vision |= {"depth": 2, "num_heads": 2, "hidden_size": 32, "patch_size": 8, "initializer_range": 0.2}
     config = config(
-        text_config=_TEXT | {"rope_parameters": rotary}, vision_config=vision, image_token_id=_IMAGE, **marks
+        text_config=_TEXT | {"rope_parameters": rotary} | dict(text),
+        vision_config=vision,
+        image_token_id=_IMAGE,
+        **marks,
     )
     images = tf.Qwen2VLImageProcessorPil(patch_size=8, size={"shortest_edge": 32**2, "longest_edge": 256**2})
     return config, _processor(processor, images, "<start><image><end>")
@@ -84,11 +87,21 @@ def _paligemma():
 
 
 _WIDTHS = {"intermediate_size": 48, "out_hidden_size": 32}
+_LINEAR = {"layer_types": ["linear_attention", "full_attention"], "partial_rotary_factor": 1.0}
+_LINEAR |= {
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+}
+_EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
 _PINPOINTS = [[32, 64], [64, 32], [64, 64], [96, 32]]
 FAMILIES = {
     "qwen2_vl": lambda: _qwen(tf.Qwen2VLConfig, tf.Qwen2VLProcessor, embed_dim=32),
     "qwen2_5_vl": lambda: _qwen(tf.Qwen2_5_VLConfig, tf.Qwen2_5_VLProcessor, **_WIDTHS, fullatt_block_indexes=[1]),
     "qwen3_vl": lambda: _qwen(tf.Qwen3VLConfig, tf.Qwen3VLProcessor, **_WIDTHS, deepstack_visual_indexes=[0]),
+    "qwen3_5": lambda: _qwen(tf.Qwen3_5Config, tf.Qwen3VLProcessor, _LINEAR, **_WIDTHS),
+    "qwen3_5_moe": lambda: _qwen(tf.Qwen3_5MoeConfig, tf.Qwen3VLProcessor, _LINEAR | _EXPERTS, **_WIDTHS),
     "internvl": _internvl,
     "llava_next": lambda: _llava(
         tf.LlavaNextConfig, tf.LlavaNextProcessor, tf.LlavaNextImageProcessorPil, image_grid_pinpoints=_PINPOINTS

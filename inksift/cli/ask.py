@@ -23,7 +23,7 @@ from ..pipeline.document_qa import InksiftPipeline
 from .bar import page_bar
 
 _PASSED_ON = ("compression", "pages", "password", "rotate", "min_score", "instruction", "max_new_tokens", "downscale")
-SPEED = ("batch_size", "num_workers", "cache_implementation")
+SPEED = ("batch_size", "num_workers")
 _SEARCH = ("min_confidence", "max_pages", "reranker", "ocr")
 _SERVER = ("base_url", "api_key", "extra_body", "concurrency")
 CUT = "cut short by the limit; raise --max-new-tokens"

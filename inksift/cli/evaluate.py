@@ -52,7 +52,7 @@ def bench(options: Namespace) -> None:
     if options.throughput:
         return _bench_throughput(options)
     if _speed(options):
-        raise ValueError("--batch-size, --workers and --compile need --throughput")
+        raise ValueError("--batch-size and --workers need --throughput")
     sets = [
         each for path in options.data for each in read_sets(path, options.max_pages or TIMED_PAGES, options.images)
     ]

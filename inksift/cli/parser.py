@@ -210,8 +210,6 @@ def _add_speed(command: argparse.ArgumentParser) -> None:
     add("--batch-size", metavar="N", type=_positive, help="the most pages that are read at once (default: what fits)")
     text = "the processes that prepare pages; with 0, a file that crashes ends the run (default: by the cores)"
     add("--workers", metavar="N", dest="num_workers", type=_count, help=text)
-    text = "on CUDA, compile the steps of decoding, which pays in a long run"
-    add("--compile", dest="cache_implementation", action="store_const", const="static", help=text)
 
 
 def _add_job(command: argparse.ArgumentParser) -> None:

@@ -162,6 +162,10 @@ class CompressionConfig:
         """Return these settings for work that needs whole pages, as training does: `focus` becomes `sift`."""
         return dataclasses.replace(self, method="sift") if self.reads_excerpts else self
 
+    def before_question(self) -> "CompressionConfig":
+        """Return the part of the method `question` that is the same for every question, which is blank skipping."""
+        return dataclasses.replace(self, method="skip-blank", keep_ratio=None, question_layers=None)
+
     @property
     def is_active(self) -> bool:
         """Whether the model computes its crops differently from the uncompressed model. Sifting does not count."""

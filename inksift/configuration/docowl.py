@@ -46,7 +46,7 @@ class TokenCorrDocOwlConfig(AutoImportMixin, CompressionHostConfigMixin, PreTrai
     model_type = "tokencorr_docowl"
     auto_import = ("AutoConfig", "TokenCorrDocOwlConfig")
     sub_configs: ClassVar[dict[str, type]] = {"vision_config": CLIPVisionConfig, "text_config": LlamaConfig}
-    keys_to_ignore_at_inference: ClassVar[list[str]] = ["cache", "compression"]
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["cache", "compression", "image_outputs"]
     compression_defaults: ClassVar[Mapping[str, Any]] = {
         "drop_blank_cells": True,
         "similarity_threshold": 0.7,

@@ -110,14 +110,15 @@ def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> l
 
     A method that was used is drawn with its actual settings, and one that was not with its defaults.
     """
-    model, own, page, inputs = reader.model, options.compression, sheet.image, reader.page_inputs(sheet, options)
-    (layout,), grid = model.page_layouts(inputs), model.vision_encoder().grid
+    host, own, page, inputs = reader.model.host, options.compression, sheet.image, reader.page_inputs(sheet, options)
+    prompts = host.embed_prompts(inputs["input_ids"])
+    (layout,), grid = host.page_layouts(prompts, inputs), host.vision_encoder().grid
     if not layout.tiles:
         return []
     skipping = own if own.skip_blank and not own.selects_tokens else reader.resolve_compression("skip-blank")
     selecting = own if own.selects_tokens else reader.resolve_compression("tokencorr")
-    skipped = layout.join(~model.embed_prompts(skipping, inputs)[1].computed_patches, grid)
-    _, chosen = model.embed_prompts(replace(selecting, drop_blank_cells=False), inputs)
+    skipped = layout.join(~host.encode_pages(skipping, prompts, inputs).computed_patches, grid)
+    chosen = host.encode_pages(replace(selecting, drop_blank_cells=False), prompts, inputs)
     (evidence,), tiles = chosen.evidence, replace(layout, global_index=None)
     in_places = grid.by_patch(chosen.kept_cells)
     kept = layout.join(in_places.scatter(1, chosen.origins, in_places), grid)

@@ -6,9 +6,27 @@ import torch
 from torch import Tensor
 from transformers.activations import GELUTanh
 
-from .compression.encoder import VisionEncoder
+from .compression.encoder import Attend, VisionEncoder
 from .compression.grid import PatchGrid
 from .int8 import in_int8, suits_int8
+
+
+class ReplaceableAttentionMixin:
+    """A mixin for the attention of a CLIP or SigLIP layer, whose caller may say how queries meet keys."""
+
+    q_proj: Any
+    k_proj: Any
+    v_proj: Any
+    out_proj: Any
+
+    def forward(
+        self, hidden_states: Tensor, attention_mask: Tensor | None = None, attend: Attend | None = None, **kwargs: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        """Run the stock attention, or else `attend` on the projections of `hidden_states`, (tokens, width)."""
+        if attend is None:
+            return super().forward(hidden_states, attention_mask, **kwargs)  # type: ignore[misc]
+        attended = attend(self.q_proj(hidden_states), self.k_proj(hidden_states), self.v_proj(hidden_states))
+        return self.out_proj(attended), None
 
 
 class ClipStyleEncoder(VisionEncoder):
@@ -16,7 +34,7 @@ class ClipStyleEncoder(VisionEncoder):
     A [`VisionEncoder`] over a CLIP or SigLIP model. A subclass supplies `embed`, `image_mean` and `image_std`.
 
     Args:
-        model: The vision model, whose weights are used in place.
+        model: The vision model, whose weights are used in place. Its attention has the `ReplaceableAttentionMixin`.
         cell_shape: The (rows, columns) of patches that become one decoder token.
     """
 
@@ -28,15 +46,9 @@ class ClipStyleEncoder(VisionEncoder):
         side = model.config.image_size // self.patch_size
         self.grid = PatchGrid((side, side), cell_shape)
 
-    def before_attention(self, layer: Any, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Apply the layer's first norm and its query, key and value projections."""
-        hidden, attention = layer.layer_norm1(hidden), layer.self_attn
-        return attention.q_proj(hidden), attention.k_proj(hidden), attention.v_proj(hidden)
-
-    def after_attention(self, layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-        """Apply the layer's output projection and its MLP, each with a residual connection."""
-        hidden = hidden + layer.self_attn.out_proj(attended)
-        return hidden + layer.mlp(layer.layer_norm2(hidden))
+    def run_layer(self, layer: Any, hidden: Tensor, attend: Attend) -> Tensor:
+        """Call the layer itself, so that checkpointing, sharding and offloading work as usual."""
+        return layer(hidden, None, attend=attend)
 
     def final_norm(self, hidden: Tensor) -> Tensor:
         """Apply the model's `post_layernorm` to every token."""
@@ -59,15 +71,12 @@ class Int8Encoder(ClipStyleEncoder):
         """Embed the pixels with the wrapped encoder, in floating point."""
         return self._exact.embed(pixels)
 
-    def before_attention(self, layer: Any, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Compute the queries, keys and values in a single 8-bit product."""
-        queries, keys, values = in_int8(*_linears(layer)[:3])(layer.layer_norm1(hidden)).chunk(3, dim=-1)
-        return queries, keys, values
-
-    def after_attention(self, layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-        """Run the output projection and the MLP in 8 bits."""
-        out, up, down = map(in_int8, _linears(layer)[3:])
-        hidden = out(attended).add_(hidden)
+    def run_layer(self, layer: Any, hidden: Tensor, attend: Attend) -> Tensor:
+        """Run the layer's linear maps in 8 bits, with the queries, keys and values as a single product."""
+        linears = _linears(layer)
+        queries, keys, values = in_int8(*linears[:3])(layer.layer_norm1(hidden)).chunk(3, dim=-1)
+        out, up, down = map(in_int8, linears[3:])
+        hidden = out(attend(queries, keys, values)).add_(hidden)
         # The exact GELU is twice as fast as the tanh approximation, and differs by less than the rounding error.
         activate = torch.ops.aten.gelu_ if type(layer.mlp.activation_fn) is GELUTanh else layer.mlp.activation_fn
         return down(activate(up(layer.layer_norm2(hidden)))).add_(hidden)

@@ -5,17 +5,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, Idefics3ForConditionalGeneration
+from transformers import Cache, Idefics3ForConditionalGeneration, Idefics3Model
 from transformers.image_utils import IMAGENET_STANDARD_MEAN, IMAGENET_STANDARD_STD
-from transformers.models.idefics3.modeling_idefics3 import Idefics3CausalLMOutputWithPast
+from transformers.models.idefics3.modeling_idefics3 import Idefics3CausalLMOutputWithPast, Idefics3VisionAttention
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
 from ..configuration.compression import CompressionLike
 from ..configuration.idefics3 import TokenCorrIdefics3Config
-from .clip_encoder import ClipStyleEncoder
+from ..transformers_internals import initialize_again
+from .clip_encoder import ClipStyleEncoder, ReplaceableAttentionMixin
 from .compression.grid import PageLayout
-from .host import CompressionHostMixin, CompressionReport
+from .compression.outputs import CompressionReport
+from .compression.sequence import IGNORED_LABEL
+from .generation import CompressedGenerationMixin
+from .host import CompressionHostMixin, Prompts
+
+
+class TokenCorrIdefics3VisionAttention(ReplaceableAttentionMixin, Idefics3VisionAttention):
+    """The attention of Idefics3's vision encoder, which can also run on the patches that compression packs."""
 
 
 class Idefics3Encoder(ClipStyleEncoder):
@@ -27,6 +35,48 @@ class Idefics3Encoder(ClipStyleEncoder):
     def embed(self, pixels: Tensor) -> Tensor:
         """Embed the patches of whole crops, with none of them masked."""
         return self.model.embeddings(pixels, pixels.new_ones(len(pixels), *self.grid.shape, dtype=torch.bool))
+
+
+class TokenCorrIdefics3Model(CompressionHostMixin, Idefics3Model):
+    """
+    [`Idefics3Model`] with compression inside `forward`.
+
+    Args:
+        config: The model's configuration.
+        compression: A name or a [`CompressionConfig`] that replaces `config.compression`.
+    """
+
+    config: TokenCorrIdefics3Config
+    _no_split_modules = ("Idefics3EncoderLayer",)
+
+    def __init__(self, config: TokenCorrIdefics3Config, compression: CompressionLike | None = None) -> None:
+        super().__init__(config, compression)
+        for layer in self.vision_model.encoder.layers:
+            layer.self_attn = TokenCorrIdefics3VisionAttention(config.vision_config)
+        initialize_again(self)
+
+    def vision_encoder(self) -> Idefics3Encoder:
+        """Return the SigLIP encoder, whose cells are squares of `config.scale_factor` patches a side."""
+        return Idefics3Encoder(self.vision_model, (self.config.scale_factor, self.config.scale_factor))
+
+    def _crops(self, images: dict[str, Any]) -> Tensor:
+        pixels, mask = images["pixel_values"], images.get("pixel_attention_mask")
+        # A padding crop is all zeros. Checking each crop's first row of pixels is usually enough to rule that out.
+        if mask is None and pixels[..., 0, :].flatten(2).any(-1).all():
+            return pixels.flatten(0, 1)
+        real = pixels.flatten(2).any(-1)
+        if mask is not None and not mask.flatten(2).all(-1)[real].all():
+            raise ValueError('Compression needs whole crops. To mask pixels, set compression="none".')
+        return pixels[real]
+
+    def page_layouts(self, prompts: Prompts, images: dict[str, Any]) -> list[PageLayout]:
+        """Read each image's layout from the tags in the prompts. The global view comes after the tiles."""
+        ids = prompts.ids
+        if ids is None:
+            # Only which tokens are equal matters, and their embeddings tell that too.
+            _, ids = prompts.embeds.detach().flatten(0, 1).unique(dim=0, return_inverse=True)
+        rows = zip(ids.view_as(prompts.is_image), prompts.is_image, strict=True)
+        return [layout for row, is_image in rows for layout in _read_page_layouts(row, is_image, self.image_seq_len)]
 
 
 @dataclass
@@ -41,7 +91,7 @@ class TokenCorrIdefics3Output(Idefics3CausalLMOutputWithPast):
     compression: CompressionReport | None = None
 
 
-class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3ForConditionalGeneration):
+class TokenCorrIdefics3ForConditionalGeneration(CompressedGenerationMixin, Idefics3ForConditionalGeneration):
     """
     [`Idefics3ForConditionalGeneration`] with compression inside `forward` and `generate`.
 
@@ -70,27 +120,10 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
 
     config: TokenCorrIdefics3Config
 
-    def vision_encoder(self) -> Idefics3Encoder:
-        """Return the SigLIP encoder, whose cells are squares of `config.scale_factor` patches a side."""
-        return Idefics3Encoder(self.model.vision_model, (self.config.scale_factor, self.config.scale_factor))
-
-    def _crops(self, inputs: dict[str, Any]) -> Tensor:
-        pixels, mask = inputs["pixel_values"], inputs.get("pixel_attention_mask")
-        # A padding crop is all zeros. Checking each crop's first row of pixels is usually enough to rule that out.
-        if mask is None and pixels[..., 0, :].flatten(2).any(-1).all():
-            return pixels.flatten(0, 1)
-        real = pixels.flatten(2).any(-1)
-        if mask is not None and not mask.flatten(2).all(-1)[real].all():
-            raise ValueError('Compression needs whole crops. To mask pixels, set compression="none".')
-        return pixels[real]
-
-    def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
-        """Read each image's layout from the tags in `input_ids`. The global view comes after the tiles."""
-        image, length = self.config.image_token_id, self.model.image_seq_len
-        return [layout for row in inputs["input_ids"] for layout in _read_page_layouts(row, image, length)]
-
-    def _connect(self, features: Tensor) -> Tensor:
-        return self.model.connector(features)
+    def __init__(self, config: TokenCorrIdefics3Config, compression: CompressionLike | None = None) -> None:
+        super().__init__(config, compression)
+        self.model = TokenCorrIdefics3Model(config)
+        initialize_again(self)
 
     @can_return_tuple
     @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
@@ -111,7 +144,7 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
         **kwargs: Any,
     ) -> TokenCorrIdefics3Output:
         """
-        Compress the images, and run the stock `forward` on the shortened prompts.
+        Run the stock `forward` on a base model that compresses the images.
 
         Arguments that are not listed are those of [`Idefics3ForConditionalGeneration`].
 
@@ -120,9 +153,11 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
             compression: A name or a [`CompressionConfig`] for this call, in place of the config's setting.
 
         Returns:
-            An output whose logits and cache cover only the kept tokens. Its `compression` says which those are.
+            An output with logits for all the caller's tokens. Its `compression` says which the decoder read.
         """
-        kwargs.update(
+        if labels is not None:
+            kwargs["is_answer"] = labels != IGNORED_LABEL
+        output = super().forward(
             input_ids=input_ids,
             attention_mask=attention_mask,
             position_ids=position_ids,
@@ -134,21 +169,22 @@ class TokenCorrIdefics3ForConditionalGeneration(CompressionHostMixin, Idefics3Fo
             labels=labels,
             use_cache=use_cache,
             logits_to_keep=logits_to_keep,
+            compression=compression,
             return_dict=True,
+            **kwargs,
         )
-        kwargs, report = self._prepare_call(compression, kwargs, generating=False)
-        return TokenCorrIdefics3Output(**super().forward(**kwargs), compression=report)
+        return TokenCorrIdefics3Output(**output, compression=getattr(output.image_outputs, "compression", None))
 
 
-def _read_page_layouts(input_ids: Tensor, image_token_id: int, tokens_per_crop: int) -> list[PageLayout]:
+def _read_page_layouts(input_ids: Tensor, is_image: Tensor, tokens_per_crop: int) -> list[PageLayout]:
     """
-    Recover the layout of each image from the ids of one prompt, (length,).
+    Recover the layout of each image from the ids of one prompt and the mask of its image tokens, both (length,).
 
     Each crop is written as a separator, a tag and its image tokens. A line break ends a row of tiles, and the global
     view ends the image, followed by one more separator. The prompt's last crop is therefore a global view, which
     reveals the ids of the separator and of the global tag under any tokenizer.
     """
-    starts = (input_ids == image_token_id).nonzero()[::tokens_per_crop, 0].tolist()
+    starts = is_image.nonzero()[::tokens_per_crop, 0].tolist()
     if not starts:
         return []
     ids = input_ids.tolist()

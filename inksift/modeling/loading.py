@@ -18,8 +18,9 @@ from ..processing.idefics3 import TokenCorrIdefics3Processor
 from ..processing.stock import load_stock_processor
 from ..processing.visfocus import VisFocusProcessor
 from ..transformers_internals import has_file
+from .docowl.backbone import DocOwlModel
 from .docowl.model import TokenCorrDocOwlForConditionalGeneration
-from .idefics3 import TokenCorrIdefics3ForConditionalGeneration
+from .idefics3 import TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Model
 from .pretrained import USUAL_HUB, Checkpoint, HubOptions, adapter_base, tagged_compression, with_adapter
 from .visfocus.model import VisFocusForConditionalGeneration
 
@@ -35,17 +36,25 @@ _CONVERTERS = {"mplug_docowl": "docowl", "vision-encoder-decoder": "donut"}
 
 
 class ModelClasses(NamedTuple):
-    """The model class and the processor class that go with one of inksift's configs."""
+    """The model class, the processor class and the class for `AutoModel` that go with one of inksift's configs."""
 
     model: Any
     processor: Any
+    base_model: Any
 
 
 # inksift's own models, by config class. Each is registered with the Auto classes.
 MODEL_CLASSES: dict[Any, ModelClasses] = {
-    TokenCorrDocOwlConfig: ModelClasses(TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor),
-    TokenCorrIdefics3Config: ModelClasses(TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor),
-    VisFocusConfig: ModelClasses(VisFocusForConditionalGeneration, VisFocusProcessor),
+    TokenCorrDocOwlConfig: ModelClasses(
+        TokenCorrDocOwlForConditionalGeneration, TokenCorrDocOwlProcessor, DocOwlModel
+    ),
+    TokenCorrIdefics3Config: ModelClasses(
+        TokenCorrIdefics3ForConditionalGeneration, TokenCorrIdefics3Processor, TokenCorrIdefics3Model
+    ),
+    # Its head is inside its language model, so it has no class without one.
+    VisFocusConfig: ModelClasses(
+        VisFocusForConditionalGeneration, VisFocusProcessor, VisFocusForConditionalGeneration
+    ),
 }
 
 

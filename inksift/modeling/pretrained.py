@@ -10,7 +10,7 @@ from huggingface_hub.constants import REPOCARD_NAME
 from transformers import GenerationConfig
 from transformers.utils import CONFIG_NAME, cached_file, find_adapter_config_file
 
-from ..configuration.compression import CompressionConfig
+from ..configuration.compression import CompressionConfig, CompressionLike
 from ..transformers_internals import adapter_kwargs, has_adapter, has_file
 
 # The prefix of the model-card tag that records the compression. The number is the version of the tag's format.
@@ -148,6 +148,40 @@ class AdapterFolderMixin:
         if has_adapter(self) and is_main_process and not Path(save_directory).is_file():
             self.config.save_pretrained(save_directory)
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)  # type: ignore[misc]
+
+
+class CompressionSettingMixin(AdapterFolderMixin):
+    """
+    A mixin for models that take `compression` when they are built, and save it with an adapter.
+
+    Args:
+        config: The model's configuration.
+        compression: A name or a [`CompressionConfig`] that replaces `config.compression`.
+    """
+
+    def __init__(self, config: Any, compression: CompressionLike | None = None) -> None:
+        # `from_pretrained` hands `compression` to the config, unless it is given a config object.
+        if compression is not None:
+            config.compression = compression
+        config.resolve_compression()
+        super().__init__(config)  # type: ignore[call-arg]
+
+    @property
+    def model_tags(self) -> list[str]:
+        """
+        The tags for the model card, including one that records the compression.
+
+        The tags are all that PEFT saves of a model beside its adapter, so this is how an adapter keeps its setting.
+        """
+        tags = vars(self).setdefault("_tags", [])
+        tags[:] = [tag for tag in tags if not tag.startswith(COMPRESSION_TAG)]
+        tags.append(COMPRESSION_TAG + self.config.compression.to_string())
+        return tags
+
+    @model_tags.setter
+    def model_tags(self, tags: list[str] | None) -> None:
+        """Replace the tags. The one for the compression is added again whenever they are read."""
+        self._tags = list(tags or ())
 
 
 def generation_setting(name: str, kwargs: Mapping[str, Any], *configs: GenerationConfig | None) -> Any:

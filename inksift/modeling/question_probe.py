@@ -14,7 +14,6 @@ from torch import Tensor
 from ..configuration.compression import CompressionConfig
 from .compression.grid import PageLayout
 from .compression.relevance import pointed_attention, relevant_cells
-from .compression.sequence import IGNORED_LABEL, SequencePruner
 from .decoder_attention import run_layers
 from .shared_rows import PreallocatedCache
 
@@ -37,16 +36,6 @@ class EmbeddedPrompts(NamedTuple):
         """Return the given `tokens` of one `row`, as a batch of one."""
         return EmbeddedPrompts(*(each[row, tokens][None] for each in self))
 
-    def decoder_inputs(self, config: CompressionConfig) -> dict[str, Tensor]:
-        """Return the arguments that run the model on the kept tokens. The prompts must have no padding."""
-        pruner = SequencePruner(self.keep, torch.ones_like(self.keep))
-        return {
-            "inputs_embeds": pruner.apply(self.embeds),
-            "position_ids": pruner.positions(config.positions == "renumbered"),
-            "attention_mask": pruner.attention_mask,
-            "mm_token_type_ids": pruner.apply(self.is_image.long()),
-        }
-
 
 class QuestionProbe:
     """
@@ -55,7 +44,7 @@ class QuestionProbe:
     The pages go through those layers once, on construction, and their cache then serves any number of questions.
 
     Args:
-        host: The model, a [`CompressionHostMixin`].
+        host: The base model, a [`CompressionHostMixin`].
         config: The resolved compression, which gives `question_layers` and `keep_ratio`.
         prompt: A single prompt without padding.
         layouts: The layout of each page in the prompt.
@@ -68,9 +57,15 @@ class QuestionProbe:
         self.prompt, self._depth = prompt, config.question_layers
         self._host, self._config, self._layouts = host, config, layouts
         self._pages_end = int(prompt.is_image[0].nonzero()[-1]) + 1
-        inputs, self.cache = prompt.row(0, slice(self._pages_end)).decoder_inputs(config), PreallocatedCache()
-        kwargs = host.layer_kwargs(inputs["mm_token_type_ids"].bool()) | {"positions": inputs["position_ids"]}
-        run_layers(host.get_decoder(), inputs["inputs_embeds"], self.cache, self._depth, **kwargs)
+        pages = prompt.row(0, slice(self._pages_end))
+        embeds, is_image = pages.embeds[pages.keep][None], pages.is_image[pages.keep][None]
+        # The question's positions continue from the cache's length, so the page's have to end there.
+        positions = pages.keep[0].nonzero().T - int((~pages.keep).sum())
+        positions = None if config.positions == "renumbered" else positions
+        self.cache = PreallocatedCache()
+        run_layers(
+            host.text_model, embeds, self.cache, self._depth, positions=positions, **host.layer_kwargs(is_image)
+        )
 
     def choose(self, ending: Tensor | None = None) -> Tensor:
         """
@@ -86,16 +81,11 @@ class QuestionProbe:
         # The very first layers attend by position, whatever is asked.
         later_half = slice(self._depth // 2, None)
         with self.cache.borrowed():
-            layers = run_layers(self._host.get_decoder(), text, self.cache, self._depth, later_half)
+            layers = run_layers(self._host.text_model, text, self.cache, self._depth, later_half)
         is_image, seen = self.prompt.is_image.cpu(), self.prompt.keep.cpu()
         weights = torch.zeros(seen.shape).masked_scatter(seen, pointed_attention(layers))
         by_crop = (each[is_image].view(-1, self._host.tokens_per_crop()) for each in (weights, seen))
         return seen.masked_scatter(is_image, self._choose_in_crops(*by_crop)).to(self.prompt.keep.device)
-
-    def prefill(self, keep: Tensor) -> PreallocatedCache:
-        """Run the tokens in `keep`, bool (1, length), through the whole decoder, and return their cache."""
-        inputs = self.prompt._replace(keep=keep).decoder_inputs(self._config)
-        return self._host.model(**inputs, cache=PreallocatedCache(), use_cache=True, return_dict=True).cache
 
     def _choose_in_crops(self, weights: Tensor, seen: Tensor) -> Tensor:
         """
@@ -104,7 +94,7 @@ class QuestionProbe:
         A crop's closing tokens are not cells, and are always kept.
         """
         assert self._config.keep_ratio is not None
-        grid, cells = self._host.vision_encoder().grid, slice(seen.shape[1] - self._host._closing_tokens)
+        grid, cells = self._host.vision_encoder().grid, slice(seen.shape[1] - self._host.closing_tokens)
         keep, start = seen.clone(), 0
         for layout in self._layouts:
             page = slice(start, start := start + layout.crops), cells
@@ -117,19 +107,19 @@ def keep_for_questions(
     config: CompressionConfig,
     prompts: EmbeddedPrompts,
     layouts: list[PageLayout],
-    attention_mask: Tensor,
-    labels: Tensor | None,
+    is_real: Tensor,
+    is_answer: Tensor | None,
 ) -> Tensor:
     """
     Narrow the kept tokens of each row to the cells that its question attends to.
 
     Args:
-        host: The model, a [`CompressionHostMixin`].
+        host: The base model, a [`CompressionHostMixin`].
         config: The resolved compression.
         prompts: The embedded prompts.
         layouts: The layouts of the pages of all rows, in order.
-        attention_mask: The prompts' mask, (batch, length).
-        labels: The training targets, (batch, length). Labelled text after the pages is not part of the question.
+        is_real: The tokens that are not padding, bool (batch, length).
+        is_answer: The tokens that carry loss, bool (batch, length). They are not part of the question.
 
     Returns:
         A narrowed copy of `prompts.keep`, bool (batch, length).
@@ -140,10 +130,10 @@ def keep_for_questions(
         while sum(page.crops for page in pages) * host.tokens_per_crop() < is_image.sum():
             pages.append(next(remaining))
         if any(page.tiles for page in pages):
-            read = attention_mask[row].bool()
-            if labels is not None:
+            read = is_real[row]
+            if is_answer is not None:
                 # The answer must not influence which cells are kept, since the model learns to predict it from them.
                 is_after_pages = (is_image.cumsum(0) == is_image.sum()) & ~is_image
-                read = read & ~(is_after_pages & (labels[row].to(read.device) != IGNORED_LABEL))
+                read = read & ~(is_after_pages & is_answer[row].to(read.device))
             keep[row, read] = QuestionProbe(host, config, prompts.row(row, read), pages).choose()[0]
     return keep

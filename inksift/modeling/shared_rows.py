@@ -6,19 +6,18 @@ cache. A batch has one row for each prefix.
 """
 
 import contextlib
-import math
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import Cache, CompileConfig, DynamicCache, DynamicLayer, StaticLayer
+from transformers import Cache, DynamicCache, DynamicLayer
 
 from ..transformers_internals import attention_implementation
 
 # How many spare tokens a cache allocates: enough for a question and its answer.
 ROOM = 96
-_SHORTEST_FIXED_CACHE = 1024
 # The owners of prefix and padding tokens. The owner of any other token is the number of its text.
 _PREFIX, _PADDING = -1, -2
 
@@ -68,18 +67,12 @@ class PreallocatedCache(DynamicCache):
             for layer in self.layers:
                 layer.crop(length - layer.get_seq_length())
 
-    def part(self, row: int, tokens: slice) -> "PreallocatedCache":
-        """Return a new cache with a copy of the given `tokens` of one `row`."""
+    def part(self, row: int, tokens: Tensor) -> "PreallocatedCache":
+        """Return a new cache with a copy of one `row` at the indices `tokens`, (tokens,)."""
         part = PreallocatedCache()
         for index, layer in enumerate(self.layers):
-            part.update(layer.keys[row, None, :, tokens], layer.values[row, None, :, tokens], index)
+            part.update(layer.keys[row][None, :, tokens], layer.values[row][None, :, tokens], index)
         return part
-
-    def for_generate(self, sequences: int) -> DynamicCache:
-        """Return a stock cache that repeats this one `sequences` times, which beam search is free to reorder."""
-        cache = DynamicCache((layer.keys, layer.values) for layer in self.layers)
-        cache.batch_repeat_interleave(sequences)
-        return cache
 
 
 class Prefix(NamedTuple):
@@ -87,14 +80,23 @@ class Prefix(NamedTuple):
     A prefilled start of a prompt, which several texts can continue.
 
     Args:
-        cache: The prefix's keys and values, in one row.
+        cache: The prefix's cache, of one row. `SharedRows` needs a `PreallocatedCache`.
         position: The rotary position of the next token.
         ids: The prefix's token ids, if it has any.
     """
 
-    cache: PreallocatedCache
+    cache: Any
     position: int
     ids: Sequence[int] = ()
+
+    def cache_copy(self, rows: int = 1) -> Cache:
+        """Return a stock cache that repeats the prefix in `rows` rows, which `generate` may extend and reorder."""
+        if isinstance(self.cache, PreallocatedCache):
+            cache = DynamicCache((layer.keys, layer.values) for layer in self.cache.layers)
+        else:
+            cache = copy.deepcopy(self.cache)
+        cache.reorder_cache(torch.zeros(rows, dtype=torch.long))
+        return cache
 
 
 class Text(NamedTuple):
@@ -112,24 +114,6 @@ class Text(NamedTuple):
     ids: Sequence[int]
 
 
-class StaticCachePool:
-    """A pool of static caches for compiled steps. One is reused for each size, since a CUDA graph fixes addresses."""
-
-    def __init__(self) -> None:
-        self._caches: dict[object, Cache] = {}
-
-    def cache(self, source: Cache, rows: int, length: int) -> Cache:
-        """Return the static cache of `rows` rows and `length` tokens, reset and then filled from `source`."""
-        first = source.layers[0].keys
-        key = rows, length, first.dtype, first.device
-        if key not in self._caches:
-            self._caches[key] = Cache(layers=[StaticLayer(length) for _ in source.layers])
-        (cache := self._caches[key]).reset()
-        for index, layer in enumerate(source.layers):
-            cache.update(_padded(layer.keys, 0, rows), _padded(layer.values, 0, rows), index)
-        return cache
-
-
 class SharedRows:
     """
     Feeds several texts to a decoder after their shared prefixes.
@@ -143,7 +127,7 @@ class SharedRows:
     """
 
     def __init__(self, decoder: Any, prefixes: Sequence[Prefix]) -> None:
-        self._decoder, self._call, self._prefixes = decoder, decoder, prefixes
+        self._decoder, self._prefixes = decoder, prefixes
         self._lengths = [prefix.cache.get_seq_length() for prefix in prefixes]
         self._borrowing = contextlib.ExitStack()
         self._cache: Cache = self._borrowing.enter_context(_side_by_side([each.cache for each in prefixes]).borrowed())
@@ -154,7 +138,6 @@ class SharedRows:
         is_real = self._places < torch.tensor(self._lengths, device=self._device)[:, None]
         self._owners = torch.where(is_real, _PREFIX, _PADDING)
         self._written: dict[tuple[int, int], int] = {}
-        self._fixed_width = self._fixed_length = 0
 
     def __enter__(self) -> "SharedRows":
         return self
@@ -172,34 +155,24 @@ class SharedRows:
             for at, token in enumerate(ids, start=written):
                 spots.append((row, len(rows[row])))
                 rows[row].append((token, number, length + at, self._prefixes[row].position + at))
-        width = self._fixed_width or max(map(len, rows))
+        width = max(map(len, rows))
         table = torch.tensor([row + [(0, _PADDING, 0, 0)] * (width - len(row)) for row in rows], device=self._device)
         tokens, owners, places, positions = (each.contiguous() for each in table.unbind(-1))
         self._owners, self._places = torch.cat([self._owners, owners], 1), torch.cat([self._places, places], 1)
-        mask = self._mask(owners, places) if takes_any_mask(self._decoder) else None
-        hidden = self._call(
-            input_ids=tokens, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True
+        hidden = self._decoder(
+            input_ids=tokens,
+            attention_mask=self._mask(owners, places),
+            position_ids=positions,
+            cache=self._cache,
+            use_cache=True,
         ).last_hidden_state
         return hidden[torch.tensor(spots, device=hidden.device).unbind(-1)]
 
-    def fix_size(self, sizes: StaticCachePool, texts: int, steps: int, config: CompileConfig | None) -> None:
-        """
-        Give the following calls of `feed` one static shape, so that they can be compiled.
-
-        Args:
-            sizes: The pool to take the static cache from.
-            texts: The most texts in a row. Each call may feed one token to each.
-            steps: The most calls that will follow.
-            config: The settings for `torch.compile`. As in `generate`, the steps are always compiled on CUDA, and on
-                other devices only if this is given.
-        """
-        rows, self._fixed_width = _power_of(4, len(self._prefixes)), _power_of(4, texts)
-        needed = self._owners.shape[1] + steps * self._fixed_width
-        self._fixed_length = _power_of(2, max(needed, _SHORTEST_FIXED_CACHE))
-        self._cache = sizes.cache(self._cache, rows, self._fixed_length)
-        self._owners, self._places = _padded(self._owners, 0, rows, _PADDING), _padded(self._places, 0, rows)
-        if config is not None or self._device.type == "cuda":
-            self._call = torch.compile(self._decoder, **(config or CompileConfig()).to_dict() | {"dynamic": False})
+    def retract(self, row: int, number: int, count: int) -> None:
+        """Take back the last `count` tokens of a text. They stay in the cache, as padding."""
+        self._written[row, number] -= count
+        is_later = self._places[row] >= self._lengths[row] + self._written[row, number]
+        self._owners[row].masked_fill_(is_later & (self._owners[row] == number), _PADDING)
 
     def _mask(self, owners: Tensor, places: Tensor) -> Tensor | dict[str, Tensor]:
         """
@@ -219,18 +192,20 @@ class SharedRows:
         return near
 
     def _as_mask(self, seen: Tensor) -> Tensor:
-        """Turn `seen`, bool (rows, queries, keys), into an additive mask, (rows, 1, queries, keys of the cache)."""
-        seen, dtype = _padded(seen, 2, self._fixed_length or seen.shape[2]), self._cache.layers[0].keys.dtype
+        """Turn `seen`, bool (rows, queries, keys), into an additive mask, (rows, 1, queries, keys)."""
+        dtype = self._cache.layers[0].keys.dtype
         return torch.where(seen, 0, torch.finfo(dtype).min).to(dtype)[:, None]
 
 
-def takes_any_mask(decoder: Any) -> bool:
+def shares_rows(decoder: Any) -> bool:
     """
-    Return whether the attention of `decoder` accepts an arbitrary mask.
+    Return whether several texts can share a row of `decoder`, which needs a mask to keep them apart.
 
-    Flash and flex attention do not, so they must be given one text at a time.
+    Flash and flex attention take no such mask, and linear attention mixes all of a row into one state.
     """
-    return attention_implementation(decoder).endswith(("sdpa", "eager"))
+    layer_types = set(getattr(decoder.config, "layer_types", None) or ())
+    is_maskable = attention_implementation(decoder).endswith(("sdpa", "eager"))
+    return is_maskable and layer_types <= {"full_attention", "sliding_attention"}
 
 
 def _side_by_side(caches: Sequence[PreallocatedCache]) -> PreallocatedCache:
@@ -246,15 +221,3 @@ def _side_by_side(caches: Sequence[PreallocatedCache]) -> PreallocatedCache:
             length = layer.get_seq_length()
             keys[row, :, :length], values[row, :, :length] = layer.keys[0], layer.values[0]
     return batch
-
-
-def _padded(values: Tensor, dim: int, size: int, fill: int = 0) -> Tensor:
-    """Pad the end of dimension `dim` of `values` with `fill`, up to `size`."""
-    return torch.nn.functional.pad(
-        values, [0, 0] * (values.ndim - dim - 1) + [0, size - values.shape[dim]], value=fill
-    )
-
-
-def _power_of(base: int, least: int) -> int:
-    """Return the smallest power of `base` that is at least `least`."""
-    return base ** math.ceil(math.log2(least) / math.log2(base))

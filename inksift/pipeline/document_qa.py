@@ -114,6 +114,16 @@ class InksiftPipeline(Pipeline):
         """The reader that the engine runs."""
         return self.engine.reader
 
+    @property
+    def generation_config(self) -> GenerationConfig:
+        """The model's settings for `generate`. The pipeline's defaults and a call's arguments take precedence."""
+        return self.model.generation_config
+
+    @generation_config.setter
+    def generation_config(self, config: GenerationConfig) -> None:
+        """Replace the model's settings for `generate` with `config`."""
+        self.model.generation_config = config
+
     def __call__(self, image: Any = None, question: str | None = None, word_boxes: Any = None, **kwargs: Any) -> Any:
         """
         Answer one or more questions about one or more documents.

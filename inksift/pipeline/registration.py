@@ -5,18 +5,23 @@ from typing import Any
 from transformers import (
     AutoConfig,
     AutoImageProcessor,
+    AutoModel,
     AutoModelForDocumentQuestionAnswering,
     AutoModelForImageTextToText,
+    AutoModelForMultimodalLM,
     AutoProcessor,
     DocumentQuestionAnsweringPipeline,
 )
 
 from ..configuration.defaults import TASK
 from ..configuration.docowl import TokenCorrDocOwlConfig
+from ..modeling.generation import CompressedGenerationMixin
 from ..modeling.loading import MODEL_CLASSES, is_stock_family, load_processor
 from ..processing.docowl_images import TokenCorrDocOwlImageProcessor
-from ..transformers_internals import replace_pipeline_class
+from ..transformers_internals import count_as_causal, replace_pipeline_class
 from .document_qa import InksiftPipeline
+
+_PROCESSOR_PARTS = ("tokenizer", "image_processor", "feature_extractor", "video_processor")
 
 
 class PipelineRouter(DocumentQuestionAnsweringPipeline):
@@ -32,13 +37,15 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
             if kwargs.get("tokenizer") is None:
                 raise ValueError(f"No tokenizer could be loaded for {name}: pass tokenizer=")
             return DocumentQuestionAnsweringPipeline(model=model, **kwargs)
-        if processor is None and is_stock_family(model.config) and model.name_or_path:
-            # `transformers.pipeline` could not load the processor, most likely because torchvision is missing.
-            processor = load_processor(model.name_or_path, model.config)
+        parts = {name: kwargs.pop(name, None) for name in _PROCESSOR_PARTS}
         if processor is None:
-            raise ValueError(f"No processor could be loaded for {name}: pass processor=")
-        for part in ("tokenizer", "image_processor", "feature_extractor", "video_processor"):
-            kwargs.pop(part, None)
+            # `transformers.pipeline` loads none for a model that is an object, or if torchvision is missing.
+            if not model.name_or_path:
+                raise ValueError("The model has no checkpoint to load its processor from: pass processor=")
+            processor = load_processor(model.name_or_path, model.config)
+            for part in processor.get_attributes():
+                if parts.get(part) is not None:
+                    setattr(processor, part, parts[part])
         # `transformers.pipeline` also hands the model's arguments to the tokenizer, which then cannot be saved.
         for part in (each for each in processor.get_attributes() if each.endswith("tokenizer")):
             for argument in ("dtype", "device_map", "quantization_config"):
@@ -48,8 +55,11 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
 
 for config, family in MODEL_CLASSES.items():
     AutoConfig.register(config.model_type, config, exist_ok=True)
-    AutoModelForImageTextToText.register(config, family.model, exist_ok=True)
-    AutoModelForDocumentQuestionAnswering.register(config, family.model, exist_ok=True)
+    AutoModel.register(config, family.base_model, exist_ok=True)
+    for task in (AutoModelForImageTextToText, AutoModelForMultimodalLM, AutoModelForDocumentQuestionAnswering):
+        task.register(config, family.model, exist_ok=True)
+    if issubclass(family.model, CompressedGenerationMixin):
+        count_as_causal(config.model_type, family.model)
     AutoProcessor.register(config, family.processor, exist_ok=True)
 AutoImageProcessor.register(
     TokenCorrDocOwlConfig, image_processor_classes={"pil": TokenCorrDocOwlImageProcessor}, exist_ok=True

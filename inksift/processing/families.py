@@ -119,7 +119,7 @@ class Family:
 FAMILIES = {
     **dict.fromkeys(("idefics3", "smolvlm"), Family(shares_cache=True, instruction=BRIEF_ANSWER)),
     **dict.fromkeys(("internvl", "llava_next", "gemma3"), Family(shares_cache=True)),
-    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "qwen3_vl"), Family(shares_cache=True)),
+    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5", "qwen3_5_moe"), Family(shares_cache=True)),
 }
 
 

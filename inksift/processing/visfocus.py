@@ -17,9 +17,10 @@ from .sheets import sift_images
 
 _IGNORED_LABEL = -100
 _LINE_CHARACTERS = 60
-# The model takes a bare question, and knows no roles or earlier turns.
+# The model takes a bare question, and knows no roles or earlier turns. An answer belongs to the decoder, so it is no
+# part of this text, which is the encoder's.
 CHAT_TEMPLATE = """\
-{%- if messages | length != 1 or messages[0].role != 'user' -%}
+{%- if messages | map(attribute='role') | list not in (['user'], ['user', 'assistant']) -%}
   {{ raise_exception('VisFocus takes one message, with the page and the question of the user') }}
 {%- elif messages[0].content is string -%}{{ messages[0].content }}
 {%- else -%}{{ messages[0].content | selectattr('type', 'eq', 'text') | map(attribute='text') | join(' ') }}
@@ -97,9 +98,9 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
             kwargs: `return_tensors`, the padding and truncation of the questions, and the image processor's settings.
 
         Returns:
-            `pixel_values` for the images, `input_ids` and `attention_mask` for the questions, and `labels` for the
-            answers. With a `decoder_prompt`, questions also give `decoder_input_ids` and, unless there are answers,
-            `decoder_attention_mask`.
+            `pixel_values` for the images, `input_ids` and `attention_mask` for the questions, and `labels` and
+            `decoder_input_ids` for the answers. With a `decoder_prompt`, questions without answers also give
+            `decoder_input_ids` and `decoder_attention_mask`.
         """
         if images is None and text is None and text_target is None:
             raise ValueError("Pass images, text or text_target")
@@ -123,7 +124,8 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
         return BatchFeature(data, tensor_type=options["text_kwargs"].get("return_tensors"))
 
     def _encode_questions(self, questions: list[str], literal: bool, options: dict[str, Any]) -> dict[str, Any]:
-        tokenizer = self.prompt_tokenizer
+        # T5's encoder reads these ids too, so they must have any tokens that were added to its own tokenizer.
+        tokenizer = self.tokenizer if self.decoder_prompt is None else self.prompt_tokenizer
         room = (options.get("max_length") or tokenizer.model_max_length) - 1 if options.get("truncation") else None
         ids = [[*_encode(tokenizer, question, literal)[:room], tokenizer.eos_token_id] for question in questions]
         names = ("padding", "padding_side", "max_length", "pad_to_multiple_of")
@@ -152,6 +154,9 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
         targets = [
             [*_encode(tokenizer, text, literal, "", self.answer_end), tokenizer.eos_token_id] for text in answers
         ]
+        if prefixes is None:
+            # T5 starts from its padding token. `Trainer` withholds the labels to smooth them, so they cannot serve.
+            prefixes = [[pad] for _ in targets] if self.decoder_prompt is None else None
         if prefixes is None:
             return {"labels": _pad(targets, _IGNORED_LABEL)}
         pairs = list(zip(prefixes, targets, strict=True))

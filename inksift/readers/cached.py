@@ -1,24 +1,27 @@
 """The base of readers for decoder-only models, which prefill a page once and reuse its key-value cache."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..modeling.hardware import total_memory
-from ..modeling.shared_rows import Prefix
+from ..modeling.shared_decoding import decode_in_shared_rows, score_after
+from ..modeling.shared_rows import Text, shares_rows
 from ..sifting.sheet import Sheet
 from .generative import Generated, GenerativeReader
-from .greedy import Greedy, GreedyDecoder, Prompt
 from .page_cache import PrefilledPage
-from .reader import ReadingOptions, Request
+from .reader import Request
 
 # A page's questions share one batch row. Attention is quadratic in its length, so the rest wait for another pass.
 QUESTIONS_IN_A_ROW = 32
 # The budget for a batch's key-value caches: in bytes on a CPU, and as a fraction of an accelerator's memory.
 CPU_CACHE_BYTES, CACHE_SHARE = 160_000_000, 1 / 8
+# On a CPU a step waits for the weights, so checking this many tokens that are copied from an excerpt costs little.
+DRAFTED_TOKENS = 7
+INT8 = False
 # The pixels that one image token covers in Qwen2-VL. Other families spend fewer tokens on an image.
 _PIXELS_A_TOKEN = 28**2
 
@@ -32,22 +35,20 @@ class EncodedQuestion:
         ending: The token ids that complete the prompt after the page.
         pattern: The regular expression that the answer has to match, if any.
         scored: Token ids whose log-probabilities after the page are also wanted. It may be empty.
-        position_ids: The positions of the whole prompt, if the model cannot work them out itself.
     """
 
     ending: list[int]
     pattern: str | None
     scored: list[int]
-    position_ids: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class PageQuestions:
-    """A prefilled page with its encoded questions, which make one row of a batch."""
+    """A prefilled page with the encoded `questions` of its `request`, which make one row of a batch."""
 
     page: PrefilledPage
     questions: Sequence[EncodedQuestion]
-    options: ReadingOptions
+    request: Request
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,6 @@ class CachedReader(GenerativeReader):
         """Estimate the number of image tokens in `sheet`."""
         return sheet.image.width * sheet.image.height / _PIXELS_A_TOKEN
 
-    def _is_compiled(self, options: ReadingOptions) -> bool:
-        settings = self._greedy_settings(options)
-        return settings is not None and settings.is_compiled
-
     def _kept_or_made(
         self, requests: Sequence[Request], keys: Sequence[object], prefill: Callable[[list[int]], list[Any]]
     ) -> list[Any]:
@@ -116,50 +113,62 @@ class CachedReader(GenerativeReader):
         found: list[list[QuestionResult]] = [[] for _ in rows]
         for start in range(0, max(len(row.questions) for row in rows), QUESTIONS_IN_A_ROW):
             parts = {
-                index: PageQuestions(row.page, part, row.options)
+                index: replace(row, questions=part)
                 for index, row in enumerate(rows)
                 if (part := row.questions[start : start + QUESTIONS_IN_A_ROW])
             }
-            settings = self._greedy_settings(rows[0].options)
-            some = list(parts.values())
-            answered = self._answer_greedily(some, settings) if settings else map(self._answer_by_generate, some)
-            for index, each in zip(parts, answered, strict=True):
-                found[index] += each
+            results = iter(self._answer_pass(list(parts.values())))
+            for index, part in parts.items():
+                found[index] += (next(results) for _ in part.questions)
         return found
 
-    def _answer_greedily(self, rows: Sequence[PageQuestions], settings: Greedy) -> list[list[QuestionResult]]:
-        def prompts(each: EncodedQuestion) -> tuple[Prompt, Prompt]:
-            return Prompt(each.ending, each.pattern), Prompt(each.scored, is_scored=True)
+    def _answer_pass(self, rows: Sequence[PageQuestions]) -> list[QuestionResult]:
+        """Return the results of the questions of all `rows`, in order."""
+        asked = [(at, number, each) for at, row in enumerate(rows) for number, each in enumerate(row.questions)]
+        prefixes = [row.page.prefix for row in rows]
+        fits = score_after(self.model, prefixes, [Text(at, number, each.scored) for at, number, each in asked])
+        if self._is_batched(rows[0].request.options) and shares_rows(self.model.get_decoder()):
+            answers = self._answer_together(rows, [Text(at, number, each.ending) for at, number, each in asked])
+        else:
+            answers = [self._answer_alone(row, each) for row in rows for each in row.questions]
+        return [QuestionResult(*each) for each in zip(answers, fits, strict=True)]
 
-        batch = [(row.page.prefix, [prompt for each in row.questions for prompt in prompts(each)]) for row in rows]
-        found: list[list[QuestionResult]] = []
-        for row, continued in zip(rows, self._decoder(settings)(batch), strict=True):
-            found.append([])
-            for asked, answer, fit in zip(row.questions, continued[::2], continued[1::2], strict=True):
-                best = self._generated(answer.tokens, answer.log_probabilities, settings.ends, bool(asked.pattern))
-                found[-1].append(QuestionResult([best], fit.log_probabilities))
-        return found
+    def _answer_together(self, rows: Sequence[PageQuestions], endings: Sequence[Text]) -> list[list[Generated]]:
+        """Answer all questions in one call of `generate`, in which a page's questions share a row."""
+        options, prefixes = rows[0].request.options, [row.page.prefix for row in rows]
+        prompts = [[*prefixes[each.row].ids, *each.ids] for each in endings]
+        longest = max(map(len, prompts))
+        # Each prompt is padded with its own first token, so that a penalty on repetition finds no new one.
+        ids = torch.tensor([prompt[:1] * (longest - len(prompt)) + prompt for prompt in prompts], device=self.device)
+        has_text = all(row.request.sheet.text for row in rows)
+        return self._generate(
+            options,
+            [each.pattern for row in rows for each in row.questions],
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            custom_generate=decode_in_shared_rows,
+            prefixes=prefixes,
+            endings=endings,
+            drafted_tokens=DRAFTED_TOKENS if has_text and self.device.type == "cpu" else 0,
+            int8_prompts=bool(options.compression.int8) and INT8,
+        )
 
-    def _answer_by_generate(self, row: PageQuestions) -> list[QuestionResult]:
-        """Answer with the stock `generate`, for beams or sampling: one question at a time, on a copy of the cache."""
-        found, fits = [], self._log_probabilities(row.page.prefix, [each.scored for each in row.questions])
-        sequences = max(self._setting("num_beams", row.options) or 1, self._sequences(row.options))
-        for asked, fit in zip(row.questions, fits, strict=True):
-            ids = torch.cat([row.page.ids, row.page.ids.new_tensor([asked.ending])], dim=1)
-            inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "cache_implementation": None}
-            inputs |= {} if asked.position_ids is None else {"position_ids": asked.position_ids}
-            cache = row.page.cache.for_generate(sequences)
-            found.append(QuestionResult(self._generate(row.options, [asked.pattern], **inputs, cache=cache)[0], fit))
-        return found
-
-    def _log_probabilities(self, page: Prefix, texts: Sequence[list[int]]) -> list[list[float]]:
-        """Return, for each of `texts` placed after `page`, the log-probabilities of all its tokens but the first."""
-        prompts, decode = [Prompt(ids, is_scored=True) for ids in texts], self._decoder(Greedy())
-        rows = (prompts[start : start + QUESTIONS_IN_A_ROW] for start in range(0, len(prompts), QUESTIONS_IN_A_ROW))
-        return [each.log_probabilities for row in rows for each in decode([(page, row)])[0]]
-
-    def _decoder(self, settings: Greedy) -> GreedyDecoder:
-        return GreedyDecoder(self.model, self.processor.tokenizer, settings, self.cache.fixed_sizes)
+    def _answer_alone(self, row: PageQuestions, question: EncodedQuestion) -> list[Generated]:
+        """Answer one question with the stock loop of `generate`, on a copy of the page's cache."""
+        prefix, options = row.page.prefix, row.request.options
+        ids = torch.tensor([[*prefix.ids, *question.ending]], device=self.device)
+        positions = torch.arange(ids.shape[1], device=self.device)[None] + prefix.position - len(prefix.ids)
+        sequences = max(self._setting("num_beams", options) or 1, self._sequences(options))
+        (answers,) = self._generate(
+            options,
+            [question.pattern],
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            position_ids=positions,
+            cache=prefix.cache_copy(sequences),
+            cache_implementation=None,
+        )
+        return answers
 
     def _decode(self, tokens: Tensor) -> list[str]:
         return [text.removesuffix(".").rstrip() for text in super()._decode(tokens)]

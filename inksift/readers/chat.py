@@ -12,9 +12,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..modeling.compression import page as encoding
+from ..modeling.compression.outputs import CompressionReport, EncodedImages
+from ..modeling.compression.sequence import NO_COLUMN, KeptTokens
 from ..modeling.decoder_attention import matrix_products
-from ..modeling.host import CompressionReport
+from ..modeling.host import pop_images, with_images
 from ..modeling.packed_linear import int8_products
+from ..modeling.question_probe import EmbeddedPrompts, QuestionProbe
 from ..modeling.shared_rows import PreallocatedCache
 from ..processing.prompts import encode_endings, encode_page_prompt
 from ..processing.sheets import processor_arguments
@@ -38,7 +41,7 @@ class ChatReader(CachedReader):
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
         """Prefill the sheets that are not cached yet, and answer their questions from the caches."""
         options, state = requests[0].options, self.state()
-        unfit = (*OWN_FEEDING, "token_healing", *(() if self._is_compiled(options) else ("cache_implementation",)))
+        unfit = (*OWN_FEEDING, "token_healing", "cache_implementation")
         self._refuse(options, unfit, "whose questions go on from the page's cache; call the model's generate()")
         longest, found = max(len(each.questions) for each in requests), [list[list[Reading]]() for _ in requests]
         # Under the `question` method each question has a cache of its own, so a page's questions take turns.
@@ -70,7 +73,7 @@ class ChatReader(CachedReader):
 
     def _image_tokens(self, sheet: Sheet) -> float:
         tiles = sheet.image.width * sheet.image.height / self.model.config.vision_config.image_size**2
-        return (tiles + 1 if sheet.is_fitted else _CROPS_OF_A_PAGE) * self.model.tokens_per_crop()
+        return (tiles + 1 if sheet.is_fitted else _CROPS_OF_A_PAGE) * self.model.host.tokens_per_crop()
 
     def _pages(self, requests: Sequence[Request], state: str) -> list[PrefilledPage | ProbedPage]:
         options = requests[0].options
@@ -89,25 +92,42 @@ class ChatReader(CachedReader):
         return [page for batch in batches for page in self._prefilled(batch, options)]
 
     def _probed(self, inputs: dict[str, Tensor], options: ReadingOptions) -> ProbedPage:
-        probe, report = self.model.probe_page(options.compression, inputs)
-        return ProbedPage(inputs["input_ids"], probe, _cost(report, []))
+        host, images = self.model.host, pop_images(dict(inputs))
+        prompts = host.embed_prompts(inputs["input_ids"])
+        encoded = host.encode_images(options.compression.before_question(), prompts, images)
+        embeds = with_images(prompts.embeds, prompts.is_image, encoded)
+        prompt = EmbeddedPrompts(embeds, prompts.is_image, encoded.compression.keep_mask)
+        probe = QuestionProbe(host, options.compression, prompt, host.page_layouts(prompts, images))
+        return ProbedPage(inputs["input_ids"], encoded, probe, _cost(encoded.compression, 0, []))
+
+    def _for_question(self, page: ProbedPage, ending: Tensor) -> PrefilledPage:
+        """Prefill `page` with only the image tokens that the question in `ending`, (1, length), selects."""
+        keep, cache = page.probe.choose(ending), PreallocatedCache()
+        kept = keep[page.probe.prompt.is_image]
+        images = EncodedImages(**{**page.images, "kept": (kept,)})
+        self.model(page.ids, mm_encoder_outputs={"image": images}, cache=cache, use_cache=True, logits_to_keep=1)
+        ids = page.ids[keep][None]
+        position = ids.shape[1] if images.renumbered else page.ids.shape[1]
+        return PrefilledPage(ids, cache, replace(page.cost, tokens_kept=int(kept.sum())), position)
 
     def _prefilled(self, prompts: list[dict[str, Tensor]], options: ReadingOptions) -> list[PrefilledPage]:
         """Prefill `prompts`, which have one row each, as one batch, and give each page its own cache."""
-        cache, compression, pages = PreallocatedCache(), options.compression, []
-        with int8_products(bool(compression.int8)):
+        cache, host, pages = PreallocatedCache(), self.model.host, []
+        with int8_products(bool(options.compression.int8)):
             output = self.model(
-                **_padded(prompts), compression=compression, cache=cache, use_cache=True, logits_to_keep=1
+                **_padded(prompts), compression=options.compression, cache=cache, use_cache=True, logits_to_keep=1
             )
+        report, record = output.compression, KeptTokens.of(cache)
+        record = record or KeptTokens.everything(len(prompts), self.device)
+        columns = record.columns_up_to(report.keep_mask.shape[1])
         for row, inputs in enumerate(prompts):
-            report = output.compression.of_row(row, inputs["input_ids"].shape[1])
-            ids, first = (
-                inputs["input_ids"][report.keep_mask][None],
-                int(output.compression.attention_mask[row].argmax()),
-            )
-            own = cache if len(prompts) == 1 else cache.part(row, slice(first, first + ids.shape[1]))
-            (layout,) = self.model.page_layouts(inputs)
-            pages.append(PrefilledPage(ids, own, _cost(report, layout.tiles)))
+            length = inputs["input_ids"].shape[1]
+            is_own = (columns[row] != NO_COLUMN) & (columns[row] < length)
+            ids = inputs["input_ids"][:, columns[row, is_own]]
+            own = cache if len(prompts) == 1 else cache.part(row, is_own.nonzero()[:, 0])
+            (layout,) = host.page_layouts(host.embed_prompts(inputs["input_ids"]), inputs)
+            position = length - int(record.closed_gaps[row])
+            pages.append(PrefilledPage(ids, own, _cost(report, row, layout.tiles), position))
         return pages
 
     def _row(self, ready: PrefilledPage | ProbedPage, request: Request) -> PageQuestions:
@@ -116,10 +136,10 @@ class ChatReader(CachedReader):
         with PROCESSOR_LOCK:
             endings = encode_endings(self.processor, prompts)
         scored = self._token_ids(questions) if options.score_questions else [[] for _ in questions]
-        page = ready.prefill(ready.ids.new_tensor(endings)) if isinstance(ready, ProbedPage) else ready
+        page = self._for_question(ready, ready.ids.new_tensor(endings)) if isinstance(ready, ProbedPage) else ready
         patterns = map(options.patterns.get, questions)
         return PageQuestions(
-            page, [EncodedQuestion(*each) for each in zip(endings, patterns, scored, strict=True)], options
+            page, [EncodedQuestion(*each) for each in zip(endings, patterns, scored, strict=True)], request
         )
 
 
@@ -172,9 +192,9 @@ def _readings(result: QuestionResult, cost: Cost) -> list[Reading]:
     return [Reading(each.text, each.probability, sum(result.fit), cost, each.truncated) for each in result.answers]
 
 
-def _cost(report: CompressionReport, tiles: list[int]) -> Cost:
-    counts = {name: int(report[name].sum()) for name in ("patches", "patches_kept", "tokens", "tokens_kept")}
-    return Cost(**counts, crop_shares=tuple((report["tokens_kept"] / report["tokens"])[0, tiles].tolist()))
+def _cost(report: CompressionReport, row: int, tiles: list[int]) -> Cost:
+    counts = {name: int(report[name][row].sum()) for name in ("patches", "patches_kept", "tokens", "tokens_kept")}
+    return Cost(**counts, crop_shares=tuple((report["tokens_kept"] / report["tokens"])[row, tiles].tolist()))
 
 
 def _padded(prompts: list[dict[str, Tensor]]) -> dict[str, Tensor]:

@@ -16,7 +16,6 @@ from ..configuration.defaults import MAX_NEW_TOKENS
 from ..modeling.pretrained import generation_setting
 from ..processing.sheets import SheetMaker
 from ..sifting.sheet import Sheet
-from .greedy import Greedy
 from .lru_cache import digest_of
 from .page_cache import PageCache, model_state
 from .patterns import PatternProcessor
@@ -28,6 +27,13 @@ PROCESSOR_LOCK = threading.Lock()
 # These arguments of `generate` feed the prompt to the decoder in their own way. That changes the answer when the
 # decoder starts from a cache or a prefix of ours.
 OWN_FEEDING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "prefill_chunk_size")
+# With these, each prompt gets a call of its own with the stock loop. They draw at random, assume a single sequence,
+# count its padding, or are not handed to a `custom_generate` function.
+_UNBATCHED = (
+    *OWN_FEEDING,
+    *("do_sample", "streamer", "stop_strings", "guidance_scale", "min_length", "token_healing", "custom_generate"),
+    *("max_time", "penalty_alpha", "dola_layers", "force_words_ids", "constraints", "prefix_allowed_tokens_fn"),
+)
 
 
 class Generated(NamedTuple):
@@ -120,9 +126,11 @@ class GenerativeReader(Reader):
             if self._setting(name, options) not in (None, False, "dynamic"):
                 raise ValueError(f"{name} is not supported by the pipeline, {reason}")
 
-    def _greedy_settings(self, options: ReadingOptions) -> Greedy | None:
-        """Return the settings for `GreedyDecoder`, or `None` if `options` need the stock `generate`."""
-        return Greedy.of(self.model.generation_config, options.generate_kwargs)
+    def _is_batched(self, options: ReadingOptions) -> bool:
+        """Return whether `options` ask for greedy decoding whose answers stay the same in a padded batch."""
+        counts_prompt = self._setting("max_length", options) and not self._setting("max_new_tokens", options)
+        is_single = (self._setting("num_beams", options) or 1) == 1 and self._sequences(options) == 1
+        return is_single and not counts_prompt and not any(self._setting(name, options) for name in _UNBATCHED)
 
     def _alike(self, inputs: Sequence[Mapping[str, Any]], options: ReadingOptions) -> Iterator[list[int]]:
         """
@@ -135,7 +143,7 @@ class GenerativeReader(Reader):
         for index, each in enumerate(inputs):
             shapes = {name: value.shape if isinstance(value, Tensor) else index for name, value in each.items()}
             groups.setdefault(repr(shapes), []).append(index)
-        is_alone = not self._greedy_settings(options) or (options.limits_memory and self.device.type == "cpu")
+        is_alone = not self._is_batched(options) or (options.limits_memory and self.device.type == "cpu")
         size = 1 if is_alone else options.batch_size
         return (group[start : start + size] for group in groups.values() for start in range(0, len(group), size))
 
@@ -176,9 +184,11 @@ class GenerativeReader(Reader):
                 [*options.generate_kwargs.get("logits_processor", ()), constraint]
             )
         output = self.model.generate(**{**options.generate_kwargs, **needed, **inputs})
-        log_probabilities = self.model.compute_transition_scores(
-            output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
-        )
+        log_probabilities = output.get("log_probabilities")
+        if log_probabilities is None:
+            log_probabilities = self.model.compute_transition_scores(
+                output.sequences, output.logits, output.get("beam_indices"), normalize_logits=True
+            )
         tokens = output.sequences[:, -log_probabilities.shape[1] :]
         is_at_limit = tokens.shape[1] >= most_new if most_new else output.sequences.shape[1] >= most
         rows = enumerate(zip(tokens.tolist(), log_probabilities.tolist(), strict=True))
@@ -189,7 +199,7 @@ class GenerativeReader(Reader):
         return [list(each.values()) for each in answers]
 
     def _generated(
-        self, tokens: list[int], steps: list[float], ends: Sequence[int], has_pattern: bool, is_at_limit: bool = True
+        self, tokens: list[int], steps: list[float], ends: Sequence[int], has_pattern: bool, is_at_limit: bool
     ) -> Generated:
         """Build the answer from generated `tokens` and their log-probabilities, `steps`. Padding may follow it."""
         length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))

@@ -1,13 +1,14 @@
 """The per-page state that is reused from one question to the next, and from call to call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 from transformers import Cache
 
+from ..modeling.compression.outputs import EncodedImages
 from ..modeling.question_probe import QuestionProbe
-from ..modeling.shared_rows import PreallocatedCache, Prefix, StaticCachePool
+from ..modeling.shared_rows import Prefix
 from ..modeling.weight_copies import version_of
 from .lru_cache import LruCache
 from .reader import Cost
@@ -24,18 +25,18 @@ class PrefilledPage:
         ids: The token ids that compression kept, (1, length).
         cache: The key-value cache of those ids.
         cost: The patches and image tokens that the page took.
+        position: The rotary position of the next token.
     """
 
     ids: Tensor
-    cache: PreallocatedCache
+    cache: Cache
     cost: Cost
-    # The rotary position of the next token, where that is not the count of the ids.
-    position: int | None = None
+    position: int
 
     @property
     def prefix(self) -> Prefix:
         """The page as a `Prefix`, from which questions continue."""
-        return Prefix(self.cache, self.ids.shape[1] if self.position is None else self.position, self.ids[0].tolist())
+        return Prefix(self.cache, self.position, self.ids[0].tolist())
 
     @property
     def size(self) -> int:
@@ -50,24 +51,21 @@ class ProbedPage:
 
     Args:
         ids: The prompt's token ids up to the end of the page, (1, length).
+        images: The encoded page.
         probe: The probe that has read all of `ids`, and chooses the tokens for each question.
         cost: The patches and image tokens before that choice.
     """
 
     ids: Tensor
+    images: EncodedImages
     probe: QuestionProbe
     cost: Cost
 
     @property
     def size(self) -> int:
-        """The memory that the probe's embeddings and cache hold, in bytes."""
-        return self.probe.prompt.embeds.nbytes + cache_bytes(self.probe.cache)
-
-    def prefill(self, ending: Tensor) -> PrefilledPage:
-        """Prefill the page with only the image tokens that the question in `ending`, (1, length), selects."""
-        keep, prompt = self.probe.choose(ending), self.probe.prompt
-        cost = replace(self.cost, tokens_kept=int(keep[prompt.is_image].sum()))
-        return PrefilledPage(self.ids[keep][None], self.probe.prefill(keep), cost)
+        """The memory that the page's features, its embeddings and the probe's cache hold, in bytes."""
+        tensors = self.images.last_hidden_state, *self.images.pooler_output, self.probe.prompt.embeds
+        return sum(each.nbytes for each in tensors) + cache_bytes(self.probe.cache)
 
 
 class PageCache:
@@ -87,7 +85,6 @@ class PageCache:
         self.pages: LruCache[PrefilledPage | ProbedPage] = LruCache(capacity, lambda page: page.size)
         # These processor outputs depend at most on a sheet's size, so they serve every document and ignore `capacity`.
         self.by_processor: LruCache[Tensor] = LruCache(_SHEET_SIZES)
-        self.fixed_sizes = StaticCachePool()
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return type(self), (self.pages.capacity,)
@@ -106,5 +103,10 @@ def model_state(model: Any) -> object:
 
 
 def cache_bytes(cache: Cache) -> int:
-    """Return the size of the keys and values in `cache`, in bytes."""
-    return sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers if layer.keys is not None)
+    """Return the size of the keys and values in `cache`, and of any states of linear attention, in bytes."""
+    tensors: list[Tensor | None] = []
+    for layer in cache.layers:
+        tensors += (getattr(layer, name, None) for name in ("keys", "values"))
+        for name in ("conv_states", "recurrent_states"):
+            tensors += getattr(layer, name, {}).values()
+    return sum(each.nbytes for each in tensors if each is not None)

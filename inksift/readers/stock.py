@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..configuration.compression import CompressionConfig, CompressionLike
 from ..configuration.idefics3 import STOCK_TYPES
-from ..modeling.shared_rows import PreallocatedCache
+from ..modeling.shared_rows import PreallocatedCache, shares_rows
 from ..processing.families import family_of, instruction_of
 from ..processing.sheets import processor_arguments
 from ..processing.stock import encode_question
@@ -29,7 +29,7 @@ class StockReader(CachedReader):
         requests = [replace(each, options=_greedy(each.options)) for each in requests]
         options = requests[0].options
         needs_own_cache = any(self._setting(name, options) for name in (*OWN_FEEDING, "token_healing"))
-        needs_own_cache |= "cache_implementation" in options.generate_kwargs and not self._is_compiled(options)
+        needs_own_cache |= "cache_implementation" in options.generate_kwargs
         if needs_own_cache or not self.shares_cache:
             return self._read_whole_prompts(requests)
         state = self.state()
@@ -103,9 +103,9 @@ class StockReader(CachedReader):
             ending = inputs["input_ids"][0, page.ids.shape[1] :].tolist()
             ends = (at + len(inner) for at in range(1, len(ending)) if inner and ending[at : at + len(inner)] == inner)
             pattern = request.options.patterns.get(question)
-            asked.append(EncodedQuestion(ending, pattern, ending[: next(ends, 0)], inputs.get("position_ids")))
+            asked.append(EncodedQuestion(ending, pattern, ending[: next(ends, 0)]))
         assert page is not None
-        return PageQuestions(page, asked, request.options)
+        return PageQuestions(page, asked, request)
 
     def _page(self, request: Request, inputs: dict[str, Any], state: str) -> PrefilledPage:
         """Prefill the prompt up to its last image token, or return the cached result."""
@@ -113,9 +113,10 @@ class StockReader(CachedReader):
         end = int((ids[0] == self.model.config.image_token_id).nonzero()[-1]) + 1
 
         def prefill(_: object) -> list[PrefilledPage]:
-            start, cache = inputs | _tokens(inputs, slice(end)), PreallocatedCache()
-            self.model(**start, cache=cache, use_cache=True, logits_to_keep=1)
-            position = int(inputs["position_ids"][-1, 0, end]) if "position_ids" in inputs else None
+            own = PreallocatedCache() if shares_rows(self.model.get_decoder()) else None
+            start = inputs | _tokens(inputs, slice(end))
+            cache = self.model(**start, cache=own, use_cache=True, logits_to_keep=1).cache
+            position = int(inputs["position_ids"][-1, 0, end]) if "position_ids" in inputs else end
             return [PrefilledPage(ids[:, :end], cache, self._cost(inputs), position)]
 
         key = request.sheet.digest, options.processor_kwargs, options.autocast, ids[0, :end].tolist(), state

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..processing.prompts import warn_of_unknown_characters
 from ..processing.sheets import processor_arguments
-from .generative import OWN_FEEDING, PROCESSOR_LOCK, GenerativeReader, by_request, concatenated
+from .generative import PROCESSOR_LOCK, GenerativeReader, by_request, concatenated
 from .reader import Cost, Reading, Request
 
 
@@ -27,8 +27,9 @@ class VisFocusReader(GenerativeReader):
 
     def read_batch(self, requests: Sequence[Request]) -> list[list[list[Reading]]]:
         """Compute each page's shared features, and answer in batches of questions whose inputs have the same shape."""
+        self._refuse(requests[0].options, ("assistant_model",), "which shares a page's features; call generate()")
         if self.processor.decoder_prompt is not None:
-            self._refuse(requests[0].options, OWN_FEEDING, "for a model that was made from Donut")
+            self._refuse(requests[0].options, ("prefill_chunk_size",), "for a model that was made from Donut")
         asked = [each for request in requests for each in self._asked(request)]
         found: dict[int, list[Reading]] = {}
         for group in self._alike([each.inputs for each in asked], requests[0].options):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ..modeling.compression.sequence import IGNORED_LABEL, SequencePruner
+from ..modeling.compression.sequence import IGNORED_LABEL
 from .trainer import ExampleTrainer
 
 
@@ -33,6 +33,8 @@ class DistillationTrainer(ExampleTrainer):
         self.compute_loss_func = None
         if model.training:
             adapted = self.accelerator.unwrap_model(model)
+            # The trainer takes the labels away, but the method `question` must still know what not to read.
+            inputs = inputs | {"is_answer": inputs["labels"] != IGNORED_LABEL}
             with torch.no_grad(), adapted.disable_adapter():
                 teacher, _ = _answer_logits(adapted(**inputs | {"labels": None}), inputs["labels"])
             self.compute_loss_func = functools.partial(self._mixed_loss, teacher.softmax(-1))
@@ -47,13 +49,10 @@ class DistillationTrainer(ExampleTrainer):
 
 def _answer_logits(outputs: Any, labels: Tensor) -> tuple[Tensor, Tensor]:
     """
-    Select the logits that predict an answer, given the `labels` from before compression, (batch, length).
+    Select the logits that predict an answer, given the `labels`, (batch, length).
 
     Returns:
         The logits in float32, (answer tokens, vocabulary), and their labels, (answer tokens,).
     """
-    # Each pass has its own mask, since a method that samples keeps other image tokens every time.
-    if (report := outputs.compression) is not None:
-        labels = SequencePruner(report.keep_mask, torch.ones_like(labels)).labels(labels)
     is_answer = labels[:, 1:] != IGNORED_LABEL
     return outputs.logits[:, :-1][is_answer].float(), labels[:, 1:][is_answer]

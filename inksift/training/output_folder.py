@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from peft import PeftModel
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..modeling.compression.crop_cache import CropStore
@@ -42,8 +41,8 @@ def cache_tower(model: Any, folder: str | os.PathLike[str]) -> Iterator[None]:
     ...     trainer.train()
     ```
     """
-    host = model.get_base_model() if isinstance(model, PeftModel) else model
-    weights = list(host.model.vision_model.parameters())
+    host = model.host
+    weights = list(host.vision_model.parameters())
     if any(weight.requires_grad for weight in weights):
         raise ValueError("the vision encoder is being trained, so its output cannot be kept")
     host.crop_store = CropStore(Path(folder, CACHE_FOLDER), weights)

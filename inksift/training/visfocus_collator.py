@@ -79,9 +79,12 @@ class VisFocusCollator(Collator):
         prompts, targets = (
             [torch.tensor([*ids, tokenizer.eos_token_id]) for ids in side] for side in zip(*pairs, strict=True)
         )
+        # T5 starts from its padding token.
+        fed = [torch.nn.functional.pad(ids[:-1], (1, 0), value=tokenizer.pad_token_id) for ids in targets]
         return {
             "input_ids": pad_sequence(prompts, batch_first=True, padding_value=tokenizer.pad_token_id),
             "attention_mask": pad_sequence([torch.ones_like(ids) for ids in prompts], batch_first=True),
+            "decoder_input_ids": pad_sequence(fed, batch_first=True, padding_value=tokenizer.pad_token_id),
             "labels": pad_sequence(targets, batch_first=True, padding_value=IGNORED_LABEL),
         }
 

@@ -1,7 +1,8 @@
 """Running a vision transformer on a subset of its patches, each of which may stand in for skipped ones."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,9 @@ from .grid import PatchGrid
 # An encoder without a CLS token averages the attention of every 7th query instead. A stride that divided the grid's
 # width would sample only a few columns.
 QUERY_STRIDE = 7
+
+# Turns queries, keys and values into attended values. All are (tokens, width), with the heads concatenated.
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class LayerStatistics(NamedTuple):
@@ -53,12 +57,8 @@ class VisionEncoder(ABC):
         """Turn pixels, (crops, channels, height, width), into the first layer's input, (crops, tokens, width)."""
 
     @abstractmethod
-    def before_attention(self, layer: Any, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the queries, keys and values of `layer` for its input `hidden`, with the heads concatenated."""
-
-    @abstractmethod
-    def after_attention(self, layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-        """Return the output of `layer`, given its input `hidden` and the result of its attention, `attended`."""
+    def run_layer(self, layer: Any, hidden: Tensor, attend: Attend) -> Tensor:
+        """Return the output of `layer` for its input `hidden`, with `attend` in place of its own attention."""
 
     @abstractmethod
     def final_norm(self, hidden: Tensor) -> Tensor:
@@ -112,13 +112,17 @@ def encode_crops(
     # Adding log(n) to a key's score equals attending to n copies of it. Padding has n = 0, which masks it.
     key_bias = None if computed.all() else by_crop(copies[crop, position]).float().log()[:, None, None]
     patches = slice(encoder.prefix_tokens, None)
-    statistics = {}
-    for number, layer in enumerate(encoder.layers, start=1):
-        queries, keys, values = encoder.before_attention(layer, hidden)
+    statistics: dict[int, LayerStatistics] = {}
+
+    def attend_by_crop(number: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         if number in observed_layers:
             all_keys = keys[packed_index]
             attention = received_attention(queries[packed_index[:, encoder.probes]], all_keys, encoder.heads)
-            statistics[number] = LayerStatistics(all_keys[:, patches], attention[:, patches])
+            # Activation checkpointing runs the layer again in the backward pass.
+            statistics.setdefault(number, LayerStatistics(all_keys[:, patches], attention[:, patches]))
         attended = attend(by_crop(queries), by_crop(keys), by_crop(values), encoder.heads, key_bias)
-        hidden = encoder.after_attention(layer, hidden, attended.flatten(0, 1) if is_even else attended[crop, slot])
+        return attended.flatten(0, 1) if is_even else attended[crop, slot]
+
+    for number, layer in enumerate(encoder.layers, start=1):
+        hidden = encoder.run_layer(layer, hidden, functools.partial(attend_by_crop, number))
     return encoder.final_norm(hidden)[packed_index[:, patches]], statistics

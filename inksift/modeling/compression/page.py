@@ -75,7 +75,8 @@ def encode_pages(
     needed &= shown | bool(observed)
     computed = torch.zeros_like(stand_ins, dtype=torch.bool).scatter(1, stand_ins, True) & needed[:, None]
     # Crops for the disk cache are encoded one at a time, so that its entries do not depend on the batch.
-    step = len(pixels) if packs_crops(pixels.device) and not isinstance(store, CropStore) else 1
+    # Otherwise training takes them in one pass, since every process must run a sharded layer equally often.
+    step = len(pixels) if (training or packs_crops(pixels.device)) and not isinstance(store, CropStore) else 1
     groups = needed.nonzero()[:, 0].split(step) if needed.any() else ()
     encode = encode_crops if store is None else store.encode_crops
     encoder = encoder.in_int8() if config.int8 else encoder

@@ -1,16 +1,39 @@
-"""The base model of mPLUG-DocOwl 1.5, without compression or a language-modelling head."""
+"""The base model of mPLUG-DocOwl 1.5, with compression but without a language-modelling head."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import CLIPVisionModel, PreTrainedModel, initialization
-from transformers.modeling_outputs import BaseModelOutputWithPast, BaseModelOutputWithPooling
+from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+from transformers.models.clip.modeling_clip import CLIPAttention
 from transformers.utils import can_return_tuple
 
+from ...configuration.compression import CompressionLike
 from ...configuration.docowl import TokenCorrDocOwlConfig
-from ...transformers_internals import from_config
+from ...transformers_internals import from_config, initialize_again
+from ..clip_encoder import ClipStyleEncoder, ReplaceableAttentionMixin
+from ..compression.grid import PageLayout
+from ..host import CompressionHostMixin, Prompts
 from .decoder import DocOwlTextModel, Modalities
+
+
+class DocOwlVisionAttention(ReplaceableAttentionMixin, CLIPAttention):
+    """CLIP's attention, which can also run on the patches that compression packs."""
+
+
+class DocOwlEncoder(ClipStyleEncoder):
+    """The [`VisionEncoder`] over DocOwl's CLIP model, which has a CLS token."""
+
+    model: CLIPVisionModel
+    image_mean = OPENAI_CLIP_MEAN
+    image_std = OPENAI_CLIP_STD
+    prefix_tokens = 1
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        """Embed the patches and the CLS token, and apply CLIP's norm before the first layer."""
+        return self.model.pre_layrnorm(self.model.embeddings(pixels))
 
 
 class HReducer(nn.Module):
@@ -48,8 +71,8 @@ class DocOwlPreTrainedModel(PreTrainedModel):
     base_model_prefix = "model"
     input_modalities = ("image", "text")
     supports_gradient_checkpointing = True
-    # Compression calls the parts of the encoder's blocks itself, so the encoder has to be on one device.
-    _no_split_modules = ("CLIPVisionModel", "HReducer")
+    _no_split_modules = ("HReducer",)
+    _skip_keys_device_placement = ("cache",)
     _supports_sdpa = True
     _supports_flash_attn = True
     _supports_attention_backend = True
@@ -61,12 +84,23 @@ class DocOwlPreTrainedModel(PreTrainedModel):
             initialization.normal_(module.end_of_crop, std=self.config.text_config.initializer_range)
 
 
-class DocOwlModel(DocOwlPreTrainedModel):
-    """DocOwl's CLIP vision encoder, H-Reducer and modality-adaptive LLaMA decoder, without a head."""
+class DocOwlModel(CompressionHostMixin, DocOwlPreTrainedModel):
+    """
+    DocOwl's CLIP vision encoder, the compressor, the H-Reducer and the modality-adaptive LLaMA decoder.
 
-    def __init__(self, config: TokenCorrDocOwlConfig) -> None:
-        super().__init__(config)
+    Args:
+        config: The model's configuration.
+        compression: A name or a [`CompressionConfig`] that replaces `config.compression`.
+    """
+
+    closing_tokens = 1
+
+    def __init__(self, config: TokenCorrDocOwlConfig, compression: CompressionLike | None = None) -> None:
+        super().__init__(config, compression)
         self.vision_model = from_config(CLIPVisionModel, config.vision_config)
+        for layer in self.vision_model.encoder.layers:
+            layer.self_attn = DocOwlVisionAttention(config.vision_config)
+        initialize_again(self.vision_model)
         self.connector = HReducer(config)
         self.text_model = from_config(DocOwlTextModel, config.text_config)
         self.post_init()
@@ -94,44 +128,20 @@ class DocOwlModel(DocOwlPreTrainedModel):
         output.pooler_output = list(self.connector(output.last_hidden_state[:, 1:]))
         return output
 
-    def forward(
-        self,
-        input_ids: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-        inputs_embeds: Tensor | None = None,
-        mm_token_type_ids: Tensor | None = None,
-        mm_encoder_outputs: dict[str, BaseModelOutputWithPooling] | None = None,
-        **kwargs: Any,
-    ) -> BaseModelOutputWithPast:
-        """
-        Put the images' tokens into the prompts, and run the decoder.
+    def vision_encoder(self) -> DocOwlEncoder:
+        """Return the CLIP encoder, whose cells are one row of `config.cell_width` patches."""
+        return DocOwlEncoder(self.vision_model, (1, self.config.cell_width))
 
-        Args:
-            input_ids: The prompts, (batch, length), with `config.image_token_id` at each image position.
-            pixel_values: The crops of all images, (crops, channels, height, width).
-            inputs_embeds: The prompts' embeddings, (batch, length, width), in place of `input_ids`.
-            mm_token_type_ids: With `inputs_embeds`, 1 at image positions and 0 at text, (batch, length).
-            mm_encoder_outputs: The result of `get_image_features` under the key `"image"`, in place of `pixel_values`.
-            **kwargs: Further arguments for the decoder, such as `attention_mask` and `cache`.
-        """
-        if (input_ids is None) == (inputs_embeds is None):
-            raise ValueError("Pass exactly one of input_ids and inputs_embeds")
-        if inputs_embeds is not None:
-            embeds, is_image = inputs_embeds, None if mm_token_type_ids is None else mm_token_type_ids.bool()
-        else:
-            embeds, is_image = self.get_input_embeddings()(input_ids), None
+    def _crops(self, images: dict[str, Any]) -> Tensor:
+        return images["pixel_values"]
 
-        images = (mm_encoder_outputs or {}).get("image")
-        if pixel_values is not None:
-            images = self.get_image_features(pixel_values, return_dict=True)
-        if images is not None:
-            is_image = is_image if input_ids is None else input_ids == self.config.image_token_id
-            if is_image is None:
-                raise ValueError("With inputs_embeds and images, mm_token_type_ids must mark the image tokens")
-            tokens = torch.cat(list(images.pooler_output)).to(embeds)
-            if (found := int(is_image.sum())) != len(tokens):
-                raise ValueError(f"The prompts have {found} image tokens, but their crops need {len(tokens)}")
-            embeds = embeds.masked_scatter(is_image[..., None].to(embeds.device), tokens)
+    def page_layouts(self, prompts: Prompts, images: dict[str, Any]) -> list[PageLayout]:
+        """Read each image's layout from the processor's `image_layouts`. A global view comes before the tiles."""
+        if "image_layouts" not in images:
+            raise ValueError('Compression needs the processor\'s image_layouts. Pass them, or set compression="none".')
+        layouts = images["image_layouts"].tolist()
+        return [PageLayout(rows, columns, 0 if has_global else None) for rows, columns, has_global in layouts]
 
-        modalities = Modalities.from_mask(is_image) if is_image is not None and is_image.any() else None
-        return self.text_model(inputs_embeds=embeds, modalities=modalities, **kwargs)
+    def layer_kwargs(self, is_image: Tensor | None) -> dict[str, Any]:
+        """Return the `modalities` argument, which sends image positions through their own norms, keys and values."""
+        return {"modalities": Modalities.from_mask(is_image)} if is_image is not None and is_image.any() else {}

@@ -4,36 +4,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
-from transformers import Cache, CLIPVisionModel, GenerationMixin
-from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
-from transformers.modeling_outputs import BaseModelOutputWithPooling, CausalLMOutputWithPast
+from transformers import Cache, GenerationMixin
+from transformers.modeling_outputs import BaseModelOutputWithPooling, MultimodalCausalLMOutputWithPast
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from ...configuration.compression import CompressionConfig, CompressionLike
+from ...configuration.compression import CompressionLike
 from ...configuration.docowl import TokenCorrDocOwlConfig
-from ..clip_encoder import ClipStyleEncoder
-from ..compression.grid import PageLayout
-from ..host import CompressionHostMixin, CompressionReport
+from ..compression.outputs import CompressionReport
+from ..compression.sequence import IGNORED_LABEL
+from ..generation import CompressedGenerationMixin
 from .backbone import DocOwlModel, DocOwlPreTrainedModel
-from .decoder import Modalities
-
-
-class DocOwlEncoder(ClipStyleEncoder):
-    """The [`VisionEncoder`] over DocOwl's CLIP model, which has a CLS token."""
-
-    model: CLIPVisionModel
-    image_mean = OPENAI_CLIP_MEAN
-    image_std = OPENAI_CLIP_STD
-    prefix_tokens = 1
-
-    def embed(self, pixels: Tensor) -> Tensor:
-        """Embed the patches and the CLS token, and apply CLIP's norm before the first layer."""
-        return self.model.pre_layrnorm(self.model.embeddings(pixels))
 
 
 @dataclass
-class TokenCorrDocOwlOutput(CausalLMOutputWithPast):
+class TokenCorrDocOwlOutput(MultimodalCausalLMOutputWithPast):
     """
     The output of a causal language model, with a report of the compression.
 
@@ -44,7 +29,7 @@ class TokenCorrDocOwlOutput(CausalLMOutputWithPast):
     compression: CompressionReport | None = None
 
 
-class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTrainedModel, GenerationMixin):
+class TokenCorrDocOwlForConditionalGeneration(CompressedGenerationMixin, DocOwlPreTrainedModel, GenerationMixin):
     """
     mPLUG-DocOwl 1.5, with the TokenCorr compressor between its vision encoder and its H-Reducer.
 
@@ -71,7 +56,7 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
 
     config: TokenCorrDocOwlConfig
     _tied_weights_keys: ClassVar[dict[str, str]] = {"lm_head.weight": "model.text_model.embed_tokens.weight"}
-    _closing_tokens = 1
+    _tp_plan: ClassVar[dict[str, str]] = {"lm_head": "colwise_gather_output"}
 
     def __init__(self, config: TokenCorrDocOwlConfig, compression: CompressionLike | None = None) -> None:
         super().__init__(config, compression)
@@ -82,34 +67,6 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
     def get_image_features(self, pixel_values: Tensor, **kwargs: Any) -> BaseModelOutputWithPooling:
         """Encode crops, (crops, channels, height, width), uncompressed. See [`DocOwlModel.get_image_features`]."""
         return self.model.get_image_features(pixel_values, **kwargs)
-
-    def vision_encoder(self) -> DocOwlEncoder:
-        """Return the CLIP encoder, whose cells are one row of `config.cell_width` patches."""
-        return DocOwlEncoder(self.model.vision_model, (1, self.config.cell_width))
-
-    def _crops(self, inputs: dict[str, Any]) -> Tensor:
-        return inputs["pixel_values"]
-
-    def page_layouts(self, inputs: dict[str, Any]) -> list[PageLayout]:
-        """Read each image's layout from the processor's `image_layouts`. A global view comes before the tiles."""
-        if inputs.get("image_layouts") is None:
-            raise ValueError('Compression needs the processor\'s image_layouts. Pass them, or set compression="none".')
-        layouts = inputs["image_layouts"].tolist()
-        return [PageLayout(rows, columns, 0 if has_global else None) for rows, columns, has_global in layouts]
-
-    def _connect(self, features: Tensor) -> Tensor:
-        return self.model.connector(features)
-
-    def layer_kwargs(self, is_image: Tensor) -> dict[str, Any]:
-        """Return the `modalities` argument, which sends image positions through their own norms, keys and values."""
-        return {"modalities": Modalities.from_mask(is_image)}
-
-    def _compress(
-        self, config: CompressionConfig, inputs: dict[str, Any], drop_padding: bool
-    ) -> tuple[dict[str, Any], CompressionReport]:
-        # Once the ids are replaced by embeddings, only this tells the decoder which positions are images.
-        token_types = (inputs["input_ids"] == self.config.image_token_id).long()
-        return super()._compress(config, inputs | {"mm_token_type_ids": token_types}, drop_padding)
 
     @can_return_tuple
     @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
@@ -131,7 +88,7 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
         **kwargs: Any,
     ) -> TokenCorrDocOwlOutput:
         """
-        Compress the images, and run the model on the shortened prompts.
+        Run the base model, which compresses the images, and the head.
 
         Arguments that are not listed are those of any causal language model in Transformers.
 
@@ -143,25 +100,25 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
             compression: A name or a [`CompressionConfig`] for this call, in place of the config's setting.
 
         Returns:
-            An output whose logits and cache cover only the kept tokens. Its `compression` says which those are.
+            An output with logits for all the caller's tokens. Its `compression` says which the decoder read.
         """
-        inputs = {
-            "input_ids": input_ids,
-            "pixel_values": pixel_values,
-            "image_layouts": image_layouts,
-            "attention_mask": attention_mask,
-            "position_ids": position_ids,
-            "cache": cache,
-            "inputs_embeds": inputs_embeds,
-            "mm_token_type_ids": mm_token_type_ids,
-            "mm_encoder_outputs": mm_encoder_outputs,
-            "labels": labels,
-        }
-        inputs, report = self._prepare_call(compression, inputs, generating=False)
-        labels = inputs.pop("labels")
-        inputs.pop("image_layouts", None)
-        output = self.model(**inputs, use_cache=use_cache, return_dict=True, **kwargs)
-
+        if labels is not None:
+            kwargs["is_answer"] = labels != IGNORED_LABEL
+        output = self.model(
+            input_ids=input_ids,
+            pixel_values=pixel_values,
+            image_layouts=image_layouts,
+            attention_mask=attention_mask,
+            position_ids=position_ids,
+            cache=cache,
+            inputs_embeds=inputs_embeds,
+            mm_token_type_ids=mm_token_type_ids,
+            mm_encoder_outputs=mm_encoder_outputs,
+            use_cache=use_cache,
+            compression=compression,
+            return_dict=True,
+            **kwargs,
+        )
         last = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
         logits = self.lm_head(output.last_hidden_state[:, last])
         return TokenCorrDocOwlOutput(
@@ -170,5 +127,6 @@ class TokenCorrDocOwlForConditionalGeneration(CompressionHostMixin, DocOwlPreTra
             cache=output.cache,
             hidden_states=output.hidden_states,
             attentions=output.attentions,
-            compression=report,
+            image_outputs=output.image_outputs,
+            compression=getattr(output.image_outputs, "compression", None),
         )

@@ -15,7 +15,7 @@ from ...configuration.compression import CompressionLike
 from ...configuration.visfocus import VisFocusConfig
 from ...transformers_internals import from_config
 from ..pretrained import AdapterFolderMixin, generation_setting
-from .backbones import BACKBONES
+from .backbones import BACKBONES, SwinT5
 from .swin import vilma_grid
 from .vilma import PromptEmbeddings
 
@@ -50,6 +50,21 @@ class VisFocusOutput(Seq2SeqLMOutput):
     """
 
     vilma_attentions: tuple[Tensor, ...] | None = None
+
+
+class VisFocusEncoder(torch.nn.Module):
+    """A view of `model` whose `forward` is its `encode`, which is what `generate` expects of an encoder."""
+
+    main_input_name = "input_ids"
+
+    def __init__(self, model: "VisFocusForConditionalGeneration") -> None:
+        super().__init__()
+        self.encode = model.encode
+
+    def forward(self, **kwargs: Any) -> VisFocusEncoderOutput:
+        """Run `encode` on those of a call's arguments that it takes."""
+        names = (*_ENCODER_INPUTS, *_RECORDING_FLAGS)
+        return self.encode(**{name: kwargs[name] for name in names if name in kwargs})
 
 
 class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, GenerationMixin):
@@ -131,6 +146,18 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         """Replace the language model's head with `value`."""
         self.language_model.set_output_embeddings(value)
 
+    def get_encoder(self, modality: str | None = None) -> torch.nn.Module:
+        """Return the vision encoder for the `modality` `"image"`, and by default all that runs before the decoder."""
+        return VisFocusEncoder(self) if modality is None else super().get_encoder(modality)
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> torch.nn.Embedding:
+        """Resize the embeddings as usual, and the frozen prompt encoder's too if it reads the same ids."""
+        embeddings = super().resize_token_embeddings(*args, **kwargs)
+        if self.prompt_encoder is not None and isinstance(self.backbone, SwinT5):
+            self.prompt_encoder.resize_token_embeddings(embeddings.num_embeddings)
+            self._freeze()
+        return embeddings
+
     def set_image_size(self, size: Sequence[int]) -> None:
         """
         Adapt the model to pages of `size`, (height, width), by resampling ViLMA's position embeddings.
@@ -197,7 +224,9 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         prompt = prompt if self.config.prompt_in_encoder and not dropped else None
         output, mask = self.backbone.encode(self.language_model, self.projector(features), prompt, **kwargs)
         return VisFocusEncoderOutput(
-            **output,
+            last_hidden_state=output.last_hidden_state,
+            hidden_states=output.hidden_states,
+            attentions=output.attentions,
             attention_mask=mask,
             visual_features=features,
             vilma_attentions=attentions if output_vilma_attentions else None,
@@ -252,7 +281,7 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         )
         if decoder_input_ids is None:
             if labels is None:
-                raise ValueError("Pass decoder_input_ids or labels")
+                raise ValueError("VisFocus is an encoder-decoder, so it needs decoder_input_ids or labels")
             decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
         self._room_after(decoder_input_ids.shape[1] - 1)  # Raises if there is none.
         if decoder_position_ids is None and decoder_attention_mask is not None and decoder_attention_mask.ndim == 2:
@@ -319,18 +348,25 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         if (prefix := kwargs.get("decoder_input_ids")) is not None:
             # Otherwise a start token would go before a prefix that opens with padding or with a task token.
             kwargs["decoder_start_token_id"] = prefix[:, 0].tolist()
-            if (mask := kwargs.get("decoder_attention_mask")) is not None:
-                kwargs["decoder_position_ids"] = _positions(mask)
         room = self._room_after(1 if prefix is None else prefix.shape[1])
         if room is not None and (generation_setting("max_new_tokens", kwargs, *configs) or 0) > room:
             kwargs["max_new_tokens"] = room
 
+        if kwargs.get("assistant_model") is not None:
+            # An assistant runs its own encoder on them.
+            kwargs |= given
         # Beam search expands the fields in place, so it gets a copy that leaves the caller's output unchanged.
         expandable = VisFocusEncoderOutput(**{key: memory[key] for key in memory if key != "visual_features"})
         output = super().generate(generation_config=generation_config, encoder_outputs=expandable, **kwargs)
         if isinstance(output, ModelOutput) and memory.vilma_attentions is not None:
             output["vilma_attentions"] = memory.vilma_attentions
         return output
+
+    def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> dict[str, Any]:
+        """Prepare a step's inputs as usual, with positions that leave out the padding before a decoder's prompt."""
+        if kwargs.get("decoder_attention_mask") is not None:
+            kwargs["decoder_position_ids"] = _positions(kwargs["decoder_attention_mask"])
+        return super().prepare_inputs_for_generation(input_ids, **kwargs)
 
 
 def _positions(mask: Tensor) -> Tensor:
