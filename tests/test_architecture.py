@@ -21,7 +21,7 @@ SOURCES = {path.relative_to(ROOT): ast.parse(path.read_text()) for path in ROOT.
 # Each may import only those before it.
 LAYERS = """
     import_hook concurrency transformers_internals configuration documents sifting processing modeling
-    conversion_scripts readers answering extraction pipeline tables jobs synthetic training evaluation
+    conversion_scripts readers answering extraction pipeline tables jobs synthetic evaluation training
     explain serving cli __main__
 """.split()  # noqa: SIM905
 

@@ -145,13 +145,48 @@ def test_the_fewest_tokens_are_chosen_on_other_pages_than_they_are_scored_on(scr
     assert "keep_ratio=0.2 | 15%      | 50 ± 50" in table and table.count("None is enough") == 3
 
 
-def test_docowl_is_converted_scored_and_set_beside_the_paper(script, page_file, tmp_path):
-    chat = [{"role": "user", "content": "<|image|>Total?"}, {"role": "assistant", "content": "8"}]
+ONE_STEP = ["--max-steps", 1, "--gradient-accumulation-steps", 1, "--bf16", "no", "--warmup-steps", 0]
+
+
+def cells(table):
+    return [[cell.strip() for cell in line.split("|")[1:6]] for line in table.splitlines()[2:]]
+
+
+def test_docowl_is_converted_tuned_scored_and_set_beside_the_paper(script, page_file, tmp_path, monkeypatch):
+    docowl = script("docowl_table")
     (tmp_path / "test").mkdir()
-    (tmp_path / "test" / "ChartQA_test.jsonl").write_text(json.dumps({"image": [page_file.name], "messages": chat}))
-    table = script("docowl_table").run(ORACLE / "checkpoint", tmp_path / "out", tmp_path, ["--max-new-tokens", 2])
-    rows = [[cell.strip() for cell in line.split("|")[1:6]] for line in table.splitlines()[2:]]
-    assert len(rows) == 4 and rows[-1] == ["ChartQA", "tokencorr", "64.0", "0.0", "-64.0"]
+    answers = {"train": "8", "test/ChartQA_test": "Inc..", "test/TextVQA_test": "", "test/VisualMRC_test": "8"}
+    for file, answer in answers.items():
+        chat = [{"role": "user", "content": "<|image|>Total?"}, {"role": "assistant", "content": answer}]
+        (tmp_path / f"{file}.jsonl").write_text(json.dumps({"image": [page_file.name], "messages": chat}))
+    # The authors take one full stop from the label, and none from the answer.
+    monkeypatch.setattr(inksift.TokenCorrDocOwlProcessor, "decode", lambda *_, **__: "Inc.")
+    rows = [row for row in docowl.ROWS if "low_layer" not in row]
+    arguments = ORACLE / "checkpoint", tmp_path / "out", tmp_path, rows, None, 2, ONE_STEP
+    found = cells(table := docowl.run(*arguments))
+    assert len(found) == 3 * 5 + 7 and ["fine-tuned", "ChartQA", "68.9", "100.0", "31.1"] in found
+    assert ["none", "TextVQA", "68.8", "", ""] in found
+    assert (tmp_path / "out" / "fine-tuned" / "adapter_model.safetensors").exists()
+    monkeypatch.setattr(docowl, "answer", lambda *_, **__: 1 / 0)
+    assert docowl.run(*arguments) == table
+
+
+def test_visfocus_is_trained_for_each_row_and_set_beside_the_paper(script, checkpoints, page_file, tmp_path):
+    words = {"image": page_file.name, "words": ["Total", "due", "8"], "boxes": [[0, 0, 9, 9]] * 3}
+    (pages := tmp_path / "ocr.jsonl").write_text(json.dumps(words))
+    entry = {"questionId": 1, "question": "Total?", "image": page_file.name, "answers": ["8"]}
+    (docvqa := tmp_path / "docvqa.json").write_text(json.dumps({"data": [entry]}))
+    choice = {"image": str(page_file), "question": "Which?", "options": ["a", "b"], "answer": "1"}
+    (ai2d := tmp_path / "ai2d").mkdir()
+    (ai2d / "train.jsonl").write_text(json.dumps(choice))
+    sets = {"DocVQA": (str(docvqa), str(docvqa)), "AI2D": (f"{ai2d}@train", f"{ai2d}@train")}
+    visfocus, root, t5 = script("visfocus_table"), tmp_path / "out", checkpoints("stock_t5")
+    table = visfocus.run(checkpoints("visfocus"), root, str(pages), sets, t5=t5, max_new_tokens=2, flags=ONE_STEP)
+    assert [row[:3] for row in cells(table)[2:4]] == [["visfocus", "DocVQA", "72.9"], ["visfocus", "AI2D", "47.8"]]
+    for title, row in visfocus.ROWS.items():
+        tuned = root / title / "DocVQA"
+        assert inksift.VisFocusConfig.from_pretrained(tuned).vilma_stages == list(row.vilma_stages)
+        assert inksift.VisFocusProcessor.from_pretrained(tuned).render_question == row.draws_question
 
 
 def test_tuning_that_was_stopped_ends_as_an_unbroken_run(script, checkpoints, page_file, tmp_path, monkeypatch):

@@ -129,13 +129,30 @@ def test_shared_rows_give_what_the_stock_loop_gives(checkpoint, setting, attenti
     ]
 
 
-def test_running_out_of_memory_halves_the_batch_for_good():
+def test_running_out_of_memory_halves_the_batch():
     engine = Engine(reader := Batching(fits=2))
     futures = engine.submit_all(numbered(14, ReadingOptions(OPTIONS.compression, batch_size=8)))
     assert [future.result()[0][0].text for future in futures] == [str(number) for number in range(14)]
     assert reader.sizes == [8, 4, 2, 2, 4, 2, 2, 2, 2, 2]
     reader.fits = 0
     assert isinstance(engine.submit(*numbered(1)).exception(), torch.OutOfMemoryError)
+
+
+@pytest.mark.parametrize("message", ["DefaultCPUAllocator: can't allocate memory", "MPS backend out of memory"])
+def test_one_oversized_page_does_not_shrink_later_batches_for_good(message):
+    class Oversized(Batching):
+        def read_batch(self, requests):
+            if any(each.questions == ["0"] for each in requests) and len(requests) > fits_alone:
+                raise RuntimeError(message)
+            return super().read_batch(requests)
+
+    options, fits_alone = ReadingOptions(OPTIONS.compression, batch_size=4), False
+    engine = Engine(reader := Oversized())
+    assert [each.exception() is None for each in engine.submit_all(numbered(8, options))] == [False, *[True] * 7]
+    assert reader.sizes[-1] == 4
+    fits_alone = True
+    assert all(each.result() for each in engine.submit_all(numbered(4, options) + numbered(2, options)[1:] * 80))
+    assert reader.sizes[4:8] == [1, 2, 1, 1] and max(reader.sizes[-5:]) == 4
 
 
 def test_a_batch_takes_what_waits_and_suits_it():
@@ -242,3 +259,26 @@ def test_the_callers_autocast_reaches_the_model_and_a_copy_has_its_own_engine(ch
     with torch.autocast("cpu", torch.bfloat16):
         qa([{"image": draw_page(seed=seed), "question": "Total?"} for seed in range(2)])
     assert dtypes == {torch.bfloat16}
+
+
+@pytest.mark.parametrize("name", ["idefics3", "gemma3"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_tokens_drafted_from_an_excerpt_save_steps_and_change_no_answer(checkpoint, count, monkeypatch):
+    # With only two letters to write, some drafts are right and others wrong.
+    qa, steps = inksift.pipeline(checkpoint, dtype="float32"), []
+    letters = qa.processor.tokenizer.encode("ab", add_special_tokens=False)
+    others = [token for token in range(len(qa.processor.tokenizer)) if token not in letters]
+    options = qa.preprocess([], max_new_tokens=16, suppress_tokens=others, do_sample=False).reading
+    sheet = replace(qa.reader.sheet(draw_page(), options), text="aaaaaaaabbbbbbbbabababab")
+    qa.model.get_decoder().register_forward_hook(lambda *_: steps.append(1))
+
+    def read():
+        steps.clear()
+        return qa.engine.submit(Request(sheet, QUESTIONS[:count], options)).result(), len(steps)
+
+    read()
+    drafted, few = read()
+    monkeypatch.setattr(cached, "DRAFTED_TOKENS", 0)
+    plain, many = read()
+    assert_same(drafted, plain)
+    assert few < many or count > 1

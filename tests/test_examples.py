@@ -47,6 +47,11 @@ def test_training_scripts_change_the_model(checkpoint, page_file, tmp_path, monk
         (tmp_path / f"{kind}.jsonl").write_text(json.dumps(row))
     monkeypatch.setattr(sys, "argv", ["", str(checkpoint), str(tmp_path / data), str(tmp_path / "out"), *steps])
     runpy.run_path(str(EXAMPLES / script))
-    trained = inksift.pipeline(tmp_path / "out" / result, dtype="float32", compression="none")
-    original = inksift.pipeline(checkpoint, dtype="float32", compression="none")
-    assert trained(page_file, "Total?", max_new_tokens=2) != original(page_file, "Total?", max_new_tokens=2)
+    trained, original = (
+        inksift.pipeline(folder, dtype="float32", pack_weights=False).model.state_dict()
+        for folder in (tmp_path / "out" / result, checkpoint)
+    )
+    # An adapter starts from zeros. VisFocus gets new ViLMA layers even without a step, so look at T5.
+    learnt = [weight.any() for key, weight in trained.items() if "lora_B" in key]
+    learnt += [not weight.equal(original[key]) for key, weight in trained.items() if key.startswith("language_model")]
+    assert any(learnt)

@@ -117,11 +117,11 @@ def test_a_model_of_unknown_geometry_gets_the_page_unshrunk():
     assert families.sizing_of(transformers.Gemma3ImageProcessorPil(do_pan_and_scan=True)) is None
 
 
-@pytest.mark.parametrize("name", ["gemma3"])
-def test_gemma_never_gets_float16_by_default_and_an_overflow_is_an_error(qa, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
-    dtypes = [choose_dtype(torch.device(each), None, qa.model.config) for each in ("cuda", "mps")]
-    assert dtypes == [torch.float32, torch.bfloat16]
+@pytest.mark.parametrize("name", ["gemma3", "qwen2_5_vl"])
+def test_some_families_never_get_float16_by_default_and_an_overflow_is_an_error(qa, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda gpu: (9, 0) if gpu.index else (7, 5))
+    dtypes = [choose_dtype(torch.device(each), None, qa.model.config) for each in ("cuda:0", "cuda:1", "mps")]
+    assert dtypes == [torch.float32, torch.bfloat16, torch.bfloat16]
     qa.model.get_output_embeddings().register_forward_hook(lambda *given: given[-1] * math.nan)
     for beams in (1, 2):
         with pytest.raises(ValueError, match="logits are not numbers"):

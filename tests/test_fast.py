@@ -62,6 +62,19 @@ def test_int8_serves_only_plain_layers_without_gradients(model, inputs):
         assert difference() == 0
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("has_int8", [False, True])
+@pytest.mark.parametrize("name", ["wide_docowl"])
+def test_a_torch_without_the_private_operators_still_answers(checkpoint, dtype, has_int8, monkeypatch):
+    for namespace in ("quantized", "mkldnn", *(() if has_int8 else ["onednn"])):
+        monkeypatch.setattr(torch.ops, namespace, object())
+    if not has_int8:
+        monkeypatch.delattr(torch, "_int_mm")
+    monkeypatch.setattr(int8, "_has_int8_operators", int8._has_int8_operators.__wrapped__)
+    qa = inksift.pipeline(checkpoint, dtype=dtype, compression="skip-blank,int8=true", max_new_tokens=3)
+    assert 0 < qa(draw_page(), "Total?")[0]["score"] < 1
+
+
 @pytest.mark.parametrize("name", HOSTS)
 def test_decoder_products_equal_fused_attention(qa, monkeypatch):
     requests = [{"image": page, "question": text} for page in [draw_page()] for text in ("Total?", "Who signed it?")]
@@ -83,7 +96,8 @@ def test_questions_in_a_batch_get_their_own_answers(qa):
     requests = [{"image": page, "question": question} for question in questions]
     # Ending on every fourth token makes the rows end at different steps.
     qa.model.generation_config.eos_token_id = list(range(0, 256, 4))
-    for (alone,), (together,) in zip(qa(requests), qa(requests, batch_size=3), strict=True):
+    for question, (together,) in zip(questions, qa(requests), strict=True):
+        (alone,) = qa(page, question)
         assert together == alone | {"score": pytest.approx(alone["score"], rel=1e-3)}
 
 

@@ -13,7 +13,7 @@ from accelerate.utils import patch_environment
 
 import inksift
 from inksift.cli.main import main
-from inksift.jobs.on_ray import actor_shape, local_settings
+from inksift.jobs.on_ray import actor_shape, block_shape, local_settings
 
 from .commands import wait_for
 from .scripted_reader import Scripted, marked_page
@@ -99,6 +99,11 @@ def test_inputs_may_be_at_an_fsspec_url(run, tmp_path, page_file):
     assert remote == local | {"file": f"zip://in/a.png::{tmp_path / 'scans.zip'}"}
     assert "2 done before" in run("batch", *sources, *flags)[2]
     assert "memory://none: no such file" in run("batch", "memory://none", *flags)[2]
+
+
+@pytest.mark.parametrize(("files", "expected"), [(300, (4, 75)), (4, (4, 1)), (1030, (8, 128))])
+def test_every_gpu_gets_as_many_blocks_and_none_is_merged(files, expected):
+    assert block_shape(files, actors=4, has_gpus=True) == expected
 
 
 def test_the_mapper_takes_bytes_or_paths(tmp_path):

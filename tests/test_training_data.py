@@ -2,12 +2,15 @@ import ctypes
 import json
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pikepdf
 import pypdfium2
 import pytest
+import torch
 from hypothesis import given, strategies
 from PIL import Image
+from safetensors.torch import load_file
 from transformers import HfArgumentParser, TrainingArguments
 
 from inksift.cli.main import main
@@ -15,8 +18,8 @@ from inksift.cli.parser import RECIPES, parse_arguments
 from inksift.configuration.defaults import SYNTHETIC_LAYOUTS
 from inksift.synthetic.documents import draw_documents
 from inksift.synthetic.simple import draw_pages
-from inksift.training import read_examples
-from inksift.training.data import raster_text
+from inksift.training import ExampleStream, read_examples
+from inksift.training.data import Example, Turn, raster_text
 
 GOOD = {"image": "page.png", "question": "Total?", "answers": ["8"]}
 
@@ -43,6 +46,58 @@ def test_bad_row_is_named_by_file_and_line(page_file, line, message):
     file.write_text(f"{json.dumps(GOOD)}\n\n{line}\n")
     with pytest.raises(ValueError, match=f"rows.jsonl, line 3: .*{message}"):
         read_examples(file)
+
+
+def test_published_json_is_read_as_eval_reads_it(page_file):
+    entry = {"questionId": 1, "question": "Total?", "image": "page.png", "answers": ["8"]}
+    (file := page_file.with_name("train_v1.0.json")).write_text(json.dumps({"data": [entry]}))
+    assert read_examples(file) == [Example(page_file, (Turn("Total?", ("8",)),))]
+    file.write_text(json.dumps({"data": [entry | {"answers": []}]}))
+    with pytest.raises(ValueError, match="without answers"):
+        read_examples(file)
+
+
+def test_stream_reads_embedded_pages_lists_of_questions_and_choices(page_file, tmp_path):
+    def turns(rows, **columns):
+        table = datasets.Dataset.from_list(rows).cast_column("scan", datasets.Image())
+        table.to_parquet(folder := tmp_path / str(len(columns)) / "train.parquet")
+        examples = list(ExampleStream(str(folder.parent), columns={"image": "scan"} | columns))
+        assert {each.image for each in examples} == {page_file.read_bytes()}
+        return [turn for each in examples for turn in each.turns]
+
+    scan = {"scan": {"bytes": page_file.read_bytes(), "path": None}}
+    listed = turns([scan | {"questions": ["A?", "B?"], "answers": ["1", "2"]}], question="questions")
+    assert listed == [Turn("A?", ("1",)), Turn("B?", ("2",))]
+    choice = scan | {"question": "A?", "options": ["x", "y"], "answer": "1"}
+    assert turns([choice], choices="options", answers="answer") == [Turn("A? 1 x 2 y", ("2",))]
+
+
+def test_stream_decodes_nothing_ahead_and_has_a_new_order_in_each_epoch(tmp_path):
+    rows = [json.dumps(GOOD | {"image": "gone.png", "question": f"{number}?"}) for number in range(20)]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(rows))
+    stream = ExampleStream(str(file))
+    first, again = list(stream), list(stream)
+    stream.set_epoch(1)
+    assert first == again != list(stream) and set(first) == set(stream) and first[0].image == tmp_path / "gone.png"
+    (table := tmp_path / "rows.csv").write_text("image,question,answers\npage.png,Total?,86.20\n")
+    with pytest.raises(ValueError, match=r"rows\.csv: .*86\.2"):
+        ExampleStream(str(table))
+
+
+@pytest.mark.parametrize(("name", "stage"), [("visfocus", "ltr"), ("docowl", "qa")])
+def test_streamed_run_that_is_resumed_ends_as_an_unbroken_one(checkpoint, page_file, tmp_path, stage, capsys):
+    rows = [GOOD | {"answers": [str(n)], "words": [str(n)], "boxes": [[0, 0, 9, 9]]} for n in range(3)]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def train(folder, *flags):
+        flags = "--stage", stage, "--lr-scheduler-type", "constant", "--output-dir", tmp_path / folder, *flags
+        return main(["train", *map(str, ["--model", checkpoint, "--data", file, "--split", "train", *flags])])
+
+    assert train("none") == 1 and "--max-steps" in capsys.readouterr().err
+    assert train("whole", "--max-steps", 5) == train("parts", "--max-steps", 2) == 0
+    assert train("parts", "--max-steps", 5, "--resume") == 0
+    weights = (load_file(next((tmp_path / each).glob("*model.safetensors"))) for each in ("whole", "parts"))
+    torch.testing.assert_close(*weights)
 
 
 @given(strategies.integers(0, 10**6), strategies.sampled_from([(84, 132), (300, 200), (400, 500)]))

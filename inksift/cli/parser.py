@@ -344,7 +344,11 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     files: dict[str, Any] = {"metavar": "FILE", "nargs": "+", "type": Path}
     switch = argparse.BooleanOptionalAction
     add("model", "a folder or Hub id (default: %(default)s)", default=DEFAULT_MODEL)
-    add("data", "CSV or JSON Lines of questions, messages or words; or their folder", required=True, **files)
+    add("data", "files of questions, messages or words, or their folder", required=True, **files)
+    add("images", "the folder that image paths are relative to", metavar="DIR", type=Path)
+    add("split", "stream this split of the data, which is an id, a folder or a file for datasets")
+    add("subset", "stream this configuration of the data")
+    add("columns", "stream the data, with its own names for columns", metavar="ROLE=NAME", type=_assignment, **_MANY)
     _add_schema(command, "take the data for corrected tables of these fields")
     add("eval-data", "rows to score at the end, and as --eval-strategy says", default=[], **files)
     add("output-dir", "a new or empty folder", metavar="DIR", type=Path, required=True)

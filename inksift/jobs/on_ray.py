@@ -108,6 +108,13 @@ def actor_shape(nodes: Sequence[Mapping[str, float]]) -> tuple[int, dict[str, in
     return sum(count // cpus for count in counts), {"num_cpus": cpus}
 
 
+def block_shape(files: int, actors: int, has_gpus: bool) -> tuple[int, int]:
+    """Return into how many blocks to cut `files`, so that all `actors` get as many, and the files in the smallest."""
+    most = FILES_A_GPU_BLOCK if has_gpus else FILES_A_BLOCK
+    blocks = min(actors * math.ceil(files / (actors * most)), files)
+    return blocks, files // blocks
+
+
 class _Actor:
     def __init__(self, load: Callable[[], InksiftPipeline], work: Work, threads: int) -> None:
         torch.set_num_threads(max(threads, 1))
@@ -141,7 +148,7 @@ def _run(
         return
     count, resources = actor_shape([node["Resources"] for node in ray.nodes() if node["Alive"]])
     count = min(count, len(listed))
-    blocks = max(count, math.ceil(len(listed) / (FILES_A_GPU_BLOCK if "num_gpus" in resources else FILES_A_BLOCK)))
+    blocks, block_size = block_shape(len(listed), count, has_gpus="num_gpus" in resources)
     # Names and keys go as JSON, since Arrow takes only valid Unicode.
     items = [
         {"index": index, "file": json.dumps([str(task.file), os.getcwd()]), "keys": json.dumps(task.keys)}
@@ -159,8 +166,8 @@ def _run(
             fn_constructor_args=(load, work, resources["num_cpus"]),
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=count, max_size=count),
             batch_format="pyarrow",
-            # With GPUs, Ray insists on a size.
-            batch_size=FILES_A_GPU_BLOCK if "num_gpus" in resources else None,
+            # With GPUs, Ray insists on a size, and merges blocks into one task until it has that many files.
+            batch_size=block_size if "num_gpus" in resources else None,
             **resources,
         )
     )

@@ -8,8 +8,10 @@ from typing import Any
 import psutil
 import torch
 
-# Prefixes of the `model_type` of decoders whose activations exceed 65,504, the largest float16.
-_OVERFLOW_IN_FLOAT16 = ("gemma", "glm4")
+# Prefixes of the `model_type` of decoders that come with activations over 65,504, the largest float16.
+_OVERFLOW_IN_FLOAT16 = ("gemma", "glm4", "qwen")
+# What the allocators of a CPU and of MPS say, in a plain `RuntimeError`.
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "Invalid buffer size")
 
 
 def choose_device(device: str | int | torch.device | None = None) -> torch.device:
@@ -55,11 +57,23 @@ def choose_dtype(device: torch.device, dtype: str | torch.dtype | None = None, c
         features = torch.cpu.get_capabilities()
         has_bfloat16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
         return torch.bfloat16 if has_bfloat16 else torch.float32
-    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+    if device.type == "cuda" and _has_bfloat16(device):
         return torch.bfloat16
     if config is not None and config.get_text_config().model_type.startswith(_OVERFLOW_IN_FLOAT16):
         return torch.bfloat16 if device.type == "mps" else torch.float32
     return torch.float16
+
+
+def _has_bfloat16(gpu: torch.device) -> bool:
+    """Return whether `gpu` computes in bfloat16, as NVIDIA's do from Ampere on, and all that ROCm supports."""
+    return torch.version.hip is not None or torch.cuda.get_device_capability(gpu) >= (8, 0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether `error` says that the memory of any kind of device has run out."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in _OUT_OF_MEMORY)
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .private_operators import probe_layer, works
 from .weight_copies import WeightCopies
 
 # The largest quantised magnitude. It is one below 127, since scaling in 16-bit floats may round up.
@@ -68,7 +69,13 @@ def suits_int8(layer: Any) -> bool:
         and layer.weight.dtype in (torch.float32, torch.bfloat16)
         and torch.backends.mkldnn.is_available()
         and bool(torch.cpu.get_capabilities().get("avx2"))
+        and _has_int8_operators()
     )
+
+
+@functools.cache
+def _has_int8_operators() -> bool:
+    return works(lambda: Int8Linear(probe_layer(torch.float32))(torch.ones(2, 64, device="cpu")))
 
 
 @functools.cache

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from . import int8
+from .private_operators import probe_layer, works
 from .weight_copies import WeightCopies
 
 # How many channels one Hadamard rotation mixes before they are quantised.
@@ -107,6 +108,8 @@ def pack_decoder(model: Any, in_16_bits: bool = True) -> None:
     """
     reorders = in_16_bits and model.dtype == torch.bfloat16 and _has_bfloat16_kernels()
     in_16_bits &= model.dtype == torch.float32 and "fbgemm" in torch.backends.quantized.supported_engines
+    reorders = reorders and _runs_packed(torch.bfloat16)
+    in_16_bits = in_16_bits and _runs_packed(torch.float32)
     wanted = {id(each) for part in (model.get_decoder(), model.get_output_embeddings()) for each in part.modules()}
     # Only the names are listed, so that each float32 weight is freed as soon as it has been replaced.
     names = [name for name, layer in model.named_modules() if id(layer) in wanted and int8.suits_int8(layer)]
@@ -134,6 +137,13 @@ def int8_products(wanted: bool) -> Iterator[None]:
         yield
     finally:
         _wants_int8.reset(token)
+
+
+def _runs_packed(dtype: torch.dtype) -> bool:
+    """Return whether this torch has the operators that a `PackedLinear` needs to compute in `dtype`."""
+    layer = probe_layer(dtype)
+    packed = PackedLinear(layer, layer.weight.to(torch.bfloat16), reorders=True)
+    return works(lambda: packed(layer.weight))
 
 
 def _has_bfloat16_kernels() -> bool:

@@ -16,7 +16,6 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 from transformers.generation import PromptLookupCandidateGenerator
 from transformers.utils import ModelOutput
 
-from .packed_linear import int8_products
 from .shared_rows import Prefix, SharedRows, Text, shares_rows
 
 # The logits of this many tokens take 50 MB in SmolVLM.
@@ -48,7 +47,6 @@ def decode_in_shared_rows(
     prefixes: Sequence[Prefix],
     endings: Sequence[Text],
     drafted_tokens: int = 0,
-    int8_prompts: bool = False,
     **model_kwargs: Any,
 ) -> SharedRowsOutput:
     """
@@ -64,16 +62,13 @@ def decode_in_shared_rows(
         endings: For each prompt, its page and the tokens that follow it.
         drafted_tokens: How many tokens a step may copy from the prompt and check. That changes no answer, and saves
             steps where answers are quoted from their prompts.
-        int8_prompts: Whether the endings may be read with 8-bit products.
         **model_kwargs: What `generate` has prepared for its own loop, which is not needed.
     """
     ends = torch.tensor(generation_config.eos_token_id or 0, device=input_ids.device).flatten()
     is_open = torch.ones(len(input_ids), dtype=torch.bool, device=input_ids.device)
     log_probabilities = []
     with SharedRows(model.get_decoder(), prefixes) as shared:
-        with int8_products(int8_prompts):
-            hidden = shared.feed(endings)
-        answers = _Answers(model, shared, endings, hidden, drafted_tokens)
+        answers = _Answers(model, shared, endings, drafted_tokens)
         while True:
             logits = answers.logits.to(input_ids.device)
             scores = logits_processor(input_ids, logits.clone())
@@ -89,19 +84,18 @@ def decode_in_shared_rows(
 
 class _Answers:
     """
-    The decoder's state while it answers `endings`, whose output was `hidden`, (their tokens, width).
+    The decoder's state while it answers `endings`, which it reads on construction.
 
     The attribute `logits` has those of each answer's next token, float32 (prompts, vocabulary).
     """
 
-    def __init__(
-        self, model: Any, shared: SharedRows, endings: Sequence[Text], hidden: Tensor, drafted_tokens: int
-    ) -> None:
+    def __init__(self, model: Any, shared: SharedRows, endings: Sequence[Text], drafted_tokens: int) -> None:
         self._head, self._shared, self._endings = model.get_output_embeddings(), shared, endings
         self._drafted_tokens = drafted_tokens
         self._texts = [list(each.ids) for each in endings]
         # For each answer, the drafted tokens that it has not reached yet, each with the logits that follow it.
         self._ahead = [deque[tuple[int, Tensor]]() for _ in endings]
+        hidden = shared.feed(endings)
         last = torch.tensor([len(each.ids) for each in endings]).cumsum(0) - 1
         self.logits = self._head(hidden[last.to(hidden.device)]).float()
 

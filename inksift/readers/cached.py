@@ -21,7 +21,6 @@ QUESTIONS_IN_A_ROW = 32
 CPU_CACHE_BYTES, CACHE_SHARE = 160_000_000, 1 / 8
 # On a CPU a step waits for the weights, so checking this many tokens that are copied from an excerpt costs little.
 DRAFTED_TOKENS = 7
-INT8 = False
 # The pixels that one image token covers in Qwen2-VL. Other families spend fewer tokens on an image.
 _PIXELS_A_TOKEN = 28**2
 
@@ -150,7 +149,6 @@ class CachedReader(GenerativeReader):
             prefixes=prefixes,
             endings=endings,
             drafted_tokens=DRAFTED_TOKENS if has_text and self.device.type == "cpu" else 0,
-            int8_prompts=bool(options.compression.int8) and INT8,
         )
 
     def _answer_alone(self, row: PageQuestions, question: EncodedQuestion) -> list[Generated]:

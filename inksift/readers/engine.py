@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +12,17 @@ from threading import Condition, Lock, Semaphore
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..concurrency import submit
+from ..modeling.hardware import is_out_of_memory
 from .reader import Reader, Reading, ReadingOptions, Request
 
 Result = TypeVar("Result")
+
+_FITTED_BEFORE_GROWING = 16
+# All but cuDNN, which plans anew for every shape, and the lengths of sheets and questions rarely repeat.
+_ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +57,9 @@ class Engine:
         self._lock, self._turns = Lock(), Semaphore(reader.concurrency)
         self._threads = ThreadPoolExecutor(reader.concurrency, "inksift-engine")
         self._room, self._held = Condition(), list[float]()
-        # Set once a batch has not fitted in the device's memory.
+        # The limit on a batch after one has not fitted in the device's memory, and the batches since it was set.
         self._ceiling: int | None = None
+        self._fitted = 0
 
     def submit(self, request: Request) -> Future[list[list[Reading]]]:
         """Queue `request`, and return a future of each question's readings."""
@@ -79,7 +87,7 @@ class Engine:
         """
         Return the most requests with these `options` that are read at once.
 
-        This is 1 if the reader has no `read_batch` of its own, and it is lowered once a batch has run out of memory.
+        This is 1 if the reader has no `read_batch` of its own, and it is lower for a while after memory has run out.
         """
         wanted = options.batch_size if self.reader.overrides("read_batch") else 1
         return min(wanted, self._ceiling or wanted)
@@ -120,6 +128,13 @@ class Engine:
                 batch = self._next_batch()
             if batch:
                 batch[0].context.run(self._run, batch)
+                self._relax_ceiling()
+
+    def _relax_ceiling(self) -> None:
+        """Double the limit on a batch after a run of batches that fitted, since the large pages may be past."""
+        self._fitted += 1
+        if self._ceiling is not None and self._fitted > _FITTED_BEFORE_GROWING:
+            self._ceiling, self._fitted = min(2 * self._ceiling, sys.maxsize), 0
 
     def _next_batch(self) -> list[_Job]:
         """Dequeue the oldest job, and as many later ones of its kind as fit in a batch."""
@@ -138,8 +153,13 @@ class Engine:
                     break
         return batch
 
-    def _run(self, batch: list[_Job]) -> None:
-        """Run `batch`. If it fails, retry each half, so that an error reaches only the request that causes it."""
+    def _run(self, batch: list[_Job]) -> bool:
+        """
+        Run `batch`. If it fails, retry each half, so that an error reaches only the request that causes it.
+
+        Returns:
+            Whether every job has succeeded.
+        """
         try:
             with _inference(self.reader.device, batch[0].options.autocast, batch[0].threads):
                 requests = [job.request for job in batch if job.request]
@@ -149,15 +169,20 @@ class Engine:
             # The frames would keep the failed batch's tensors on the device.
             traceback.clear_frames(error.__traceback__)
             if len(batch) == 1:
-                return batch[0].future.set_exception(error)
-            if isinstance(error, torch.OutOfMemoryError | MemoryError):
-                self._ceiling = len(batch) // 2
+                batch[0].future.set_exception(error)
+                return False
+            was_too_large = is_out_of_memory(error)
         else:
             for job, result in outcomes:
                 job.future.set_result(result)
-            return
-        self._run(batch[: len(batch) // 2])
-        self._run(batch[len(batch) // 2 :])
+            return True
+        half = len(batch) // 2
+        succeeded = all([self._run(batch[:half]), self._run(batch[half:])])
+        # A page that does not fit even alone says nothing about the size of a batch.
+        if was_too_large and succeeded:
+            self._ceiling = min(half, self._ceiling or half)
+            self._fitted = 0
+        return succeeded
 
 
 def _kind(options: ReadingOptions) -> str:
@@ -173,6 +198,8 @@ def _inference(device: torch.device, autocast: torch.dtype | None, threads: int)
         stack.enter_context(torch.no_grad())
         if device.type in ("cuda", "xpu"):
             stack.enter_context(torch.accelerator.device_index(device.index))
+        if device.type == "cuda":
+            stack.enter_context(sdpa_kernel(_ATTENTION_BACKENDS))
         if autocast is not None:
             stack.enter_context(torch.autocast(device.type, autocast))
         yield

@@ -6,11 +6,13 @@ from .data import group_by_page, read_examples
 from .lora import add_lora
 from .output_folder import cache_tower
 from .stages import start_stage
+from .streaming import ExampleStream
 from .visfocus_collator import VisFocusCollator
 
 __all__ = [
     "AnswerMetrics",
     "ChatCollator",
+    "ExampleStream",
     "VisFocusCollator",
     "add_lora",
     "cache_tower",

@@ -11,8 +11,10 @@ from ..configuration.defaults import STAGES
 from ..documents.document import load_page
 from ..documents.questions import parse_question
 from ..documents.sources import PageOf, PageSource, source_name
+from ..evaluation.layouts import read_published_json
 from ..processing.docowl import IMAGE_TOKEN
 from ..synthetic.canvas import Box
+from ..tables.json_lines import parse_entries
 from ..tables.labels import read_labels
 
 MAX_FILE_BYTES = 2_000_000_000
@@ -60,15 +62,16 @@ class Example:
     is_conversation: bool = False
 
 
-def read_examples(path: str | os.PathLike[str], stage: str = "qa") -> list[Example]:
+def read_examples(path: str | os.PathLike[str], stage: str = "qa", images: Path | None = None) -> list[Example]:
     """
-    Read training examples from a CSV or JSON Lines file.
+    Read training examples from CSV, JSON Lines, or the JSON of DocVQA, InfographicVQA or ChartQA.
 
     Every page is decoded once here, so that a damaged one cannot stop training halfway.
 
     Args:
         path: The file, or a folder with `questions.jsonl` for the stage `qa` and `ocr.jsonl` for the others.
         stage: `qa` takes questions or messages; `ltr` and `lmpm` take words and boxes.
+        images: The folder that image paths are relative to, if it is not the layout's usual one.
 
     Returns:
         An example for each row. The list can be a `Trainer`'s `train_dataset`.
@@ -96,7 +99,17 @@ def read_examples(path: str | os.PathLike[str], stage: str = "qa") -> list[Examp
         check_once(row["image"])
         return example
 
-    if not (examples := read_labels(file, parse, MAX_FILE_BYTES)):
+    published = read_published_json(file, images)
+    if published is None:
+        examples = read_labels(file, parse, MAX_FILE_BYTES, images)
+    elif published.is_labelled:
+        rows = (
+            {"image": each.image, "question": each.text, "answers": [*each.answers]} for each in published.questions
+        )
+        examples = parse_entries(rows, parse, file)
+    else:
+        raise ValueError(f"{file}: has questions without answers, as a test set does")
+    if not examples:
         raise ValueError(f"{file}: has no rows")
     return examples
 

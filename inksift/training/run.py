@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -29,6 +30,7 @@ from .output_folder import cache_tower
 from .resuming import RunRecord
 from .stages import start_stage
 from .stock_collator import StockCollator
+from .streaming import SHUFFLE_BUFFER, ExampleStream
 from .trainer import ExampleTrainer, collate_measured, with_lengths
 from .visfocus_collator import VisFocusCollator
 
@@ -48,7 +50,11 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
     _check_options(options, arguments, config)
     if resolve_compression(config, options.compression).reads_excerpts and options.compression:
         raise ValueError("compression: a model is trained on sheets, not on excerpts; use sift")
-    examples = _read(options.data, options)
+    stream = _stream(options, arguments)
+    # Of a stream, the first examples stand for all in the run's record and in the choice of the instruction.
+    examples = _read(options.data, options) if stream is None else list(itertools.islice(stream, SHUFFLE_BUFFER))
+    if not examples:
+        raise ValueError(f"{options.data[0]}: has no rows")
     held_out = _read(options.eval_data, options)
     if not is_chat and is_stock_family(config):
         raise ValueError(f"{options.model}: of stock models, only those with a decoder alone can be trained here")
@@ -78,13 +84,15 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         model,
         arguments,
         data_collator=functools.partial(collate_measured, collator) if by_length else collator,
-        train_dataset=rows[0],
+        train_dataset=rows[0] if stream is None else stream,
         eval_dataset=rows[1] or None,
         processing_class=processor,
         callbacks=[collator, record],
         compute_metrics=AnswerMetrics(model, processor, held_out) if scored else None,
     )
     is_cached = is_chat and options.tower_cache and not options.lora_vision and not is_stock_family(config)
+    # A process that finds a crop in the cache would leave the others waiting in a sharded layer.
+    is_cached = is_cached and not trainer.is_fsdp_enabled
     with cache_tower(model, arguments.output_dir) if is_cached else contextlib.nullcontext():
         trainer.train(arguments.resume_from_checkpoint)
     trainer.save_model()
@@ -93,9 +101,23 @@ def train(options: Namespace, arguments: TrainingArguments) -> None:
         trainer.save_metrics("eval", trainer.evaluate())
 
 
+def _stream(options: Namespace, arguments: TrainingArguments) -> ExampleStream | None:
+    """Open the data as a stream if the flags name a split, a subset or columns."""
+    if options.split is None and options.subset is None and options.columns is None:
+        return None
+    if len(options.data) > 1 or options.schema or options.pack_questions or options.images:
+        raise ValueError("a streamed set is one --data, and takes none of --schema, --pack-questions and --images")
+    if arguments.max_steps <= 0 or arguments.train_sampling_strategy != "random":
+        raise ValueError("a streamed set needs --max-steps, and takes no --train-sampling-strategy")
+    # Each process makes its own batches, since their crops differ in number.
+    arguments.accelerator_config.dispatch_batches = False
+    choice = options.split or "train", options.subset, dict(options.columns or ())
+    return ExampleStream(options.data[0].as_posix(), options.stage, *choice, arguments.data_seed or arguments.seed)
+
+
 def _read(paths: list[Path], options: Namespace) -> list[Example]:
     if options.schema is None:
-        return [example for path in paths for example in read_examples(path, options.stage)]
+        return [example for path in paths for example in read_examples(path, options.stage, options.images)]
     extractor = Extractor(load_schema(options.schema), parse_locale(options.locale))
     return [example for path in paths for example in field_examples(path, extractor)]
 
@@ -125,8 +147,9 @@ def _check_options(options: Namespace, arguments: TrainingArguments, config: Pre
         raise ValueError("--teacher-weight needs an adapter on SmolVLM or Idefics3")
     if arguments.eval_strategy != "no" and not options.eval_data:
         raise ValueError("--eval-strategy needs --eval-data")
-    if arguments.label_smoothing_factor:
-        raise ValueError("--label-smoothing-factor is not supported, since the models compute their own loss")
+    if arguments.label_smoothing_factor and (options.teacher_weight or is_stock_family(config)):
+        # `Trainer` would not shift a stock vision-language model's labels.
+        raise ValueError("--label-smoothing-factor is for inksift's own models, and not with --teacher-weight")
     if is_chat and (options.stage != "qa" or any(getattr(options, name) is not None for name in _STAGE_OPTIONS)):
         raise ValueError(f"{options.model}: stages, ViLMA layers and prompt dropout are for VisFocus only")
     if options.schema and not is_chat:

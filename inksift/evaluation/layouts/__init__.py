@@ -38,12 +38,18 @@ def _read_published(path: Path, images: Path | None) -> list[QuestionSet]:
         return sets or ([chartqa.read(str(path), files, images)] if files else [])
     if docdownstream.is_test_file(path):
         return [docdownstream.read(path, images)]
+    published = read_published_json(path, images)
+    return [] if published is None else [published]
+
+
+def read_published_json(path: Path, images: Path | None = None) -> QuestionSet | None:
+    """Read the file `path` if it is the JSON of DocVQA, InfographicVQA or ChartQA. `images` is as in `read_sets`."""
     content = read_json(path, MAX_FILE_BYTES) if path.suffix.lower() == ".json" else None
     if isinstance(content, list):
-        return [chartqa.read(str(path), [path], images)]
+        return chartqa.read(str(path), [path], images)
     if isinstance(content, Mapping) and "data" in content and "question" not in content:
-        return [docvqa.read(path, content["data"], images)]
-    return []
+        return docvqa.read(path, content["data"], images)
+    return None
 
 
 def _count_words(transcripts: Path, images: Path) -> dict[Path, int]:

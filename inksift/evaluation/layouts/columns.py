@@ -8,7 +8,6 @@ from typing import Any
 
 from ...documents.files import errors_named
 from ...documents.questions import check_question
-from ...documents.sources import PageOf
 from ...tables.json_lines import parse_entries
 from ...tables.labels import is_table, read_labels
 from ..data import MAX_FILE_BYTES, Question, QuestionSet, checked_pages, choose_pages, import_extra
@@ -36,7 +35,7 @@ def read_columns(
     """
     if unknown := columns.keys() - set(ROLES):
         raise ValueError(f"a column cannot be the {min(unknown)!r}; the roles are {', '.join(ROLES)}")
-    if tables := _tables(name, split, subset):
+    if tables := local_tables(name, split, subset):
         rows = [
             row
             for table in tables
@@ -46,7 +45,7 @@ def read_columns(
         return QuestionSet(name, questions, "exact_match" if "choices" in columns else "anls")
     labels, pictures = _load(name, USUAL_COLUMNS | dict(columns), split, subset)
     pages = parse_entries(pictures, lambda row: _page_path(row["image"], folder), name)
-    by_row = parse_entries(zip(labels, pages, strict=True), lambda pair: _parse(*pair), name)
+    by_row = parse_entries(zip(labels, pages, strict=True), lambda pair: parse_row(*pair), name)
     questions = choose_pages([question for on_row in by_row for question in on_row], max_pages, name)
 
     chosen = {question.image for question in questions}
@@ -59,7 +58,7 @@ def read_columns(
         return QuestionSet(name, checked_pages(questions), "exact_match" if is_exact else "anls")
 
 
-def _tables(name: str, split: str, subset: str | None) -> list[Path]:
+def local_tables(name: str, split: str, subset: str | None) -> list[Path]:
     """Return the split's local CSV files. They are read directly, since `datasets` would turn 86.20 into 86.2."""
     if is_table(Path(name)) and Path(name).is_file():
         return [Path(name)]
@@ -77,7 +76,7 @@ def _tables(name: str, split: str, subset: str | None) -> list[Path]:
 
 def _parse_cells(row: Mapping[str, Any], columns: Mapping[str, str]) -> list[Question]:
     named = {role: row[role] for role in ("choices", "id") if role in columns and role in row}
-    return _parse({"question": row.get("question"), "answers": row.get("answers") or None} | named, row["image"])
+    return parse_row({"question": row.get("question"), "answers": row.get("answers") or None} | named, row["image"])
 
 
 def _load(name: str, columns: Mapping[str, str], split: str, subset: str | None) -> tuple[Any, Any]:
@@ -101,13 +100,14 @@ def _page_path(image: Mapping[str, Any] | None, folder: Path) -> Path:
     return folder / hashlib.sha256(image["bytes"]).hexdigest() if image["bytes"] else Path(image["path"])
 
 
-def _parse(row: Mapping[str, Any], page: Path | PageOf) -> list[Question]:
+def parse_row(row: Mapping[str, Any], page: Any) -> list[Question]:
+    """Return the questions about `page` in `row`, whose keys are `ROLES`. It may list several, or offer choices."""
     text, answers = row["question"], row["answers"]
     if isinstance(text, list):
         if not isinstance(answers, list) or len(answers) != len(text):
             raise ValueError("a list of questions needs a list of as many answers")
         rows = ({"question": one, "answers": right} for one, right in zip(text, answers, strict=True))
-        return [question for each in rows for question in _parse(each, page)]
+        return [question for each in rows for question in parse_row(each, page)]
     check_question(text)
     answers = [str(each) for each in (answers if isinstance(answers, list) else [answers]) if each is not None]
     if "choices" in row:

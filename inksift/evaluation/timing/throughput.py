@@ -26,6 +26,7 @@ from ...documents.sources import PageOf
 from ...documents.workers import default_workers
 from ...jobs.batch import QuestionJob, local_runner, run_job
 from ...jobs.output import MAIN, Output
+from ...modeling.hardware import is_out_of_memory
 from ...pipeline import pipeline
 from ...synthetic.samples import draw_invoice
 from ...tables.result_table import open_table
@@ -93,8 +94,8 @@ def throughput(work: Workload, variants: Sequence[Variant], repeats: int, warm_u
     for name in tqdm([*starts] * repeats, unit="run"):
         try:
             runs[name].append(_run(starts[name], work, warm_up))
-        except torch.OutOfMemoryError:
-            if name not in stock:
+        except (RuntimeError, MemoryError) as error:
+            if name not in stock or not is_out_of_memory(error):
                 raise
     rates = {name: [count / each.seconds for each in own] for name, own in runs.items()}
     best = max((statistics.mean(rates[name]) for name in stock if rates[name]), default=None)
