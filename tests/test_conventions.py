@@ -14,6 +14,7 @@ from transformers import AutoModelForImageTextToText, DynamicCache, Trainer, Tra
 
 from inksift import VisFocusProcessor
 from inksift.modeling.compression import compressor
+from inksift.training import ChatCollator, VisFocusCollator
 
 from .shared_cases import DETAILED, PAGES, QUESTIONS, assert_close
 from .tiny_models import HOSTS, MODELS, chat, encode
@@ -230,11 +231,20 @@ def test_metrics_get_a_logit_for_each_label(model, labelled, tmp_path):
 
 
 @each_model
-def test_slight_label_smoothing_gives_nearly_the_plain_loss(model, labelled, tmp_path):
-    plain, smoothed = (
-        trainer_for(model, labelled, tmp_path, label_smoothing_factor=factor).evaluate()["eval_loss"]
-        for factor in (0, 1e-5)
-    )
+def test_slight_label_smoothing_gives_nearly_the_plain_loss(model, processor, tmp_path):
+    def loss(factor):
+        collator = (
+            VisFocusCollator(processor) if model.config.is_encoder_decoder else ChatCollator(model.config, processor)
+        )
+        options = {"use_cpu": True, "label_smoothing_factor": factor, "remove_unused_columns": False}
+        rows = [
+            {"image": page, "question": "Total?", "answers": [text]}
+            for page, text in zip(PAGES, ["7", "Me"], strict=False)
+        ]
+        trainer = Trainer(model, TrainingArguments(tmp_path, **options), collator, callbacks=[collator])
+        return trainer.evaluate(rows)["eval_loss"]
+
+    plain, smoothed = loss(0), loss(1e-5)
     assert smoothed == pytest.approx(plain, rel=1e-3)
 
 

@@ -8,6 +8,7 @@ import pikepdf
 import pypdfium2
 import pytest
 import torch
+import yaml
 from hypothesis import given, strategies
 from PIL import Image
 from safetensors.torch import load_file
@@ -168,7 +169,7 @@ def test_bad_pdf_is_named_and_nothing_is_written(page_file, tmp_path, capsys, fi
 def test_recipes_name_only_real_arguments(recipe):
     options = parse_arguments(["train", "--data", "in", "--output-dir", "out", "--recipe", recipe])
     arguments, unknown = HfArgumentParser(TrainingArguments).parse_known_args(options.training_flags)
-    assert arguments.learning_rate == (3e-4 if recipe == "sheets" else 1e-4) and not unknown
+    assert arguments.learning_rate == yaml.safe_load(RECIPES[recipe].read_text())["learning_rate"] and not unknown
 
 
 def test_pages_without_jitter_start_at_one_point():

@@ -65,8 +65,8 @@ class CompressedGenerationMixin(CompressionSettingMixin, CacheLengthMixin):
             prompts = self.host.embed_prompts(*_unread(kwargs, seen))
             # A later turn may pass the pixels of images that are in the cache already.
             if prompts.is_image.any() or not seen:
-                encoded = self.host.encode_images(config, prompts, images, kwargs.get("attention_mask"))
-                kwargs["mm_encoder_outputs"] = {"image": encoded}
+                mask = kwargs.get("attention_mask")
+                kwargs["mm_encoder_outputs"] = {"image": self.host.encode_images(config, prompts, images, mask)}
 
         encoded = _compressed_images(kwargs)
         is_shortened = seen > 0 and KeptTokens.of(kwargs["cache"]) is not None

@@ -60,8 +60,8 @@ class QuestionProbe:
         pages = prompt.row(0, slice(self._pages_end))
         embeds, is_image = pages.embeds[pages.keep][None], pages.is_image[pages.keep][None]
         # The question's positions continue from the cache's length, so the page's have to end there.
-        positions = pages.keep[0].nonzero().T - int((~pages.keep).sum())
-        positions = None if config.positions == "renumbered" else positions
+        original = pages.keep[0].nonzero().T - int((~pages.keep).sum())
+        positions = None if config.positions == "renumbered" else original
         self.cache = PreallocatedCache()
         run_layers(
             host.text_model, embeds, self.cache, self._depth, positions=positions, **host.layer_kwargs(is_image)

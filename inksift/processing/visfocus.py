@@ -98,9 +98,9 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
             kwargs: `return_tensors`, the padding and truncation of the questions, and the image processor's settings.
 
         Returns:
-            `pixel_values` for the images, `input_ids` and `attention_mask` for the questions, and `labels` and
-            `decoder_input_ids` for the answers. With a `decoder_prompt`, questions without answers also give
-            `decoder_input_ids` and `decoder_attention_mask`.
+            `pixel_values` for the images, `input_ids` and `attention_mask` for the questions, and `labels` for the
+            answers. With a `decoder_prompt`, questions also give `decoder_input_ids` and, unless there are answers,
+            `decoder_attention_mask`.
         """
         if images is None and text is None and text_target is None:
             raise ValueError("Pass images, text or text_target")
@@ -154,9 +154,6 @@ class VisFocusProcessor(AutoImportMixin, ProcessorMixin):
         targets = [
             [*_encode(tokenizer, text, literal, "", self.answer_end), tokenizer.eos_token_id] for text in answers
         ]
-        if prefixes is None:
-            # T5 starts from its padding token. `Trainer` withholds the labels to smooth them, so they cannot serve.
-            prefixes = [[pad] for _ in targets] if self.decoder_prompt is None else None
         if prefixes is None:
             return {"labels": _pad(targets, _IGNORED_LABEL)}
         pairs = list(zip(prefixes, targets, strict=True))

@@ -117,8 +117,8 @@ class CachedReader(GenerativeReader):
                 if (part := row.questions[start : start + QUESTIONS_IN_A_ROW])
             }
             results = iter(self._answer_pass(list(parts.values())))
-            for index, part in parts.items():
-                found[index] += (next(results) for _ in part.questions)
+            for index, row in parts.items():
+                found[index] += (next(results) for _ in row.questions)
         return found
 
     def _answer_pass(self, rows: Sequence[PageQuestions]) -> list[QuestionResult]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from ..documents.document import load_page
 from ..modeling.compression.sequence import IGNORED_LABEL
@@ -48,6 +49,13 @@ class VisFocusCollator(Collator):
         if stage == "lmpm" and not set(_SENTINELS) <= processor.tokenizer.get_vocab().keys():
             raise ValueError(f"the stage lmpm needs a tokenizer with T5's sentinels, such as {_SENTINELS[0]}")
         self.processor, self.stage, self.max_length = processor, stage, max_length
+        self._smooths_labels = False
+
+    def on_init_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        """Note whether the trainer smooths labels. It then withholds them, so the decoder needs its own inputs."""
+        self._smooths_labels = args.label_smoothing_factor > 0
 
     def __call__(self, rows: Sequence[Example | Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         """Make one batch from `rows`: the processor's tensors, and `labels` of shape (batch, target length)."""
@@ -68,6 +76,11 @@ class VisFocusCollator(Collator):
             batch[name] = batch[name][:, : self.max_length]
         if (batch["labels"] == IGNORED_LABEL).all(-1).any():
             raise ValueError(f"max_length is {self.max_length}, which leaves no room for the answer after a question")
+        if self._smooths_labels and "decoder_input_ids" not in batch:
+            # T5 starts from its padding token.
+            pad = self.processor.tokenizer.pad_token_id
+            shifted = torch.nn.functional.pad(batch["labels"][:, :-1], (1, 0), value=pad)
+            batch["decoder_input_ids"] = shifted.masked_fill(shifted == IGNORED_LABEL, pad)
         return batch
 
     def _masked_prompts(self, examples: list[Example]) -> dict[str, torch.Tensor]:
@@ -79,12 +92,9 @@ class VisFocusCollator(Collator):
         prompts, targets = (
             [torch.tensor([*ids, tokenizer.eos_token_id]) for ids in side] for side in zip(*pairs, strict=True)
         )
-        # T5 starts from its padding token.
-        fed = [torch.nn.functional.pad(ids[:-1], (1, 0), value=tokenizer.pad_token_id) for ids in targets]
         return {
             "input_ids": pad_sequence(prompts, batch_first=True, padding_value=tokenizer.pad_token_id),
             "attention_mask": pad_sequence([torch.ones_like(ids) for ids in prompts], batch_first=True),
-            "decoder_input_ids": pad_sequence(fed, batch_first=True, padding_value=tokenizer.pad_token_id),
             "labels": pad_sequence(targets, batch_first=True, padding_value=IGNORED_LABEL),
         }
 

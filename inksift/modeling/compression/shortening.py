@@ -75,14 +75,14 @@ def decode_kept(
     mask, positions = tokens.mask_and_positions(seen)
     # A cache that has been reset still carries its old record.
     kept = kept.for_rows(rows) if kept is not None and seen else KeptTokens.everything(rows, mask.device)
-    tokens = tokens._replace(position_ids=positions - kept.closed_gaps)
+    positions = positions - kept.closed_gaps
     if keep is None:
-        output = decode(tokens._replace(attention_mask=kept.shorten_mask(mask)))
+        output = decode(tokens._replace(attention_mask=kept.shorten_mask(mask), position_ids=positions))
     else:
         gaps = (~keep).cumsum(-1) * renumber
         keep = keep & mask[:, seen:].bool()
         kept = kept.followed_by(seen, keep, gaps[:, -1:])
-        tokens = tokens._replace(attention_mask=kept.shorten_mask(mask), position_ids=tokens.position_ids - gaps)
+        tokens = tokens._replace(attention_mask=kept.shorten_mask(mask), position_ids=positions - gaps)
         output = _decode_pruned(decode, tokens, SequencePruner(keep))
     if output.attentions:
         output.attentions = tuple(kept.restore_keys(each, mask.shape[1]) for each in output.attentions)

@@ -281,7 +281,10 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         )
         if decoder_input_ids is None:
             if labels is None:
-                raise ValueError("VisFocus is an encoder-decoder, so it needs decoder_input_ids or labels")
+                raise ValueError(
+                    "VisFocus is an encoder-decoder, so it needs decoder_input_ids or labels. For "
+                    "label_smoothing_factor, list the VisFocusCollator among the trainer's callbacks."
+                )
             decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
         self._room_after(decoder_input_ids.shape[1] - 1)  # Raises if there is none.
         if decoder_position_ids is None and decoder_attention_mask is not None and decoder_attention_mask.ndim == 2:
