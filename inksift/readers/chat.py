@@ -85,10 +85,9 @@ class ChatReader(CachedReader):
 
     def _prefill(self, sheets: Sequence[Sheet], options: ReadingOptions) -> list[Any]:
         """Prefill `sheets`. A CPU takes one at a time, since a batch would only cost it padding and memory."""
-        inputs = (self.page_inputs(sheet, options) for sheet in sheets)
         if options.compression.follows_question:
-            return [self._probed(each, options) for each in inputs]
-        batches = [list(inputs)] if encoding.packs_crops(self.device) else ([each] for each in inputs)
+            return [self._probed(self.page_inputs(sheet, options), options) for sheet in sheets]
+        batches = [sheets] if encoding.packs_crops(self.device) else [[sheet] for sheet in sheets]
         return [page for batch in batches for page in self._prefilled(batch, options)]
 
     def _probed(self, inputs: dict[str, Tensor], options: ReadingOptions) -> ProbedPage:
@@ -110,10 +109,13 @@ class ChatReader(CachedReader):
         position = ids.shape[1] if images.renumbered else page.ids.shape[1]
         return PrefilledPage(ids, cache, replace(page.cost, tokens_kept=int(kept.sum())), position)
 
-    def _prefilled(self, prompts: list[dict[str, Tensor]], options: ReadingOptions) -> list[PrefilledPage]:
-        """Prefill `prompts`, which have one row each, as one batch, and give each page its own cache."""
+    def _prefilled(self, sheets: Sequence[Sheet], options: ReadingOptions) -> list[PrefilledPage]:
+        """Prefill `sheets` as one batch, and give each page its own cache."""
+        prompts = [self.page_inputs(sheet, options) for sheet in sheets]
         cache, host, pages = PreallocatedCache(), self.model.host, []
-        with int8_products(bool(options.compression.int8)):
+        # An excerpt has too few tokens for 8-bit products to repay their rounding.
+        is_excerpt = any(sheet.text for sheet in sheets)
+        with int8_products(bool(options.compression.int8) and not is_excerpt):
             output = self.model(
                 **_padded(prompts), compression=options.compression, cache=cache, use_cache=True, logits_to_keep=1
             )
