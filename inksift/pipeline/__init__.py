@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from ..configuration.compression import (
@@ -99,7 +100,10 @@ def pipeline(
     resolve_compression(config, compression)
     processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
     if device.type == "cpu" and isinstance(config, CompressionHostConfigMixin):
-        pack_decoder(loaded, pack_weights)
+        # OpenMP keeps a pool for each thread that has computed, and a second pool slows the engine's by a third. This
+        # one ends with its thread.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(pack_decoder, loaded, pack_weights).result()
     if placement is not None:
         # The pipeline must leave the weights where they were put.
         device = None if getattr(loaded, "hf_device_map", None) else loaded.device
