@@ -54,6 +54,8 @@ def docowl():
         lines.append(
             [compression, int(kept), *(measure(functools.partial(generate, **each)) for each in (one, eight))]
         )
+    # No adapter is saved here, so its base model needs no files.
+    model.name_or_path = "random"
     model = add_lora(model).train()
     model.activation_checkpointing_enable()
     one["labels"] = one["input_ids"].masked_fill(one["input_ids"] == processor.image_token_id, -100)

@@ -64,6 +64,13 @@ def test_sifting_needs_no_torch(page_file, tmp_path):
     assert result.stdout.split() == [str(tmp_path / "page-1.png"), "False"], result.stderr
 
 
+def test_ranking_does_not_start_jax(tmp_path):
+    (tmp_path / "jax").mkdir()
+    (tmp_path / "jax" / "__init__.py").write_text("raise SystemExit('started')")
+    program = "import sys; sys.path.append(sys.argv[1]); from inksift.sifting import bm25; bm25.import_bm25s().BM25()"
+    assert run_python(["-c", program], tmp_path).returncode == 0
+
+
 def test_tables_and_what_workers_run_need_no_torch():
     modules = "documents.workers", "sifting.prepare", "processing.sheets", "extraction.drafts", "tables.field_labels"
     program = "".join(f"import inksift.{each}; " for each in modules)

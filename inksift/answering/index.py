@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import bm25s
 import numpy as np
 import Stemmer
 
 from ..documents.words import has_text
+from ..sifting.bm25 import import_bm25s
 from ..sifting.terms import UNSPACED
 from .pages import Pages
 
@@ -29,7 +30,7 @@ class PageIndex:
     texts: dict[int, str]
     passages: list[tuple[int, str]]
     unread: list[int]
-    _bm25: bm25s.BM25 | None
+    _bm25: Any
 
     @classmethod
     def of(cls, document: Pages, ocr: bool, concurrency: int) -> "PageIndex":
@@ -55,7 +56,8 @@ class PageIndex:
         ]
         bm25 = None
         if any(terms := _key_terms([text for _, text in passages])):
-            (bm25 := bm25s.BM25()).index(terms, show_progress=False)
+            bm25 = import_bm25s().BM25()
+            bm25.index(terms, show_progress=False)
         return cls(texts, passages, unread, bm25)
 
     @property
@@ -75,6 +77,6 @@ def _key_terms(texts: Sequence[str]) -> list[list[str]]:
     Tokenize to stems, without stop words. In Chinese, Japanese and Thai, which lack spaces, a character is a term.
     """
     pattern, stemmer = rf"[{UNSPACED}]|[^\W{UNSPACED}]{{2,}}|\d", Stemmer.Stemmer("english")
-    return bm25s.tokenize(
+    return import_bm25s().tokenize(
         list(texts), token_pattern=pattern, stopwords="en_plus", stemmer=stemmer, return_ids=False, show_progress=False
     )

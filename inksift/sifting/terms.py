@@ -14,6 +14,7 @@ from rapidfuzz import fuzz, process
 from rapidfuzz.distance import Postfix, Prefix
 
 from ..documents.words import normalized, without_accents
+from .bm25 import import_bm25s
 
 # Chinese, Japanese and Thai have no spaces, so there each character is a term.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
@@ -147,7 +148,7 @@ def _likeness(wanted: Sequence[str], words: Sequence[str], is_strict: bool = Fal
 def _stop_words() -> list[set[str]]:
     """Return the stop words of each language that bm25s knows."""
     # Importing bm25s takes a while, and most users of this package's sheets never ask a question.
-    from bm25s import stopwords
+    stopwords = import_bm25s().stopwords
 
     lists = (words for name, words in vars(stopwords).items() if name.startswith("STOPWORDS"))
     return [set(map(without_accents, words)) for words in lists]
