@@ -13,6 +13,7 @@ VALUES = {
     "invoice_number": "471102",
     "date": datetime.date(2024, 3, 4),
     "total": Decimal("1448.71"),
+    "amount_due": None,
     "buyer": "Muster Kunden AG",
     "due_date": datetime.date(2024, 4, 18),
     "net": Decimal("1217.40"),
@@ -23,6 +24,8 @@ VALUES = {
     "order_number": "PO-0077",
     "credit_note": False,
 }
+# What a model that reads well answers to the questions that name no caption.
+PARTIES = {"company": VALUES["issuer"], "addressed": VALUES["buyer"]}
 ROWS = [
     {"description": name, "quantity": count, "unit_price": Decimal(price), "amount": count * Decimal(price)}
     for name, count, price in ITEMS
@@ -78,6 +81,7 @@ def cii_xml(is_first=False, total="1448.71", kind=380):
     )
     head = "HeaderExchangedDocument" if is_first else "ExchangedDocument"
     settlement = "ApplicableSupplyChainTradeSettlement" if is_first else "ApplicableHeaderTradeSettlement"
+    agreement = settlement.replace("Settlement", "Agreement")
     sums = f"SpecifiedTradeSettlement{'' if is_first else 'Header'}MonetarySummation"
     order = "ID" if is_first else "IssuerAssignedID"
     lines = "".join(
@@ -94,10 +98,12 @@ def cii_xml(is_first=False, total="1448.71", kind=380):
         <SpecifiedTaxRegistration><ID schemeID="FC">201/113/40209</ID></SpecifiedTaxRegistration>
         <SpecifiedTaxRegistration><ID schemeID="VA">{SELLER_VAT}</ID></SpecifiedTaxRegistration></SellerTradeParty>
         <BuyerTradeParty><Name>Muster Kunden AG</Name></BuyerTradeParty>
-        <BuyerOrderReferencedDocument><{order}>PO-0077</{order}></BuyerOrderReferencedDocument>
+        <{agreement}><BuyerOrderReferencedDocument><{order}>PO-0077</{order}></BuyerOrderReferencedDocument>
+        </{agreement}>
         <{settlement}><InvoiceCurrencyCode>EUR</InvoiceCurrencyCode>
         <PayeePartyCreditorFinancialAccount><IBANID>{IBAN}</IBANID></PayeePartyCreditorFinancialAccount>
-        <DueDateDateTime><DateTimeString format="102">20240418</DateTimeString></DueDateDateTime>
+        <SpecifiedTradePaymentTerms><DueDateDateTime><DateTimeString format="102">20240418</DateTimeString>
+        </DueDateDateTime></SpecifiedTradePaymentTerms>
         <{sums}><LineTotalAmount>1217.40</LineTotalAmount><TaxBasisTotalAmount>1217.40</TaxBasisTotalAmount>
         <TaxTotalAmount currencyID="GBP">199.00</TaxTotalAmount>
         <TaxTotalAmount currencyID="EUR">231.31</TaxTotalAmount>

@@ -1,5 +1,6 @@
 """A reader whose answers are written down, for the colour of the page's corner."""
 
+import re
 import threading
 
 import torch
@@ -11,8 +12,9 @@ from .commands import wait_for
 
 
 def marked_page(number):
+    """A scan with ink but no words, so that only the model can read it."""
     page = Image.new("RGB", (120, 160), "white")
-    ImageDraw.Draw(page).text((10, 60), "Total 8", "black")
+    ImageDraw.Draw(page).polygon([(20, 120), (60, 30), (100, 120)], outline="black", width=3)
     page.paste((number, 0, 0), (0, 0, 8, 8))
     return page
 
@@ -27,13 +29,32 @@ class Scripted(inksift.Reader):
         return inksift.Sheet.of_page(page)
 
     def read(self, sheet, questions, options):
-        if 3 * sheet.image.height < sheet.image.width:
-            # A close-up of a band has lost the corner.
-            return [[inksift.Reading("", 0)] for _ in questions]
         script = self.scripts[min(sheet.image.getpixel((0, 0))[0], len(self.scripts) - 1)]
         self.asked += questions
         said = (next((text for words, text in script.items() if words in each), "") for each in questions)
         return [[inksift.Reading(*((each, 0.95) if isinstance(each, str) else each))] for each in said]
+
+
+class Attentive(Scripted):
+    """Beyond its script, it answers with what an excerpt has after the words of the question."""
+
+    sheet = inksift.Reader.sheet
+
+    def __init__(self, script=()):
+        super().__init__(dict(script))
+
+    def read(self, sheet, questions, options):
+        def printed(question):
+            caption = re.sub(r"^What is the (date after )?|\?$", "", question)
+            found = re.search(rf"{re.escape(caption)}[.:° ]*\s(\S.*?)(  |$)", sheet.text, re.MULTILINE)
+            return [inksift.Reading(found[1] if found else "", 0.95)]
+
+        scripted = super().read(sheet, questions, options)
+        is_scripted = (any(words in question for words in self.scripts[0]) for question in questions)
+        return [
+            own if is_own else printed(each)
+            for each, own, is_own in zip(questions, scripted, is_scripted, strict=True)
+        ]
 
 
 class Gated(Scripted):

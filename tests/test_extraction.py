@@ -34,8 +34,8 @@ def test_a_record_has_typed_values_and_their_text():
         "address": "1 High St",
     }
     total = record["fields"]["total"]
-    assert (total["text"], total["currency"], total["page"], record["review"]) == ("$86.20", "$", 1, [])
-    assert total["confidence"] > 0.9
+    assert (total["text"], total["currency"], total["page"], total["source"]) == ("$86.20", "$", 1, "model")
+    assert total["confidence"] > 0.9 and total["doubts"] == ["nothing else bears it out"]
 
 
 def test_a_sum_chooses_among_readings_and_flags_a_conflict():
@@ -58,37 +58,29 @@ def test_invented_helpers_confirm_nothing():
     [
         ("04/03/2018", None, "2018-03-04", "day and month could be swapped"),
         ("04/03/2018", "en_US", "2018-04-03", None),
-        ("25/03/2818", None, "2818-03-25", "breaks the rule date <= today"),
+        ("25/03/2118", None, "2118-03-25", "breaks the rule date <= today"),
     ],
 )
 def test_a_flagged_date_is_kept(printed, locale, value, doubt):
-    field = extract(RECEIPT | {"date": printed}, locale=locale)[1]["fields"]["date"]
+    page = typed_pdf([f"{FILLER}\nDate: {printed}"])
+    field = extract(RECEIPT | {"date": printed}, page=page, locale=locale)[1]["fields"]["date"]
     assert (field["value"].isoformat(), field.get("doubts")) == (value, doubt and [doubt])
 
 
 def test_what_is_absent_is_empty():
     schema = {"total": "amount", "tip": "optional amount", "date": "date"}
-    values, record = extract({"printed here": "No", "total": "9.00", "tip": "9.00", "date": ("1/1/11", 0.001)}, schema)
-    assert values == {"total": 9, "tip": None, "date": None} and record["review"] == ["date"]
+    values, record = extract({"total": "9.00", "date": ("1/1/11", 0.001)}, schema)
+    assert values == {"total": 9, "tip": None, "date": None} and record["review"] == ["total", "date"]
     assert extract(RECEIPT | {"address": ("Acme Ltd", 0.3)})[0]["address"] is None
-    assert extract({"printed here": "Yes", "tip": "1.50"}, schema)[0]["tip"] == Decimal("1.50")
-    assert extract({"printed here": "No", "tip": "1.50"}, schema)[1]["fields"]["tip"]["doubts"]
+    tip = extract({"tip": "1.50"}, schema)[1]["fields"]["tip"]
+    assert tip["value"] == Decimal("1.50") and tip["doubts"]
 
 
-def test_a_text_layer_gives_the_box_and_flags_what_it_lacks():
-    _, record = extract(RECEIPT, page=typed_pdf([f"{FILLER}\nAcme Ltd, 1 High St\nTotal $86.20\nOn 26/04/2019"]))
-    assert record["review"] == ["date"] and record["fields"]["total"]["box"][2] > record["fields"]["total"]["box"][0]
-
-
-def test_a_doubtful_value_gets_a_closer_look():
-    class Shortsighted(Scripted):
-        def read(self, sheet, questions, options):
-            is_close = sheet.image.height < 160
-            return [[inksift.Reading("23/03/2018", 1) if is_close else inksift.Reading("28/03/2018", 0.2)]]
-
-    boxes = [("23/03/2018", [100, 350, 600, 450])]
-    record = inksift.pipeline(Shortsighted()).extract(marked_page(0), {"date": "date"}, word_boxes=boxes)
-    assert record["fields"]["date"]["value"].day == 23
+def test_a_page_s_words_give_the_box_and_flag_what_they_lack():
+    page = typed_pdf([f"Acme Ltd\n{FILLER}\nGrand total $86.20\nOn 26/04/2019 or 27/04/2019"])
+    fields = extract(RECEIPT | {"otal": "$86.20"}, page=page)[1]["fields"]
+    assert "not among the page's words" in fields["date"]["doubts"] and "doubts" not in fields["company"]
+    assert "doubts" not in fields["total"] and fields["total"]["box"][2] > fields["total"]["box"][0]
 
 
 def test_a_model_s_rows_keep_their_repeats_and_are_flagged_unless_they_add_up():
@@ -96,9 +88,9 @@ def test_a_model_s_rows_keep_their_repeats_and_are_flagged_unless_they_add_up():
     values, record = extract(listed | RECEIPT, "receipt-items")
     tea = {"description": "Tea", "quantity": 2, "unit_price": Decimal("1.55"), "amount": Decimal("3.10")}
     assert values["items"] == [tea, {"description": "Cake", "quantity": None, "unit_price": None, "amount": 80}, tea]
-    assert record["review"] == []
+    assert "items" not in record["review"]
     for wrong in ("Tea 3.10; Cake 80.00", "All 86.20"):
-        assert extract({"List": wrong} | RECEIPT, "receipt-items")[1]["review"] == ["items"]
+        assert "items" in extract({"List": wrong} | RECEIPT, "receipt-items")[1]["review"]
 
 
 def test_the_three_forms_of_a_schema_agree(tmp_path):

@@ -1,16 +1,16 @@
 """The sources of a field's value other than the model, and files that hold several documents."""
 
 import datetime
-import io
 import string
 from decimal import Decimal
 
 import numpy as np
 import pydantic
+import pypdfium2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 import inksift
 from inksift.answering.printed import find_printed
@@ -22,19 +22,30 @@ from inksift.extraction.schema import load_schema
 from inksift.sifting.ink import page_ink
 from inksift.sifting.panels import find_panels
 
-from .made_up_invoices import CAPTIONS, IBAN, ITEMS, ROWS, SELLER_VAT, VALUES, cii_xml, invoice_page, ubl_xml
-from .scripted_reader import Scripted, marked_page
+from .made_up_invoices import CAPTIONS, IBAN, ITEMS, PARTIES, ROWS, SELLER_VAT, VALUES, cii_xml, invoice_page, ubl_xml
+from .scripted_reader import Attentive, Scripted, marked_page
 from .typed_pdfs import FILLER, laid_out_pdf
 
 XMLS = {"factur-x": cii_xml(), "zugferd-1": cii_xml(is_first=True), "ubl": ubl_xml()}
 
 
 def extract(file, schema="invoice-items", script=None, **kwargs):
-    """Without a `script`, the model must not be asked."""
-    reader = Scripted(script or {})
-    record = inksift.pipeline(reader, reranker="").extract(file, schema, **kwargs)
-    assert script is not None or reader.asked == []
-    return record
+    """Without a `script`, the model reads what is printed."""
+    reader = Attentive(PARTIES) if script is None else Scripted(script)
+    kwargs |= {"compression": "focus"} if script is None else {}
+    return inksift.pipeline(reader, reranker="", num_workers=0).extract(file, schema, **kwargs)
+
+
+def scanned(pdf):
+    """The pages of `pdf` as pictures of 150 dpi."""
+    return [page.render(scale=150 / 72).to_pil().convert("RGB") for page in pypdfium2.PdfDocument(pdf)]
+
+
+def short_invoice(*lines, over="", **kwargs):
+    head = (
+        "Beispiel Handel GmbH\nLindenweg 1, 12345 Musterstadt\n\nInvoice number:|471102\nInvoice date:|14 March 2024\n"
+    )
+    return laid_out_pdf("\n".join([head, *lines, "", FILLER[:100]]), over=over, **kwargs)
 
 
 def values(record):
@@ -42,14 +53,14 @@ def values(record):
 
 
 def sources(record):
-    return {each["source"] for each in record["fields"].values()}
+    return {each["source"] for each in record["fields"].values()} - {None}
 
 
 @pytest.mark.parametrize("xml", XMLS.values(), ids=XMLS)
 def test_xml_gives_the_record_bare_or_attached(xml):
     utf_16 = xml.decode().replace("UTF-8", "UTF-16").encode("utf-16")
-    for file in (xml, utf_16, laid_out_pdf("Zu zahlen|1.448,71", attached=[b"<other/>", xml])):
-        record = extract(file)
+    for file in (xml, utf_16, laid_out_pdf(invoice_page(), attached=[b"<other/>", xml])):
+        record = extract(file, script={})
         assert (values(record), record["review"], sources(record)) == (VALUES | {"items": ROWS}, [], {"xml"})
     assert record["fields"]["total"]["box"][0] > 400
 
@@ -63,7 +74,7 @@ def test_a_credit_note_is_known_by_its_code_or_its_title():
 
 def test_a_total_of_the_xml_that_the_page_lacks_is_flagged():
     record = extract(laid_out_pdf(invoice_page(), attached=[cii_xml(total="9448.71")]))
-    assert "the XML's total is not in the pages' text" in record["fields"]["total"]["doubts"]
+    assert "the XML has it, but the pages do not" in record["fields"]["total"]["doubts"]
 
 
 def test_bad_xml_is_refused_alone_and_passed_over_in_a_pdf(tmp_path):
@@ -109,17 +120,134 @@ def test_a_model_of_an_invoice_gets_the_captions_of_its_fields_names():
 @pytest.mark.parametrize("account", [IBAN, SELLER_VAT])
 def test_an_account_is_never_the_invoice_s_number(account):
     record = extract(laid_out_pdf(invoice_page(number=account)), "invoice", {"invoice number": account})
-    assert (values(record)["invoice_number"], record["review"]) == (None, ["invoice_number"])
+    assert (values(record)["invoice_number"], "invoice_number" in record["review"]) == (None, True)
 
 
-def test_the_model_is_asked_only_for_what_is_open():
-    reader = Scripted({"language": "German", "invoice number": ("77", 0.1), "Rechnungsnummer": "471102"})
-    record = inksift.pipeline(reader).extract(
-        laid_out_pdf(invoice_page().replace("Rechnungsnummer", "Vorgang")), "invoice"
-    )
-    assert values(record) == VALUES
-    assert reader.asked[1:] == ["What is the invoice number?", "What is the Rechnungsnummer?"]
-    assert record["fields"]["invoice_number"]["source"] == "model"
+def test_the_model_is_asked_only_for_what_has_one_piece_of_evidence():
+    reader = Attentive(PARTIES)
+    record = inksift.pipeline(reader, compression="focus").extract(laid_out_pdf(invoice_page()), "invoice")
+    assert values(record) == VALUES and "What is the Rechnungsnummer?" in reader.asked
+    assert not any(word in question for question in reader.asked for word in ("betrag", "total", "IBAN", "tax"))
+
+
+@pytest.mark.parametrize("said", ["", "471120"])
+def test_a_caption_alone_gives_its_value_with_a_flag(said):
+    field = extract(laid_out_pdf(invoice_page()), script={"Rechnungsnummer": said})["fields"]["invoice_number"]
+    assert (field["value"], field["source"], len(field["doubts"])) == ("471102", "text", 1)
+
+
+def test_a_scan_s_words_give_the_record():
+    record = extract(scanned(laid_out_pdf(invoice_page("en_US"))), locale="en_US")
+    assert (values(record), record["review"], sources(record)) == (VALUES | {"items": ROWS}, [], {"ocr"})
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        short_invoice("Total|$240.00", over="q 0 0 595 60 re W n BT /F 10 Tf 40 500 Td (Grand total $199.00) Tj ET Q"),
+        short_invoice("Grand total|$240.00", character_map={"0": "0", "2": "7"}),
+        short_invoice("Grand total", over="BT /F 10 Tf 2 Tc 200 716 Td ($240.00) Tj ET"),
+        short_invoice("Grand total", over="BT /F 10 Tf 200 716 Td ($240) Tj /F 6 Tf 4 Ts (1) Tj ET"),
+        short_invoice("Grand total|$300.00|$240.00", over="198 719 m 240 719 l S"),
+    ],
+    ids=["clipped", "swapped digits", "letter spacing", "footnote", "struck out"],
+)
+def test_the_total_is_what_the_pixels_show(file):
+    assert values(extract(file, "invoice"))["total"] == 240
+
+
+@pytest.mark.parametrize(
+    ("lines", "name", "value"),
+    [
+        (["Subtotal|240.00", "CGST 9%|21.60", "SGST 9%|21.60", "Total|283.20"], "tax", Decimal("43.20")),
+        (["Steel|240.00", "CGST 9%|21.60", "SGST 9%|21.60", "Round off|0.80", "Total|284.00"], "net", 240),
+        (["Invoice total|475.00", "Deposit|400.00", "Amount due|75.00"], "total", 475),
+        (["Invoice total|475.00", "Deposit|400.00", "Amount due|75.00"], "amount_due", 75),
+        (["Potatoes|4.320 KGS|12.00", "Total|12.00"], "currency", None),
+        (["Your VAT number:|" + SELLER_VAT, "Total|12.00"], "vat_number", None),
+        (["Förfallodatum:|2024-04-18", "Att betala|12,00"], "due_date", datetime.date(2024, 4, 18)),
+        (["Due date:|15/06/55", "Total|12.00"], "due_date", datetime.date(1955, 6, 15)),
+    ],
+)
+def test_a_value_that_is_easily_mistaken(lines, name, value):
+    assert values(extract(short_invoice(*lines), "invoice"))[name] == value
+
+
+@pytest.mark.parametrize(
+    ("lines", "name"),
+    [
+        (["Due date:|on receipt", "Total|12.00"], "due_date"),
+        (["Settle it until 18 April 2024", "Total|12.00"], "due_date"),
+        (["Net amount|100.00", "Total|119.00"], "tax"),
+        (["Net amount|100.00", "Tax amount|19.00", "Grand total|129.00"], "total"),
+        (["Due date:|1403/12/24", "Total|12.00"], "due_date"),
+    ],
+)
+def test_a_blank_or_a_value_that_the_page_speaks_against_is_flagged(lines, name):
+    assert name in extract(short_invoice(*lines), "invoice")["review"]
+
+
+def test_an_item_s_figures_are_read_and_never_guessed():
+    table = ["Description|Code|Qty|Discount|Amount", "Fries|20041000|6|10%|54.00", "Peas|07102100|2||8.00"]
+    rows = values(extract(short_invoice(*table, "||||62.00", "Rounding|||0.00", "Total||||62.00")))["items"]
+    assert [tuple(row.values()) for row in rows] == [("Fries", 6, None, 54), ("Peas", 2, None, 8)]
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_description_wraps_above_or_below_its_figures(at):
+    lines = ["Description|Qty|Price|Amount"]
+    for words, figures in (
+        (["Carbon filter,", "pack of two"], "|4|45.00|180.00"),
+        (["Service", "visit"], "|1|60.00|60.00"),
+    ):
+        words[at] += figures
+        lines += [*words, ""]
+    rows = values(extract(short_invoice(*lines, "Total|||240.00")))["items"]
+    assert [row["description"] for row in rows] == ["Carbon filter, pack of two", "Service visit"]
+
+
+@pytest.mark.parametrize(
+    ("xml", "name", "value", "is_flagged"),
+    [
+        (cii_xml(kind=503), "credit_note", True, False),
+        (cii_xml(kind=389), "issuer", VALUES["issuer"], True),
+        (ubl_xml().replace(b"2020 51", b"2020 52"), "iban", "DE02120300000000202052", True),
+        (ubl_xml().replace(IBAN.encode(), b"12345678"), "iban", None, False),
+        (
+            ubl_xml().replace(b"</Invoice>", b"<InvoiceLine><Note>Thanks</Note></InvoiceLine></Invoice>"),
+            "items",
+            ROWS,
+            False,
+        ),
+        (
+            ubl_xml().replace(
+                b"</Legal", b"<PrepaidAmount>1000</PrepaidAmount><PayableAmount>448.71</PayableAmount></Legal"
+            ),
+            "amount_due",
+            Decimal("448.71"),
+            False,
+        ),
+        (
+            cii_xml().replace(
+                b"<SpecifiedTradePaymentTerms>",
+                b"<SpecifiedTradePaymentTerms><DueDateDateTime><DateTimeString>20240311</DateTimeString></DueDateDateTime>"
+                b"<ApplicableTradePaymentDiscountTerms/></SpecifiedTradePaymentTerms><SpecifiedTradePaymentTerms>",
+            ),
+            "due_date",
+            VALUES["due_date"],
+            False,
+        ),
+    ],
+    ids=["code 503", "self-billed", "bad IBAN", "domestic account", "note", "prepaid", "discount's date"],
+)
+def test_what_is_unusual_in_xml(xml, name, value, is_flagged):
+    record = extract(xml, script={})
+    assert (values(record)[name], record["review"]) == (value, [name] * is_flagged)
+
+
+def test_fatturapa_is_refused_by_name():
+    with pytest.raises(ValueError, match="FatturaPA"):
+        extract(b'<p:FatturaElettronica xmlns:p="urn:example"/>')
 
 
 def test_rows_run_over_pages_and_are_checked():
@@ -220,22 +348,15 @@ SCAN = {"invoice number": "471102", "invoice date": "04.03.2024", "subtotal": ""
 @pytest.mark.parametrize(
     ("said", "name", "value", "is_flagged"),
     [
-        ({}, "date", datetime.date(2024, 3, 4), False),
-        ({"total": "119.00"}, "date", datetime.date(2024, 3, 4), True),
+        ({}, "date", datetime.date(2024, 3, 4), True),
         ({"tax amount": "19%"}, "tax", None, True),
         ({"total": "549910", "net amount": "100,00"}, "total", None, True),
-        ({"total": "3,273,00 EUR"}, "total", 3273, True),
-        ({"total": "549910"}, "total", 549910, True),
-        ({"invoice number": "DE123456789", "VAT": "DE123456789"}, "invoice_number", None, True),
         ({"order number": "471102"}, "order_number", None, False),
-        ({"order number": "B-7"}, "order_number", "B-7", True),
         ({"due date": "04.03.2024"}, "due_date", None, False),
-        ({"addressed": "Kunden AG"}, "buyer", "Kunden AG", True),
-        ({"currency": "Euro"}, "currency", "EUR", False),
         ({"net amount": "100,00", "tax amount": "19,00"}, "tax", 19, False),
     ],
 )
-def test_a_scan_s_value_is_flagged_or_dropped_unless_something_bears_it_out(said, name, value, is_flagged):
+def test_the_model_s_value_is_flagged_or_dropped_unless_something_bears_it_out(said, name, value, is_flagged):
     record = extract(marked_page(0), "invoice", said | SCAN | said)
     assert (values(record)[name], name in record["review"]) == (value, is_flagged)
 
@@ -254,35 +375,19 @@ def test_panels_of_any_picture_lie_within_it(width, height, seed):
     )
 
 
-def test_scanned_pages_are_split_only_if_every_key_differs():
-    def scan(*scripts):
-        pages = [marked_page(at) for at in range(len(scripts))]
-        scripts = [
-            dict(zip(("invoice number", "invoice date", "subtotal", "total"), each, strict=True)) for each in scripts
-        ]
-        return inksift.pipeline(Scripted(*scripts)).extract(pages, "invoice")
-
-    first = "17", "14.03.2024", "", "10.00"
-    found = scan(first, ("18", "15.03.2024", "", "20.00"))["documents"]
-    assert [(values(each)["invoice_number"], values(each)["total"]) for each in found] == [("17", 10), ("18", 20)]
-    unclear = scan(first, ("18", "14.03.2024", "", "20.00"))
-    assert "documents" not in unclear and "the file may hold several documents" in unclear["fields"]["date"]["doubts"]
-    assert "date" not in scan(first, ("17", "14.03.2024", "", "20.00"))["review"]
+@pytest.mark.parametrize("schema", ["invoice", {"total": "amount"}], ids=["built-in", "own"])
+def test_two_scanned_invoices_get_a_record_each_under_any_schema(schema):
+    pages = [
+        f"Invoice number:|{number}\nInvoice date:|{number} March 2024\nGrand total|{number}0.00" for number in (17, 18)
+    ]
+    found = extract(scanned(laid_out_pdf(*pages)), schema)["documents"]
+    assert [(each["pages"], values(each)["total"]) for each in found] == [([1], 170), ([2], 180)]
 
 
 def test_receipts_side_by_side_get_a_record_each():
-    class BySide(Scripted):
-        def read(self, sheet, questions, options):
-            left, right = (sheet.image.crop((x, 0, x + 200, 200)).getextrema()[0][0] < 99 for x in (0, 200))
-            self.scripts = [{"date": "25/03/2018" if left else "26/03/2018", "total": "9.00" if right else "8.00"}]
-            return super().read(sheet, questions, options)
-
-    page = Image.new("RGB", (400, 200), "white")
-    for x in (20, 240):
-        ImageDraw.Draw(page).multiline_text((x, 20), "The shop's receipt\nin small print, wide\n" * 5, "black")
-    page.save(file := io.BytesIO(), "PNG")
-    found = inksift.pipeline(BySide()).extract(file.getvalue(), "receipt")["documents"]
-    assert [(values(each)["date"], values(each)["total"]) for each in found] == [
-        (datetime.date(2018, 3, 25), 8),
-        (datetime.date(2018, 3, 26), 9),
-    ]
+    page = Image.new("RGB", (1200, 600), "white")
+    for x, day, total in ((60, 25, 8), (720, 26, 9)):
+        text = "The shop's receipt\nin small print, wide\n" * 3 + f"Date: {day}/03/2018\nGrand total {total}.00"
+        ImageDraw.Draw(page).multiline_text((x, 60), text, "black", ImageFont.load_default(40), spacing=12)
+    found = extract(page, "receipt")["documents"]
+    assert [(values(each)["date"].day, values(each)["total"]) for each in found] == [(25, 8), (26, 9)]

@@ -5,14 +5,14 @@ import copy
 import functools
 import operator
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..concurrency import in_order
 from ..configuration.defaults import MAX_PAGES_READ
 from ..documents.recognition import recognized_text
-from ..documents.words import Box, has_text
+from ..documents.words import Box, Word, has_text, text_of
 from ..documents.workers import Apply
 from ..processing.sheets import SheetMaker
 from ..readers.engine import Engine
@@ -51,6 +51,7 @@ class Pages:
         self.name, self.numbers, self.count = apply(operator.methodcaller("outline"))
         self._digest, self._whole = "", self
         self._panel: Box | None = None
+        self._recognized: Mapping[int, tuple[Word, ...]] = {}
         self._room, self._has_room, self._lock = contextlib.ExitStack(), False, threading.Lock()
 
     def __enter__(self) -> "Pages":
@@ -62,14 +63,23 @@ class Pages:
             self._has_room = True
             self._room.close()
 
-    def part(self, numbers: Sequence[int], panel: Box | None = None) -> "Pages":
+    def part(
+        self,
+        numbers: Sequence[int],
+        panel: Box | None = None,
+        recognized: Mapping[int, tuple[Word, ...]] | None = None,
+    ) -> "Pages":
         """
-        Return a view of the pages with these `numbers`, or of the box `panel` on one page.
+        Return a view of some of the pages, which is valid for as long as this document is open.
 
-        The view is valid for as long as this document is open.
+        Args:
+            numbers: The pages to show.
+            panel: The box to show of a single page.
+            recognized: The words of pages that have been recognised already. They replace any text layer.
         """
         part = copy.copy(self)
         part.numbers, part._panel = list(numbers), panel
+        part._recognized = self._recognized if recognized is None else recognized
         return part
 
     @property
@@ -89,36 +99,36 @@ class Pages:
         """Yield each of `numbers` with the `recognized_text` of its page, working on `concurrency` pages at once."""
 
         def read(number: int) -> tuple[int, str | None]:
+            if number in self._recognized:
+                return number, text_of(self._recognized[number]) or None
             return number, self._apply(functools.partial(recognized_text, number))
 
         return in_order(read, numbers, concurrency)
 
     def has_words(self, number: int) -> bool:
         """Return whether the page with this `number` has enough words without the recogniser."""
+        if number in self._recognized:
+            return True
         (text,) = self._apply(operator.methodcaller("texts", [number]))
         return has_text(text)
 
     def whole_page(self, number: int, ocr: bool) -> PreparedPage:
         """Return the page with this `number` unsifted, with its words, which are recognised if `ocr` allows it."""
-        step = number, _AS_IT_IS, None, self._panel, ocr
-        return self._own.get(step, lambda: self._prepared(step))
+        step = number, _AS_IT_IS, self._panel, ocr and number not in self._recognized
+        return self._with_words(self._own.get(step, lambda: self._prepared(step)))
+
+    def _with_words(self, page: PreparedPage) -> PreparedPage:
+        return replace(page, words=self._recognized.get(page.number, page.words))
 
     def _prepared(self, step: tuple[Any, ...]) -> PreparedPage:
         key = self._shared.capacity and self.digest, step
         return self._shared.get(key, lambda: self._apply(functools.partial(prepare_page, *step)))
 
-    def page(self, number: int, options: ReadingOptions, band: tuple[float, float] | None = None) -> PreparedPage:
-        """
-        Prepare a page for the reader, or return it from a cache.
-
-        Args:
-            number: The page's number, counted from 1.
-            options: The settings that decide how it is sifted.
-            band: The top and bottom of a horizontal strip to use instead of the whole page, in pixels of the page.
-        """
+    def page(self, number: int, options: ReadingOptions) -> PreparedPage:
+        """Return the page with this `number`, sifted for the reader as `options` say, from a cache if possible."""
         # An overridden `sheet` cannot be sent to a worker, so it runs in the engine, on the unsifted page.
         is_own = self.reader.overrides("sheet")
-        step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), band, self._panel, False
+        step = number, _AS_IT_IS if is_own else self.reader.sheet_maker(options), self._panel, False
 
         def prepare() -> PreparedPage:
             page = self._prepared(step)
@@ -126,7 +136,7 @@ class Pages:
                 return page
             return replace(page, sheet=self.run(options, self.reader.sheet, page.sheet.image.copy(), options))
 
-        return prepare() if band else self._own.get((step, options.compression), prepare)
+        return self._with_words(self._own.get((step, options.compression), prepare))
 
     def read(self, sheet: Sheet, questions: Sequence[str], options: ReadingOptions) -> list[list[Reading]]:
         """Ask `questions` about `sheet` under `options`, and return each question's readings."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pypdfium2
@@ -12,6 +12,8 @@ from pypdfium2 import raw
 _EDGE = 1200
 # The least difference, out of 255, that a visible character makes.
 _CONTRAST = 12
+# A stroke through a word is thinner than this many points, and reaches at most this many line heights beyond it.
+_THICKEST_STROKE, _STRUCK_BESIDE = 3, 6
 
 Bounds = tuple[float, float, float, float]
 
@@ -49,6 +51,27 @@ def hidden_characters(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> s
     return hidden
 
 
+def strokes(page: pypdfium2.PdfPage) -> Iterator[Bounds]:
+    """Yield the bounds of the paths on `page` that are level lines, and of its annotations that strike text out."""
+    for each in page.get_objects(filter=[raw.FPDF_PAGEOBJ_PATH]):
+        left, bottom, right, top = bounds = _bounds(each)
+        if top - bottom < _THICKEST_STROKE < right - left:
+            yield bounds
+    for left, bottom, right, top in _annotations(page, only=raw.FPDF_ANNOT_STRIKEOUT):
+        yield left, (bottom + top) / 2, right, (bottom + top) / 2
+
+
+def is_struck_out(word: Bounds, lines: Sequence[Bounds]) -> bool:
+    """Return whether one of `lines` runs through the middle of `word`, and is not much longer, as a rule would be."""
+    left, bottom, right, top = word
+    height, middle = top - bottom, (bottom + top) / 2
+    return any(
+        abs((low + high) / 2 - middle) < height / 6 and start < left + height / 2 and right - height / 2 < end
+        for start, low, end, high in lines
+        if end - start < right - left + _STRUCK_BESIDE * height
+    )
+
+
 def _suspects(page: pypdfium2.PdfPage) -> Iterator[pypdfium2.PdfObject]:
     """Yield the painted text runs that are white or transparent, or under an annotation, image or filled shape."""
     objects = list(page.get_objects())
@@ -66,12 +89,13 @@ def _suspects(page: pypdfium2.PdfPage) -> Iterator[pypdfium2.PdfObject]:
             covers[count], count = _bounds(each), count + 1
 
 
-def _annotations(page: pypdfium2.PdfPage) -> Iterator[Bounds]:
+def _annotations(page: pypdfium2.PdfPage, only: int | None = None) -> Iterator[Bounds]:
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         with contextlib.ExitStack() as stack:
             stack.callback(raw.FPDFPage_CloseAnnot, annotation := raw.FPDFPage_GetAnnot(page, index))
-            is_link = raw.FPDFAnnot_GetSubtype(annotation) == raw.FPDF_ANNOT_LINK
-            if not is_link and raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF()):
+            kind = raw.FPDFAnnot_GetSubtype(annotation)
+            is_wanted = kind != raw.FPDF_ANNOT_LINK if only is None else kind == only
+            if is_wanted and raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF()):
                 yield box.left, min(box.bottom, box.top), box.right, max(box.bottom, box.top)
 
 

@@ -11,6 +11,7 @@ MAX_XML_BYTES = 10_000_000
 # The root elements of ZUGFeRD 2, ZUGFeRD 1, a UBL invoice and a UBL credit note.
 _ROOTS = ("CrossIndustryInvoice", "CrossIndustryDocument", "Invoice", "CreditNote")
 _NAMESPACES = ("urn:un:unece:", "urn:ferd:", "urn:oasis:names:specification:ubl:")
+_FATTURA_PA = "FatturaElettronica"
 _HEAD_BYTES = 65_536
 
 
@@ -21,8 +22,8 @@ def is_invoice_xml(file: BinaryIO) -> bool:
     with contextlib.suppress(etree.XMLSyntaxError):
         parser.feed(file.read(_HEAD_BYTES))
     for _, root in parser.read_events():
-        name = etree.QName(cast(etree._Element, root))
-        return name.localname in _ROOTS and (name.namespace or "").startswith(_NAMESPACES)
+        namespace, _, name = cast(etree._Element, root).tag.lstrip("{").rpartition("}")
+        return (name in _ROOTS and namespace.startswith(_NAMESPACES)) or name == _FATTURA_PA
     return False
 
 
@@ -31,7 +32,7 @@ def parse_invoice_xml(content: bytes) -> etree._Element:
     Parse an invoice's XML `content` and return its root element. No entity is resolved, and nothing is fetched.
 
     Raises:
-        ValueError: If the XML exceeds `MAX_XML_BYTES`, is malformed, or has a DOCTYPE.
+        ValueError: If the XML exceeds `MAX_XML_BYTES`, is malformed, has a DOCTYPE, or is FatturaPA.
     """
     if len(content) > MAX_XML_BYTES:
         raise ValueError(f"its XML is larger than the limit of {MAX_XML_BYTES:,} bytes")
@@ -41,6 +42,8 @@ def parse_invoice_xml(content: bytes) -> etree._Element:
         raise ValueError(f"its XML is damaged: {error.msg}") from error
     if root.getroottree().docinfo.internalDTD is not None:
         raise ValueError("its XML has a DOCTYPE, which no invoice needs and whose entities are not resolved")
+    if etree.QName(root).localname == _FATTURA_PA:
+        raise ValueError("is an invoice in Italy's FatturaPA, which is not supported; give its PDF")
     return root
 
 

@@ -4,7 +4,7 @@ import functools
 import importlib.resources
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -13,7 +13,7 @@ from PIL import Image
 
 from ..concurrency import in_order
 from .document import Document, Page
-from .words import Word, text_of
+from .words import Word, box_around, text_of
 
 # Lines are found on a copy with this many pixels, which is 85 dpi on A4, and are then read at full resolution.
 DETECTION_PIXELS = 700_000
@@ -66,6 +66,18 @@ def recognized_text(number: int, document: Document) -> str | None:
     """Recognise the text of the page of `document` with this `number`. Return `None` if it is illegible."""
     words = recognize_words(document.page(number).image)
     return None if words is None else text_of(words)
+
+
+def read_box(page: Page, words: Sequence[Word]) -> str:
+    """Return what the recogniser reads in the pixels of `page` under `words`, which are in one line."""
+    box = [round(edge * page.image.width / page.size[0]) for edge in box_around(words)]
+    if box[3] <= box[1] or not 0 < box[2] - box[0] <= LONGEST_LINE * (box[3] - box[1]):
+        return ""
+    pixels = cv2.cvtColor(np.asarray(page.image.crop((box[0], box[1], box[2], box[3]))), cv2.COLOR_RGB2BGR)
+    # The margin is plain paper, since a footnote's mark may stand right beside the words.
+    margin, paper = pixels.shape[0] // 8, np.median(pixels, axis=(0, 1)).tolist()
+    padded = cv2.copyMakeBorder(pixels, 0, 0, margin, margin, cv2.BORDER_CONSTANT, value=paper)
+    return str(_engine().recognize_txt([padded]).txts[0])
 
 
 def recognize_words(page: Image.Image) -> tuple[Word, ...] | None:

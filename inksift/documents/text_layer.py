@@ -1,19 +1,22 @@
 """Reading the words that a PDF holds as text, with their boxes."""
 
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
 
 import pypdfium2
 
-from .hidden_text import hidden_characters, is_drawn
+from .hidden_text import hidden_characters, is_drawn, is_struck_out, strokes
 from .words import Word
 
 # What PDFium reports for a hyphen at the end of a line.
 LINE_END_HYPHENS = "\x02\ufffe"
 # A text is gibberish if under this share of its characters is printable, or of its words can be pronounced.
 _LEGIBLE_SHARE, _FEWEST_WORDS = 0.6, 12
+# Painted text that is further than this many degrees from level and from upright is a watermark.
+_SLANT = 15
 
 
 def plain_text(page: pypdfium2.PdfPage) -> str:
@@ -30,18 +33,49 @@ def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterat
     """
     Yield the words of `plain_text`, with their boxes in pixels of `bitmap`, which is the rendered `page`.
 
-    Words outside the bitmap, such as those that a crop box cuts off, are left out.
+    Words outside the bitmap, such as those that a crop box cuts off, are left out. So are a slanted watermark and
+    words that are struck out.
     """
     text, to_pixels = page.get_textpage(), bitmap.get_posconv(page).to_bitmap
     hidden = hidden_characters(page, text)
     visible = [(spelt, indices) for spelt, indices in _split(text) if hidden.isdisjoint(indices)]
+    crossed_out = list(strokes(page))
     if _is_gibberish(" ".join(spelt for spelt, _ in visible) if hidden else text.get_text_range()):
         return
     for spelt, indices in visible:
+        spelt, indices = _without_raised_figures(text, spelt, indices)
         lefts, bottoms, rights, tops = zip(*(text.get_charbox(at, loose=True) for at in indices), strict=True)
+        if _is_watermark(text, indices[0]) or is_struck_out(
+            (min(lefts), min(bottoms), max(rights), max(tops)), crossed_out
+        ):
+            continue
         xs, ys = zip(to_pixels(min(lefts), min(bottoms)), to_pixels(max(rights), max(tops)), strict=True)
         if max(xs) > 0 and max(ys) > 0 and min(xs) < bitmap.width and min(ys) < bitmap.height:
             yield Word(spelt, (min(xs), min(ys), max(xs), max(ys)), is_drawn(text.get_textobj(indices[0])))
+
+
+def _without_raised_figures(text: pypdfium2.PdfTextPage, spelt: str, indices: list[int]) -> tuple[str, list[int]]:
+    """
+    Return a word and its characters' `indices` as a person reads them, if it is a number with small raised figures.
+
+    Two such figures after a whole number are its cents. Any others are a footnote's mark, and are left out.
+    """
+    if len(spelt) != len(indices) or not re.search(r"\d\d$", spelt):
+        return spelt, indices
+    for count in (1, 2):
+        if not spelt[-count - 1 : -count].isdecimal():
+            break
+        (_, bottom, _, top), (_, next_bottom, _, next_top) = map(text.get_charbox, indices[-count - 1 :][:2])
+        height = top - bottom
+        if next_bottom - bottom > height / 4 and next_top - next_bottom < 0.85 * height:
+            is_cents = count == 2 and not re.search(r"[.,]\d\d$", spelt[:-2])
+            return (f"{spelt[:-2]}.{spelt[-2:]}", indices) if is_cents else (spelt[:-count], indices[:-count])
+    return spelt, indices
+
+
+def _is_watermark(text: pypdfium2.PdfTextPage, index: int) -> bool:
+    pypdfium2.raw.FPDFText_GetMatrix(text, index, matrix := pypdfium2.raw.FS_MATRIX())
+    return _SLANT < math.degrees(math.atan2(matrix.b, matrix.a)) % 90 < 90 - _SLANT
 
 
 def _is_gibberish(text: str) -> bool:

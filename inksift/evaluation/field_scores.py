@@ -107,7 +107,7 @@ def _plain(qa: InksiftPipeline, extractor: Extractor, query: Query) -> list[Extr
 
 def field_figures(documents: list[LabelledDocument], records: list[Record], schema: Schema) -> dict[str, Figure]:
     """
-    Score extracted records against their labels, for each field and for all dates and numbers together.
+    Score extracted records against their labels, for each field, for dates and numbers, and for all together.
 
     Text counts as exact if its letters and digits agree. A field that holds rows gets an F1 for each column, which
     ignores the order of the rows.
@@ -132,6 +132,7 @@ def field_figures(documents: list[LabelledDocument], records: list[Record], sche
     }
     for title, names in list(pools.items())[: 1 + any(spec.optional for spec in typed.values())]:
         groups[title] = [case for name in names for case in groups[name] if case[2] is not None]
+    groups["all fields"] = [case for name, spec in schema.fields.items() if not spec.fields for case in groups[name]]
     for name, cases in groups.items():
         if name in schema.fields and schema.fields[name].fields:
             figures |= _row_figures(name, schema.fields[name], cases)

@@ -94,7 +94,8 @@ def _pattern() -> regex.Pattern[str]:
         (?:(?P<before>{currency}\.??)\ ?(?P<minus>-\ ?)?|(?<=-)\p{{L}}{{1,3}}\.?\ ?)?
         (?<!\p{{L}}(?=\.)){_NUMBER}{_NO_CENTS}
         (?:(?P<minus>-)(?!\w)|\ ?(?P<percent>%))?
-        (?:\ ?(?P<word>(?!{currency}(?!\p{{L}})|(?i:cr)\b)\p{{L}}[\p{{L}}\p{{M}}]*)\.?(?=\ {currency})
+        (?:(?P<word>[千万萬億亿])
+          |\ ?(?P<word>(?!{currency}(?!\p{{L}})|(?i:cr)\b)\p{{L}}[\p{{L}}\p{{M}}]*)\.?(?=\ {currency})
           |(?=\ ?(?P<word>(?!{currency}(?!\p{{L}}))\p{{L}}[\p{{L}}\p{{M}}]*)))?
         (?(before)|(?:\ ?(?P<after>{currency})(?![\p{{L}}\d]))?)
         (?:\ ?(?P<minus>-)(?=\t|$)|\ ?(?P<credit>(?i:cr))\b)?

@@ -9,7 +9,10 @@ import regex
 from ..documents.lines import Line, Span, TextSpan
 from ..documents.words import normalized, without_accents
 
-_TOKEN = regex.compile(r"\p{L}+|\d+|#")
+# Chinese and Japanese have no spaces, so each of their characters is a token.
+_TOKEN = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\p{L}--\p{Han}--\p{Hiragana}--\p{Katakana}]+|\d+|#", regex.V1
+)
 _LONGEST_CAPTION = 8
 
 Meaning = TypeVar("Meaning")

@@ -7,6 +7,8 @@ from ..answering.printed import bare
 from .record import Record, date_order, settled
 from .schema import Schema, Term
 
+DUPLICATE = "a duplicate of"
+
 
 class Filed(NamedTuple):
     """A `record` with the `name` of its file and a digest of that file's `content`, which is empty if unknown."""
@@ -34,7 +36,7 @@ def compared(documents: Sequence[Filed], schema: Schema) -> list[Record]:
         if original != name or earlier != at:
             flagged = number if number in record else next(iter(record))
             other = original if original != name else documents[earlier].name
-            record[flagged] = record[flagged].doubting(f"a duplicate of {other}")
+            record[flagged] = record[flagged].doubting(f"{DUPLICATE} {other}")
     return records
 
 

@@ -1,9 +1,9 @@
-"""Gathering the candidates that need no model, from a file's embedded XML and its text layer."""
+"""Gathering the candidates that need no model, from a file's embedded XML and its pages' words."""
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import babel
 from lxml import etree
@@ -12,20 +12,22 @@ from ..answering.printed import bare
 from ..answering.progress import ProgressTracker
 from ..documents.document import Document
 from ..documents.invoice_xml import parse_invoice_xml
-from ..documents.lines import Line, lines_of
-from ..documents.words import has_text
+from ..documents.lines import lines_of
+from ..documents.words import Word
 from ..documents.workers import Apply
-from .choosing import Candidate, Candidates, choose, merged
-from .schema import FieldSpec, Schema, Term
+from .choosing import Candidate, Candidates, Choice, choose, merged
+from .page_words import PageWords, pages_that_disagree, read_words, recognized
+from .schema import FieldSpec, Schema, Term, load_schema
 from .sources.columns import column_candidates
 from .sources.corrections import LearnedRule, taught_candidates
-from .sources.embedded import embedded_candidates
-from .sources.parties import party_candidates, without_buyers_numbers
+from .sources.embedded import embedded_candidates, held_against_pages
+from .sources.parties import address_candidates, party_candidates, without_buyers_numbers
 from .sources.printed_text import PrintedText, field_captions
 from .sources.text import text_candidates
 from .splitting import MAY_BE_SEVERAL, Part, key_fields, split
+from .values import currency_of
 
-_PAGES_A_STEP = 16
+_READ_AGAIN = ("amount", "integer", "date", "identifier", "iban", "vat_number")
 
 
 @dataclass(frozen=True)
@@ -36,53 +38,63 @@ class Draft:
     Args:
         part: The document's pages. A standalone XML invoice has none.
         candidates: The candidates for each field.
-        scans: The pages without a usable text layer: it is missing, is invisible OCR text, or is only a stamp.
-        has_bare_page: Whether one of those pages has no painted text at all.
-        is_day_first: Whether the document writes the day before the month, if its text shows that.
+        text: The words of its pages.
+        recognized: The words of the pages that the recogniser has read, by page number.
+        has_unread_page: Whether some page has no words, so that only the model can tell what it says.
+        is_day_first: Whether the document writes the day before the month, if it shows that.
         doubts: The doubts that apply to all its fields.
     """
 
     part: Part
     candidates: Candidates
-    scans: tuple[int, ...] = ()
-    has_bare_page: bool = False
+    text: PrintedText
+    recognized: Mapping[int, tuple[Word, ...]] = field(default_factory=dict)
+    has_unread_page: bool = False
     is_day_first: bool | None = None
     doubts: tuple[str, ...] = ()
+
+    def choices(self, schema: Schema) -> dict[str, Choice]:
+        """Choose the value of each field of `schema`. The total also speaks for its currency and the amount due."""
+        rules = schema.parsed_rules()
+        choices = choose(self.candidates, rules)
+        total = choices.get(schema.name_of(Term.TOTAL) or "")
+        if total is None or total.candidate.source == "xml":
+            return choices
+        implied = {}
+        currency, due = schema.name_of(Term.CURRENCY), schema.name_of(Term.AMOUNT_DUE)
+        sign = currency_of(total.candidate.parsed.currency or "", self.text.locale)
+        if currency and sign and not (sign.doubt and currency in choices):
+            implied[currency] = [replace(total.candidate, parsed=sign, evidence=total.evidence)]
+        if due in choices and choices[due].value == total.value:
+            implied[due] = [replace(choices[due].candidate, evidence=total.evidence)]
+        return choose(merged(self.candidates, implied), rules)
 
     def open_fields(self, schema: Schema) -> dict[str, FieldSpec]:
         """
         Return the fields and helpers of `schema` that the model should be asked for, by name.
 
-        These have no value yet, or an unsure one. An optional field with captions is asked for only on a scan, and a
-        helper only if it shares a rule with an open field. A helper with captions needs a scan as well.
+        These have a value that is not sure, or none where one is expected. Helpers are asked for only if a page has
+        no words.
         """
-        rules = schema.parsed_rules()
-        choices = choose(self.candidates, rules)
+        choices = self.choices(schema)
 
         def is_open(name: str, spec: FieldSpec) -> bool:
-            if (choice := choices.get(name)) is None:
-                return bool(self.part.numbers)
-            # Rows from a text layer's table are kept even if unsure, since the model reads rows worse.
-            return not (choice.is_sure or spec.fields or choice.candidate.source == "xml")
+            if name in choices:
+                # Rows are checked by their sums, and the model cannot lift the doubts of another source.
+                best = choices[name].candidate
+                return not (choices[name].is_sure or spec.fields or best.doubts or best.parsed.doubt)
+            if spec.fields:
+                return self.has_unread_page or not spec.numeric_columns
+            needs_no_caption = spec.type in ("yes_no", "choice") and not spec.has_captions
+            return self.has_unread_page or not spec.optional or needs_no_caption
 
-        unsettled = {name: spec for name, spec in schema.asked.items() if is_open(name, spec)}
-        shown = [name for name in unsettled if name in schema.fields]
-        needed = {name for name in shown if not (unsettled[name].optional and unsettled[name].has_captions)}
-        if self.has_bare_page or (needed and self.scans):
-            needed.update(shown)
-        related = {name for rule in rules if needed.intersection(rule.names) for name in rule.names}
-        needed.update(name for name in related & unsettled.keys() if self.scans or not unsettled[name].has_captions)
+        unsettled = {name: spec for name, spec in schema.asked.items() if self.part.numbers and is_open(name, spec)}
+        needed = unsettled.keys() & schema.fields.keys()
+        if self.has_unread_page:
+            needed |= {
+                name for rule in schema.parsed_rules() if needed.intersection(rule.names) for name in rule.names
+            }
         return {name: spec for name, spec in unsettled.items() if name in needed}
-
-    def only(self, part: Part) -> "Draft":
-        """
-        Return the draft for a `part` of this one that has turned out to be a document of its own.
-
-        It keeps the candidates on the part's pages, or none if the part is only a region of a page.
-        """
-        own = {name: [each for each in found if each.page in part.numbers] for name, found in self.candidates.items()}
-        scans = tuple(each for each in self.scans if each in part.numbers)
-        return Draft(part, {} if part.region else own, scans, bool(scans))
 
 
 def draft_documents(
@@ -91,9 +103,13 @@ def draft_documents(
     schema: Schema,
     locale: babel.Locale | None,
     learned_rules: Sequence[LearnedRule] = (),
+    ocr: bool = True,
 ) -> list[Draft]:
     """
-    Split a file into its documents, and gather the candidates for each from the XML and the text layer.
+    Split a file into its documents, and gather the candidates for each from the XML and the pages' words.
+
+    The values that a text layer gives are read again from their pixels. A page on which they differ has hidden text or
+    a faulty font, and is recognised like a scan.
 
     Args:
         apply: Runs functions on the open file. See `Workers.open`.
@@ -101,53 +117,39 @@ def draft_documents(
         schema: The fields to find.
         locale: The file's locale, if it is known.
         learned_rules: The rules learned from earlier corrections.
+        ocr: Whether the recogniser may run.
 
     Returns:
         A draft for each document.
     """
     numbers, xmls, has_pages = apply(_outline)
-    layers = text_layers(apply, tracker, schema, numbers)
-    return _Drafting(schema, locale, layers if has_pages else {}, learned_rules).drafts(list(_parsed(xmls)))
+    has_rows = any(spec.fields for spec in schema.fields.values())
+    wanted = None if has_rows or xmls else field_captions(schema.asked)
+    pages = read_words(apply, tracker, numbers, wanted, ocr) if has_pages else {}
+    roots = list(_parsed(xmls))
+    drafts = _Drafting(schema, locale, pages, learned_rules).drafts(roots)
+    wrong = {number for each in drafts if ocr for number in _misprinted_pages(apply, each, schema, pages)}
+    if not wrong:
+        return drafts
+    pages |= recognized(apply, tracker, sorted(wrong), keeps_layer=False)
+    return _Drafting(schema, locale, pages, learned_rules).drafts(roots)
 
 
-def text_layers(
-    apply: Apply, tracker: ProgressTracker, schema: Schema, numbers: Sequence[int]
-) -> dict[int, list[Line] | None]:
-    """
-    Read the text layers of a file's pages as lines.
-
-    Args:
-        apply: Runs functions on the open file. See `Workers.open`.
-        tracker: The call's progress tracker, which can cancel the work between chunks of pages.
-        schema: The schema, whose captions decide which pages are worth laying out.
-        numbers: The pages to read, ascending.
-
-    Returns:
-        The lines by page number, or `None` for a page without text. Unless the schema has rows, a page after the first
-        gets an empty list if it has none of the captions.
-    """
-    layers: dict[int, list[Line] | None] = {}
-    for start in range(0, len(numbers), _PAGES_A_STEP):
-        tracker.check()
-        chunk = list(numbers[start : start + _PAGES_A_STEP])
-        layers |= zip(chunk, apply(functools.partial(_lines_by_page, schema, chunk)), strict=True)
-    return layers
+def _misprinted_pages(apply: Apply, draft: Draft, schema: Schema, pages: Mapping[int, PageWords]) -> set[int]:
+    """Return the pages of `draft` whose pixels do not show a value that was chosen from their text layer."""
+    values = [
+        (schema.fields[name].type, choice.candidate)
+        for name, choice in draft.choices(schema).items()
+        if name in schema.fields and schema.fields[name].type in _READ_AGAIN
+    ]
+    values = [(kind, each) for kind, each in values if each.text and each.source != "xml" and each.page and each.box]
+    values = [(kind, each) for kind, each in values if not pages[each.page or 0].is_recognized]
+    check = functools.partial(pages_that_disagree, values, draft.text.locale, draft.text.decimal_mark)
+    return apply(check) if values else set()
 
 
 def _outline(document: Document) -> tuple[list[int], list[bytes], bool]:
     return document.outline().numbers, document.invoice_xmls(), not document.is_xml
-
-
-def _lines_by_page(schema: Schema, numbers: list[int], document: Document) -> list[list[Line] | None]:
-    """Return each page's lines for `text_layers`. Word boxes need a rendering, so irrelevant pages are skipped."""
-    captions, has_rows = field_captions(schema.asked), any(each.fields for each in schema.fields.values())
-
-    def lines(number: int, text: str) -> list[Line]:
-        is_needed = has_rows or number == document.numbers[0] or any(captions.in_text(text))
-        return lines_of(number, document.page(number).words) if is_needed else []
-
-    texts = zip(numbers, document.texts(numbers), strict=True)
-    return [lines(number, text) if text.strip() else None for number, text in texts]
 
 
 def _parsed(xmls: Sequence[bytes]) -> Iterator[etree._Element]:
@@ -158,27 +160,22 @@ def _parsed(xmls: Sequence[bytes]) -> Iterator[etree._Element]:
 
 
 class _Drafting:
-    """Builds the drafts of one file from its text layers and XML invoices."""
+    """Builds the drafts of one file from its pages' words and its XML invoices."""
 
     def __init__(
         self,
         schema: Schema,
         locale: babel.Locale | None,
-        layers: dict[int, list[Line] | None],
+        pages: Mapping[int, PageWords],
         learned_rules: Sequence[LearnedRule],
     ) -> None:
-        self._schema, self._locale, self._layers, self._learned_rules = schema, locale, layers, learned_rules
-        self._captions, self._rules, self._keys = (
-            field_captions(schema.asked),
-            schema.parsed_rules(),
-            key_fields(schema),
-        )
+        self._schema, self._locale, self._pages, self._learned_rules = schema, locale, pages, learned_rules
+        # Whatever the user asks for, an invoice's number, date and total tell one from the next.
+        self._telling = schema if key_fields(schema) else load_schema("invoice")
+        self._keys = key_fields(self._telling)
 
     def drafts(self, xmls: Sequence[etree._Element]) -> list[Draft]:
-        whole = Part(tuple(self._layers))
-        pages = (Part((number,)) for number in whole.numbers)
-        pieces = ((page, choose(self._in_text(self._text(page)), self._rules)) for page in pages)
-        parts = split(pieces, self._keys) if self._keys and len(whole.numbers) > 1 else [whole]
+        whole, parts = Part(tuple(self._pages)), self._parts()
         embedded = [found for root in xmls if (found := embedded_candidates(root, self._schema.asked))]
         # One invoice may be attached in two syntaxes.
         invoices = list({self._number(each): each for each in embedded}.values())
@@ -186,61 +183,61 @@ class _Drafting:
             return [self._draft(whole, each, ()) for each in invoices]
         if parts is None:
             return [self._draft(whole, invoices[0] if invoices else {}, (MAY_BE_SEVERAL,))]
-        if len(parts) == 1:
+        if len(parts) <= 1:
             return [self._draft(whole, invoices[0] if invoices else {}, ())]
         return [self._draft(part, self._invoice_on(part, invoices), ()) for part in parts]
 
-    def _draft(self, part: Part, embedded: Candidates, doubts: tuple[str, ...]) -> Draft:
-        text = self._text(part)
-        printed = self._in_text(text)
-        if embedded:
-            placed = {name: [self._placed(name, each, printed, text)] for name, (each,) in embedded.items()}
-            return Draft(part, printed | placed, is_day_first=text.is_day_first, doubts=doubts)
-        # An empty list is a page that was skipped because its text has no caption, so it is not a scan.
-        drawn = {number: _drawn_text(lines) for number in part.numbers if (lines := self._layers[number]) != []}
-        scans = tuple(number for number, own in drawn.items() if not has_text(own))
-        naming = self._keys.get(Term.NUMBER) or self._keys.get(Term.DATE)
-        if all(_is_tied(printed.get(name or "", ())) for name in (naming, self._keys.get(Term.TOTAL))):
-            doubts = (MAY_BE_SEVERAL,)
-        return Draft(part, printed, scans, not all(drawn.values()), text.is_day_first, doubts)
+    def _parts(self) -> list[Part] | None:
+        """Split the file into its documents, or return `None` if there seem to be several with unclear boundaries."""
+        for number, page in self._pages.items():
+            panels = self._split([Part((number,), each) for each in page.panels])
+            if panels is None or len(panels) > 1:
+                return panels if len(self._pages) == 1 else None
+        return self._split([Part((number,)) for number in self._pages])
 
-    def _text(self, part: Part) -> PrintedText:
-        lines = [line for number in part.numbers for line in self._layers[number] or ()]
-        return PrintedText(lines, self._captions, self._locale)
+    def _split(self, pieces: list[Part]) -> list[Part] | None:
+        return split(((each, self._key_values(each)) for each in pieces), self._keys) if len(pieces) > 1 else pieces
+
+    def _key_values(self, part: Part) -> dict[str, Choice]:
+        text, rules = self._text(part, self._telling), self._telling.parsed_rules()
+        taught = taught_candidates(text, self._telling.asked, self._learned_rules)
+        return choose(merged(text_candidates(text, self._telling.asked, rules), taught), rules)
+
+    def _draft(self, part: Part, embedded: Candidates, doubts: tuple[str, ...]) -> Draft:
+        text, pages = self._text(part, self._schema), {number: self._pages[number] for number in part.numbers}
+        printed = self._in_text(text)
+        recognized = {number: page.within(part.region) for number, page in pages.items() if page.is_recognized}
+        has_unread_page = not all(page.is_read for page in pages.values())
+        if embedded:
+            stated = held_against_pages(embedded, self._schema.asked, text) if pages else embedded
+            return Draft(part, printed | stated, text, recognized, False, text.is_day_first, doubts)
+        naming = self._schema.name_of(Term.NUMBER) or self._schema.name_of(Term.DATE)
+        if all(_is_tied(printed.get(name or "", ())) for name in (naming, self._schema.name_of(Term.TOTAL))):
+            doubts = (MAY_BE_SEVERAL,)
+        return Draft(part, printed, text, recognized, has_unread_page, text.is_day_first, doubts)
+
+    def _text(self, part: Part, schema: Schema) -> PrintedText:
+        lines = [line for number in part.numbers for line in lines_of(number, self._pages[number].within(part.region))]
+        return PrintedText(lines, field_captions(schema.asked), self._locale)
 
     def _in_text(self, text: PrintedText) -> Candidates:
         specs = self._schema.asked
-        found = merged(text_candidates(text, specs, self._rules), party_candidates(text, specs))
+        found = merged(text_candidates(text, specs, self._schema.parsed_rules()), party_candidates(text, specs))
         if (vat := self._schema.name_of(Term.SELLER_VAT)) and (buyer := self._schema.name_of(Term.BUYER)):
             found[vat] = without_buyers_numbers(text, found[vat], buyer, found[buyer])
+        if address := self._schema.name_of(Term.SELLER_ADDRESS):
+            found[address] += address_candidates(text)
         found = merged(found, taught_candidates(text, specs, self._learned_rules))
         totals = list(self._schema.amounts)
         return found | {name: column_candidates(text, spec, totals) for name, spec in specs.items() if spec.fields}
 
     def _number(self, found: Candidates) -> str:
-        return "".join(bare(each.text) for each in found.get(self._keys.get(Term.NUMBER, ""), ()))
+        return "".join(bare(each.text) for each in found.get(self._schema.name_of(Term.NUMBER) or "", ()))
 
     def _invoice_on(self, part: Part, invoices: Sequence[Candidates]) -> Candidates:
         """Return the candidates of the XML invoice whose number is printed as the invoice number of `part`, if any."""
-        choice = choose(self._in_text(self._text(part)), self._rules).get(self._keys.get(Term.NUMBER, ""))
+        choice = self._key_values(part).get(self._keys.get(Term.NUMBER, ""))
         return next((each for each in invoices if choice and self._number(each) == bare(str(choice.value))), {})
-
-    def _placed(self, name: str, own: Candidate, printed: Candidates, text: PrintedText) -> Candidate:
-        """
-        Add the page and box to the XML's candidate `own`. A total is flagged unless the pages' text shows it too.
-        """
-        places = [each for each in printed.get(name, ()) if each.value == own.value]
-        if self._schema.asked[name].term == Term.TOTAL and self._schema.asked[name].type == "amount":
-            # A credit note's XML has positive amounts where its page often has negative ones.
-            amounts = (each for line in text.lines for cell in line.cells() for each in text.values("amount", cell))
-            places += [text.candidate(*each, 1) for each in amounts if abs(each[0].value) == abs(own.value)]
-            if not places and self._layers:
-                return replace(own, doubts=("the XML's total is not in the pages' text",))
-        return replace(own, page=places[-1].page, box=places[-1].box) if places else own
-
-
-def _drawn_text(lines: Sequence[Line] | None) -> str:
-    return " ".join(word.text for line in lines or () for word in line.words if word.is_drawn)
 
 
 def _is_tied(candidates: Sequence[Candidate]) -> bool:

@@ -1,13 +1,14 @@
 """Turning candidates into a record: each field's winning value, and the reasons why a person should check it."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from .choosing import Candidate, Choice, choose, value_key
+from .choosing import Candidate, Choice, value_key
 from .drafts import Draft
 from .record import Field, Record, date_order, settled
-from .rules import Rule
 from .schema import FieldSpec, Schema, Term
 
 # Confidence is a logistic function of the margin: the margin at which half the values are right, and the slope.
@@ -22,20 +23,32 @@ def record_of(draft: Draft, schema: Schema) -> Record:
     An ambiguous date is resolved if its own document shows the order of day and month, and is otherwise left unflagged
     for `settled`.
     """
-    rules = schema.parsed_rules()
-    choices = choose(draft.candidates, rules)
+    choices = draft.choices(schema)
     record = {
         name: _field(spec, choices.get(name), draft.candidates.get(name, ())) for name, spec in schema.fields.items()
     }
     order = date_order([record]) if draft.is_day_first is None else draft.is_day_first
     record = record if order is None else settled(record, order)
     values = {name: each.value for name, each in choices.items()} | {name: each.value for name, each in record.items()}
-    return {
-        name: field.doubting(*_broken_rules(name, schema, record, values), *draft.doubts)
-        if field.value is not None
-        else field
-        for name, field in record.items()
-    }
+    for name, field in record.items():
+        if field.value is not None:
+            record[name] = field.doubting(*_broken_rules(name, schema, record, values), *draft.doubts)
+    return record | {name: record[name].doubting(doubt) for name, doubt in _doubted_blanks(draft, schema, values)}
+
+
+def _doubted_blanks(draft: Draft, schema: Schema, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the optional fields that are empty although the document speaks for a value, each with the reason."""
+    blanks = [name for name, spec in schema.fields.items() if spec.optional and values.get(name) is None]
+    for name in blanks:
+        if draft.text.has_caption(name):
+            yield name, "not found, although its caption is printed"
+    due, date = schema.name_of(Term.DUE_DATE), values.get(schema.name_of(Term.DATE) or "")
+    if due in blanks and date and draft.text.has_date_after(date):
+        yield due, "not found, although a later date is printed"
+    for total, *parts in filter(None, (rule.addition() for rule in schema.parsed_rules())):
+        for part, other in itertools.permutations(parts):
+            if part in blanks and values.get(total) is not None and values.get(other) not in (None, 0, values[total]):
+                yield part, f"not found, although {total} and {other} differ"
 
 
 def _field(spec: FieldSpec, choice: Choice | None, candidates: Sequence[Candidate]) -> Field:
@@ -48,8 +61,16 @@ def _field(spec: FieldSpec, choice: Choice | None, candidates: Sequence[Candidat
     confidence = round(1 / (1 + math.exp(_SLOPE * (_EVEN_MARGIN - choice.margin))), 3) if best.is_scored else None
     field = Field(replace(best.parsed, doubt=None), best.text, confidence, best.page, best.box, source=best.source)
     field = replace(field, others=() if spec.fields else _others(choice, candidates))
-    is_unsure = not (choice.is_sure or spec.fields)
-    return field.doubting(*best.doubts, *filter(None, [best.parsed.doubt]), *["unsure"] * is_unsure)
+    return field.doubting(*best.doubts, *filter(None, [best.parsed.doubt, _lack_of_evidence(spec, choice)]))
+
+
+def _lack_of_evidence(spec: FieldSpec, choice: Choice) -> str | None:
+    if choice.is_sure:
+        return None
+    if spec.fields:
+        # Of several ways to end a table, more than one may add up.
+        return None if len(choice.evidence) > 1 else "no sum bears the rows out"
+    return "unsure" if len(choice.evidence) <= len(choice.rival_evidence) else "nothing else bears it out"
 
 
 def _others(choice: Choice, candidates: Sequence[Candidate]) -> tuple[Field, ...]:
@@ -63,25 +84,20 @@ def _others(choice: Choice, candidates: Sequence[Candidate]) -> tuple[Field, ...
 
 def _broken_rules(name: str, schema: Schema, record: Record, values: Mapping[str, object]) -> Iterator[str]:
     spec, field = schema.fields[name], record[name]
-    own = [rule for rule in schema.parsed_rules() if name in rule.names]
     if spec.fields:
-        if not (own and all(rule.holds(values) for rule in own)) and (own or field.source != "xml"):
-            yield "no sum bears the rows out"
-        for rule in map(Rule.parse, spec.rules):
-            if broken := [at for at, row in enumerate(field.value, start=1) if rule.holds(row) is False]:
-                yield f"row {broken[0]} breaks the rule {rule.text}"
         return
     # A date that could be swapped breaks a rule only if it does so both ways.
-    readings = [field.value, *filter(None, [field.parsed and field.parsed.swapped])]
-    for rule in own:
-        # A helper or a doubtful optional field is often absent from the page, and then invented by the model. A rule
-        # that uses one influences the choice, but flags nothing.
-        others = [other for other in rule.names if other != name]
-        is_firm = all(
-            other in record
-            and not schema.fields[other].fields
-            and not (schema.fields[other].optional and record[other].doubts)
-            for other in others
-        )
-        if is_firm and all(rule.holds({**values, name: each}) is False for each in readings):
+    readings = [
+        {**values, name: each} for each in (field.value, *filter(None, [field.parsed and field.parsed.swapped]))
+    ]
+
+    def is_firm(other: str) -> bool:
+        # A helper or a doubtful optional field is often absent from the page, and then invented by the model.
+        if other not in record or schema.fields[other].fields:
+            return False
+        return other == name or not (schema.fields[other].optional and record[other].doubts)
+
+    for rule in schema.parsed_rules():
+        firm = [each for each in rule.alternatives() if name in each.names and all(map(is_firm, each.names))]
+        if all(not rule.holds(each) and any(side.holds(each) is False for side in firm) for each in readings):
             yield f"breaks the rule {rule.text}"

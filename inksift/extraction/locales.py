@@ -13,13 +13,14 @@ import babel.numbers
 from ..documents.words import without_accents
 
 ENGLISH = babel.Locale("en")
-# The languages of the built-in captions. Their words are known without a locale, and the first wins a conflict.
+# The words of these languages are known without a locale, and the first wins a conflict.
 LANGUAGES = ("en", "de", "fr", "nl", "es", "it")
 # Signs that Babel's English lacks. Each stands for one currency, except those in `SHARED_SIGNS`.
 LOCAL_SIGNS = {"RM": "MYR", "Rp": "IDR", "zł": "PLN", "Kč": "CZK", "Ft": "HUF", "lei": "RON", "円": "JPY", "元": "CNY"}
 LOCAL_SIGNS |= {"Rs": "INR", "kr": "SEK", "Fr": "CHF", "Euro": "EUR", "EURO": "EUR", "euro": "EUR", "euros": "EUR"}
 LOCAL_SIGNS |= {"US$": "USD", "C$": "CAD", "S$": "SGD", "AU$": "AUD", "₽": "RUB", "₺": "TRY", "฿": "THB"}
-SHARED_SIGNS = ("$", "¥", "Rs", "kr", "Fr")
+LOCAL_SIGNS |= {"Rupees": "INR", "руб": "RUB"}  # noqa: RUF001
+SHARED_SIGNS = ("$", "¥", "Rs", "Rupees", "kr", "Fr")
 
 
 def parse_locale(name: str | None) -> babel.Locale | None:
@@ -38,6 +39,12 @@ def currency_signs() -> dict[str, str]:
     return english | codes | LOCAL_SIGNS
 
 
+@functools.cache
+def common_currencies() -> set[str]:
+    """Return the codes of the currencies that have a sign of their own, which no word or unit is likely to be."""
+    return {code for sign, code in currency_signs().items() if sign != code}
+
+
 def own_currency(sign: str, locale: babel.Locale | None) -> str | None:
     """Return the ISO code of the `locale`'s own currency if the locale writes it with `sign`, or else `None`."""
     codes = babel.numbers.get_territory_currencies(locale.territory) if locale and locale.territory else []
@@ -54,6 +61,13 @@ def _with_common_languages(locale: babel.Locale | None) -> Iterator[babel.Locale
 def scale_words(locale: babel.Locale | None) -> dict[str, Decimal]:
     """Map lower-case words such as `million` and `mio`, in `locale` and in `LANGUAGES`, to their multipliers."""
     words = {"mn": Decimal(10**6), "bn": Decimal(10**9), "lakh": Decimal(10**5), "crore": Decimal(10**7)}
+    words |= {
+        "千": Decimal(10**3),
+        "万": Decimal(10**4),
+        "萬": Decimal(10**4),
+        "億": Decimal(10**8),
+        "亿": Decimal(10**8),
+    }
     for each in _with_common_languages(locale):
         for by_size in (by_size for forms in each.compact_decimal_formats.values() for by_size in forms.values()):
             for size, form in by_size.items():

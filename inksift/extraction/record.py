@@ -50,6 +50,10 @@ class Field:
         """Return a copy with `doubts` added to the field's own, without repeats."""
         return replace(self, doubts=tuple(dict.fromkeys([*self.doubts, *doubts])))
 
+    def without(self, *doubts: str) -> "Field":
+        """Return a copy that has none of `doubts`."""
+        return replace(self, doubts=tuple(each for each in self.doubts if each not in doubts))
+
 
 Record = dict[str, Field]
 

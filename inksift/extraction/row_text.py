@@ -1,9 +1,7 @@
 """The text format in which a model writes rows: one line for each, with `|` between the cells in column order."""
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 
 import babel
@@ -54,26 +52,6 @@ def parse_rows(text: str, is_cut: bool, spec: FieldSpec, locale: babel.Locale | 
     return [row for row in rows if row]
 
 
-def completed(row: Row, numbers: Sequence[Decimal], spec: FieldSpec) -> Row:
-    """
-    Fill in up to two missing amounts of a row, choosing numbers that satisfy the row's rules.
-
-    Args:
-        row: The row, with `None` in its missing cells.
-        numbers: The numbers to try, such as the others that are printed on the row's line.
-        spec: The `rows` field, which defines the columns and the rules.
-
-    Returns:
-        A completed copy, or `row` itself if there are no rules or no numbers satisfy them.
-    """
-    missing = [name for name, column in spec.fields.items() if column.type == "amount" and row[name] is None]
-    if not spec.rules or len(missing) > 2:
-        return row
-    rules, orders = list(map(Rule.parse, spec.rules)), itertools.permutations(numbers, len(missing))
-    tries = (row | dict(zip(missing, values, strict=True)) for values in orders)
-    return next((each for each in tries if all(rule.holds(each) for rule in rules)), row)
-
-
 def _row(line: str, spec: FieldSpec, locale: babel.Locale | None, mark: str) -> Row | None:
     cells, (first, *_, last) = line.split("|"), [*spec.fields, *list(spec.fields)[-1:]]
     cells = cells[1:-1] if len(cells) == len(spec.fields) + 2 and not cells[0].strip() else cells
@@ -91,9 +69,7 @@ def _row(line: str, spec: FieldSpec, locale: babel.Locale | None, mark: str) -> 
     if spec.fields[last].type != "amount" or not (prices := _prices(line, locale, mark)):
         return row if row[first] is not None and row[last] is not None else None
     title = parse("text", line[: prices[0].span[0]].strip(" |").partition("|")[0].strip(" :,-."))
-    numbers = [each.value for each in find_amounts(line[: prices[-1].span[0]], locale, mark) if not each.is_percent]
-    row = dict.fromkeys(spec.fields) | {first: title and title.value, last: prices[-1].value}
-    return completed(row, numbers, spec) if title else None
+    return dict.fromkeys(spec.fields) | {first: title.value, last: prices[-1].value} if title else None
 
 
 def _prices(text: str, locale: babel.Locale | None, mark: str) -> list[PrintedAmount]:

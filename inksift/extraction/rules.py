@@ -61,6 +61,11 @@ class Rule:
         found = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
         return cls(text, tuple(name for name in dict.fromkeys(found) if name not in (*_FUNCTIONS, "today")), tree)
 
+    @property
+    def expression(self) -> str:
+        """The rule in its usual spelling. For one of the `alternatives`, this is that part alone."""
+        return ast.unparse(self._tree)
+
     def alternatives(self) -> list["Rule"]:
         """Return a rule for each operand of a top-level `or`, or only this rule if it has none."""
         is_either = isinstance(self._tree, ast.BoolOp) and isinstance(self._tree.op, ast.Or)

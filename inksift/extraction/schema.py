@@ -57,6 +57,9 @@ class Term(enum.StrEnum):
     NET = "BT-109"
     TAX = "BT-110"
     TOTAL = "BT-112"
+    PAID = "BT-113"
+    ROUNDING = "BT-114"
+    AMOUNT_DUE = "BT-115"
     LINES = "BG-25"
     QUANTITY = "BT-129"
     LINE_AMOUNT = "BT-131"
@@ -71,7 +74,7 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
     Args:
         type: The type of the value.
         question: The question that the model is asked. With several wordings, their answers vote.
-        question_in: A further wording for documents in a given language, by the language's code.
+        question_in: Further wordings by language code. One is asked if the document prints its last word.
         label: The words that documents print beside the value. The model is asked for it if there is no `question`.
         optional: Whether a document may lack the field.
         choices: The allowed values of a `choice` field.
@@ -144,6 +147,11 @@ class FieldSpec(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_
     def has_captions(self) -> bool:
         """Return whether the field has any `captions` or `loose_captions`."""
         return bool(self.captions or self.loose_captions)
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        """Return the names of the columns of a `rows` field that hold amounts or integers."""
+        return [name for name, column in self.fields.items() if column.type in ("amount", "integer")]
 
     @property
     def regex(self) -> str | None:

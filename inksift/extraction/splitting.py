@@ -8,6 +8,8 @@ from .choosing import Choice, value_key
 from .schema import Schema, Term
 
 MAY_BE_SEVERAL = "the file may hold several documents"
+# A page's value counts in telling documents apart if it outweighs its rivals by this much.
+_CLEAR_MARGIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ def split(pieces: Iterable[tuple[Part, Mapping[str, Choice]]], keys: Mapping[Ter
     Group the consecutive pages or regions of a file into documents.
 
     Args:
-        pieces: The pages or regions in order, each with the values chosen from it alone. Unsure values are ignored.
+        pieces: The pages or regions in order, each with the values chosen from it alone. Contested values are ignored.
         keys: The fields to compare, as `key_fields` returns them.
 
     Returns:
@@ -42,7 +44,8 @@ def split(pieces: Iterable[tuple[Part, Mapping[str, Choice]]], keys: Mapping[Ter
     parts: list[Part] = []
     current: dict[Term, Choice] = {}
     for piece, choices in pieces:
-        own = {term: choices[name] for term, name in keys.items() if name in choices and choices[name].is_sure}
+        own = {term: choices[name] for term, name in keys.items() if name in choices}
+        own = {term: each for term, each in own.items() if each.margin >= _CLEAR_MARGIN}
         differing = {term for term in own.keys() & current.keys() if _differ(own[term], current[term])}
         # A further page of one invoice may have another date or total, but not another number as well.
         is_new = len(own) > 1 and (Term.NUMBER in differing if Term.NUMBER in keys else bool(differing))

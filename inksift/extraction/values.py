@@ -171,6 +171,11 @@ def currency_of(sign: str, locale: babel.Locale | None) -> Parsed | None:
     )
 
 
+def is_checked(kind: str, parsed: Parsed) -> bool:
+    """Return whether `parsed` is a value of a type with check digits, which confirm it."""
+    return kind in _CHECKED and parsed.value is not None and _CHECKED[kind].is_valid(parsed.value)
+
+
 def is_account_number(text: str) -> bool:
     """Return whether `text` is an IBAN, even a misread one, or a valid VAT number."""
     return bool(re.fullmatch(r"[A-Z]{2}\d\d( \w{4}){3,}( \w{1,3})?", text)) or any(

@@ -9,7 +9,7 @@ from ..documents.document import Document
 from ..documents.recognition import page_words
 from ..documents.words import Box, Word
 from .ink import Ink, is_blank, page_ink
-from .panels import find_panels, only_panel
+from .panels import only_panel
 from .sheet import Sheet
 
 
@@ -24,7 +24,6 @@ class PreparedPage:
         size: The upright page's (width, height).
         words: Its words, as `page_words` gives them.
         rotation: The degrees by which it was automatically turned clockwise.
-        panels: The boxes that `find_panels` splits it into, if any.
     """
 
     number: int
@@ -32,7 +31,6 @@ class PreparedPage:
     size: tuple[int, int]
     words: tuple[Word, ...] = field(repr=False)
     rotation: int
-    panels: tuple[Box, ...] = ()
 
     @property
     def nbytes(self) -> int:
@@ -43,7 +41,6 @@ class PreparedPage:
 def prepare_page(
     number: int,
     make_sheet: Callable[[Image.Image, Ink], Sheet],
-    band: tuple[float, float] | None,
     panel: Box | None,
     ocr: bool,
     document: Document,
@@ -54,20 +51,15 @@ def prepare_page(
     Args:
         number: The page's number, counted from 1.
         make_sheet: Makes the sheet from the page's image and its ink.
-        band: The top and bottom of a horizontal strip to crop to, in pixels of the page's full size.
-        panel: A box outside which the page is blanked, in the same pixels.
-        ocr: Whether the recogniser may read the words of a scan. It is not for use with `band`.
+        panel: A box outside which the page is blanked, in pixels of the page's full size.
+        ocr: Whether the recogniser may read the words of a scan.
         document: The open document.
     """
     page = document.page(number)
     image = page.image if panel is None else only_panel(page.image, panel, page.size)
-    if band is not None:
-        top, bottom = (int(edge * image.height / page.size[1]) for edge in band)
-        image = image.crop((0, max(top, 0), image.width, min(bottom + 1, image.height)))
     sheet = None if is_blank(ink := page_ink(image)) else make_sheet(image, ink)
     if sheet is not None:
         # The digest is cached on the sheet, so computing it here spares the model's thread the work.
         _ = sheet.digest
-    panels = find_panels(ink, page.size) if band is None else ()
     words = page_words(replace(page, image=image), ocr and sheet is not None)
-    return PreparedPage(number, sheet, page.size, words, page.rotation, panels)
+    return PreparedPage(number, sheet, page.size, words, page.rotation)

@@ -51,13 +51,6 @@ class Relevance:
     sources: frozenset[int]
     missing: float
 
-    @property
-    def best_box(self) -> Box | None:
-        """The box of the cell with the highest score, in pixels of the page, or `None` if no cell has any."""
-        corners = np.reshape(self.cells[int(self.scores.argmax())].box, (2, 2)) @ self.levelling
-        x0, y0, x1, y1 = np.sort(corners, axis=0).round().astype(int).ravel().tolist()
-        return (x0, y0, x1, y1) if self.scores.any() else None
-
     def at(self, box: Box) -> float:
         """Return the score of the cell nearest to `box`, which is in pixels of the page."""
         return float(self.scores[self.cell_at(box)])

@@ -3,14 +3,16 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import regex
 
-from ...documents.lines import Line, TextSpan, block_under
-from ..amounts import find_amounts
+from ...documents.lines import Line, TextSpan
+from ..amounts import PrintedAmount, find_amounts
 from ..captions import Captions
 from ..choosing import Candidate
-from ..row_text import Row, completed
+from ..row_text import Row
+from ..rules import Rule
 from ..schema import FieldSpec
 from ..values import Parsed, parse
 from .printed_text import PrintedText, field_captions
@@ -36,6 +38,15 @@ class _Header:
         return nearest is not None and any(nearest.overlap(head) > 0 for head in heads)
 
 
+@dataclass(frozen=True)
+class _RowLine:
+    """A `row` with its `line`, and the text of a rule that it has `broken`, if any."""
+
+    line: Line
+    row: Row
+    broken: str = ""
+
+
 def column_candidates(text: PrintedText, spec: FieldSpec, totals: Sequence[str]) -> list[Candidate]:
     """
     Read the rows of a table in a text layer.
@@ -49,18 +60,22 @@ def column_candidates(text: PrintedText, spec: FieldSpec, totals: Sequence[str])
         Alternative lists of rows for the rules to choose from: one for each line at which the table may end, and each
         printed column that may hold the rows' last number.
     """
-    numeric = [name for name, column in spec.fields.items() if column.type in ("amount", "integer")]
+    numeric = spec.numeric_columns
     if not numeric:
         return []
     ends = {each.place.line for each in text.captions if each.name in totals and _ends_table(each.place)}
     table = _Table(text, spec, numeric, _headers(text, field_captions(spec.fields)), ends)
-    found = [each for from_right in range(2) for each in itertools.islice(table.lists(from_right), _MOST_ENDS)]
-    candidates = (
-        text.candidate(Parsed(rows), first, _AT_FIRST_END * _LATER**at) for at, (rows, first) in enumerate(found)
-    )
-    return [
-        each if table.headers else replace(each, doubts=("the table has no known heading",)) for each in candidates
-    ]
+    found = [each for from_right in range(3) for each in itertools.islice(table.lists(from_right), _MOST_ENDS)]
+    candidates = []
+    for at, lines in enumerate(found):
+        first = TextSpan(lines[0].line, 0, len(lines[0].line.text))
+        candidate = text.candidate(Parsed([each.row for each in lines]), first, _AT_FIRST_END * _LATER**at)
+        doubts = [
+            f"row {number} breaks the rule {each.broken}" for number, each in enumerate(lines, 1) if each.broken
+        ][:1]
+        doubts += [] if table.headers else ["the table has no known heading"]
+        candidates.append(replace(candidate, doubts=tuple(doubts)))
+    return candidates
 
 
 def _headers(text: PrintedText, captions: Captions[tuple[str, bool]]) -> dict[Line, _Header]:
@@ -71,7 +86,9 @@ def _headers(text: PrintedText, captions: Captions[tuple[str, bool]]) -> dict[Li
             continue
         # A narrow column's caption takes two lines, and the others stand beside either, or between them.
         near = (each for each in text.lines_around(line, 1) if each not in priced and line.touches(each))
-        lines = [each for each in near if all(len(cell.words) <= _HEADING_WORDS for cell in each.cells())] or [line]
+        short = (each for each in near if all(len(cell.words) <= _HEADING_WORDS for cell in each.cells()))
+        # A lone cell without a caption is the start of the first row.
+        lines = [each for each in short if len(each.cells()) > 1 or any(captions.in_line(each))] or [line]
         header = _Header([], {})
         for cell in (cell for each in lines for cell in each.cells()):
             found = {meanings[0][0]: cell.part(span) for span, meanings in captions.in_text(cell.text)}
@@ -103,31 +120,41 @@ class _Table:
     headers: Mapping[Line, _Header]
     ends: set[Line]
 
-    def lists(self, from_right: int) -> Iterator[tuple[list[Row], TextSpan]]:
+    def lists(self, from_right: int) -> Iterator[list[_RowLine]]:
         """
-        Yield the rows up to each possible end of the table, with the span of the first row.
+        Yield the rows up to each possible end of the table.
 
         Several printed columns may have the last numeric column's caption. `from_right` picks one, counted from 0.
         """
-        lines, rows, given = list[Line](), list[Row](), 0
+        rows, given = list[_RowLine](), 0
         header = None if self.headers else _Header([], {})
         for line in [*self.text.lines, None]:
             if (line is None or line in self.ends) and len(rows) > given:
-                yield rows[: (given := len(rows))], TextSpan(lines[0], 0, len(lines[0].text))
+                given = len(rows)
+                yield rows[:]
             elif line and line in self.headers:
                 header = self.headers[line]
             elif line and header and line not in self.ends and not _is_carried_over(line):
                 heads = sorted(header.columns.get(self.numeric[-1], ()), key=lambda cell: -cell.box[2])
                 if from_right < max(len(heads), 1) and (row := self._row(line, header, heads[from_right:][:1])):
-                    lines.append(line)
+                    if len(rows) > max(given, 1) and self._is_sum_of(row, rows):
+                        given = len(rows)
+                        yield rows[:]
                     rows.append(row)
 
-    def _row(self, line: Line, header: _Header, last_heads: list[TextSpan]) -> Row | None:
-        amounts = find_amounts(line.text, self.text.locale, self.text.decimal_mark)
+    def _is_sum_of(self, line: _RowLine, above: Sequence[_RowLine]) -> bool:
+        """Return whether `line` may be a line of totals without a known caption, since it adds up those `above`."""
+        last = self.numeric[-1]
+        return line.row[last] == sum(each.row[last] or 0 for each in above)
+
+    def _row(self, line: Line, header: _Header, last_heads: list[TextSpan]) -> _RowLine | None:
+        amounts = list(find_amounts(line.text, self.text.locale, self.text.decimal_mark))
         numbers = [(each, TextSpan(line, *each.span)) for each in amounts if not each.is_percent]
-        prices = [
-            each for each, place in numbers if each.is_money and (not last_heads or header.is_over(last_heads, place))
-        ]
+        placed = [(each, place) for each, place in numbers if not last_heads or header.is_over(last_heads, place)]
+        prices = [each for each, _ in placed if each.is_money]
+        if last_heads and len(numbers) > 1 and line not in self.text.priced_lines:
+            # Some tables print no cents.
+            prices = [each for each, place in placed if place.text == place.cell.text]
         if not prices:
             return None
         row, others = Row(), [pair for pair in numbers if pair[0] is not prices[-1]]
@@ -147,33 +174,80 @@ class _Table:
                     column.type, self._text(line, header, heads), self.text.locale, column.choices, column.pattern
                 )
                 row[name] = parsed and parsed.value
-        return completed(row, [each.value for each, _ in others], self.spec)
+        unheaded = [name for name in self.numeric[:-1] if name not in header.columns]
+        if len(unheaded) == len(self.numeric) - 1 or None not in (
+            row[name] for name in self.numeric if name not in unheaded
+        ):
+            row = self._by_arithmetic(
+                row, unheaded, [each.value for each, place in others if place.text == place.cell.text]
+            )
+        return _RowLine(
+            line, row, self._broken_rule(row, [each for each in amounts if each.value not in row.values()])
+        )
+
+    def _by_arithmetic(self, row: Row, unheaded: Sequence[str], numbers: Sequence[Decimal]) -> Row:
+        """Fill the `unheaded` columns of `row` with `numbers` from its line, in order, if that satisfies its rules."""
+        rules = [Rule.parse(each) for each in self.spec.rules]
+        choices = itertools.combinations(numbers, len(unheaded)) if rules else ()
+        filled = (row | dict(zip(unheaded, values, strict=True)) for values in choices)
+        return next((each for each in filled if all(rule.holds(each) for rule in rules)), row)
+
+    def _broken_rule(self, row: Row, others: Sequence[PrintedAmount]) -> str:
+        """Return a rule that `row` breaks even if one of the `others` in its line is a discount or a charge on it."""
+        last = self.numeric[-1]
+        bases = [row[last]]
+        for change in (sign * each.value for each in others for sign in (1, -1)):
+            bases += [row[last] - change, row[last] / (1 + change / 100) if change != -100 else row[last]]
+        rules = map(Rule.parse, self.spec.rules)
+        return next(
+            (rule.text for rule in rules if all(rule.holds(row | {last: each}) is False for each in bases)), ""
+        )
 
     def _text(self, line: Line, header: _Header, heads: Sequence[TextSpan]) -> str:
         """
-        Return a row's text in the column under `heads`. It may start a line higher or lower, and wrap.
+        Return a row's text in the column under `heads`, with the lines that it wraps into.
 
-        Without a heading, the row's longest cell with words is taken.
+        Without a heading, the longest cell with words is taken.
         """
 
-        def cells(own: Line) -> list[TextSpan]:
+        def text_in(own: Line) -> str:
             worded = [cell for cell in own.cells() if regex.search(r"\p{L}{2}", cell.text)]
             if not heads:
-                return sorted(worded, key=lambda cell: len(cell.text))[-1:]
-            return [cell for cell in worded if header.is_over(heads, cell) or cell.overlap(heads[0]) > 0]
+                return max((cell.text for cell in worded), key=len, default="")
+            return " ".join(cell.text for cell in worded if header.is_over(heads, cell) or cell.overlap(heads[0]) > 0)
 
-        free = (each for each in self.text.lines_around(line, 1) if not self._is_taken(each))
-        if not (found := cells(line) or next(filter(None, map(cells, free)), [])):
-            return ""
+        above, below = self._free_lines(line, -1), self._free_lines(line, 1)
+        # If the first row's text starts above its figures, so does every row's, and the widest gap parts two rows.
+        if not text_in(line) or any(map(text_in, self._over_first_row(header))):
+            above, below = self._before_widest_gap(line, above, -1), self._before_widest_gap(line, below, 1)
+        else:
+            above = []
         # A further line with a colon is a detail, such as an article number.
-        block = itertools.pairwise([found[0], *block_under(found[0], self.text.lines)])
-        wrapped = itertools.takewhile(
-            lambda pair: (
-                pair[0].line.touches(pair[1].line) and not (":" in pair[1].text or self._is_taken(pair[1].line))
-            ),
-            block,
-        )
-        return " ".join(cell.text for cell in [*found, *(under for _, under in wrapped)])
+        after = itertools.takewhile(lambda text: text and ":" not in text, map(text_in, below))
+        return " ".join(filter(None, [*map(text_in, reversed(above)), text_in(line), *after]))
+
+    def _over_first_row(self, header: _Header) -> list[Line]:
+        if not header.cells:
+            return []
+        after = self.text.lines[self.text.lines.index(header.cells[0].line) :]
+        first = next((line for line in after if line in self.text.priced_lines), None)
+        return self._free_lines(first, -1) if first else []
+
+    def _free_lines(self, row: Line, step: int) -> list[Line]:
+        """Return the lines without figures that follow `row` closely, upwards if `step` is -1 and downwards if 1."""
+        at = self.text.lines.index(row)
+        pairs = itertools.pairwise(self.text.lines[at::step])
+        close = itertools.takewhile(lambda pair: pair[0].touches(pair[1]) and not self._is_taken(pair[1]), pairs)
+        return [line for _, line in close]
+
+    def _before_widest_gap(self, row: Line, free: list[Line], step: int) -> list[Line]:
+        """Return those of the `free` lines beside `row` that are its own, if another row follows them closely."""
+        chain = self.text.lines[self.text.lines.index(row) :: step][: len(free) + 2]
+        is_row = chain[-1] in self.text.priced_lines and chain[-1] not in self.ends
+        if not (free and is_row and chain[-2].touches(chain[-1])):
+            return free
+        gaps = [abs(one.words[0].middle - other.words[0].middle) for one, other in itertools.pairwise(chain)]
+        return free[: gaps.index(max(gaps))]
 
     def _is_taken(self, line: Line) -> bool:
         return line in self.headers or line in self.ends or line in self.text.priced_lines

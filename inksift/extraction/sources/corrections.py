@@ -9,7 +9,7 @@ import regex
 
 from ...answering.printed import bare, find_printed
 from ...documents.lines import TextSpan
-from ..choosing import Candidate, Candidates, value_key
+from ..choosing import Candidate, Candidates, Evidence, value_key
 from ..schema import FieldSpec, Term
 from ..values import Parsed
 from .printed_text import PrintedText
@@ -155,6 +155,7 @@ def _candidates(text: PrintedText, spec: FieldSpec, rule: LearnedRule) -> list[C
                 rule.issuer,
                 "correction",
                 _TAUGHT,
+                Evidence.CORRECTION,
                 line.page,
                 printed.boxes[0] if printed else None,
             )
@@ -166,7 +167,9 @@ def _candidates(text: PrintedText, spec: FieldSpec, rule: LearnedRule) -> list[C
         parsed, stretch, _ = min(alike, key=lambda each: (each[2].before != taught.before, taught.distance(each[2])))
         if parsed.swapped and rule.is_day_first is not None:
             parsed = Parsed(parsed.value if rule.is_day_first else parsed.swapped, is_day_first=rule.is_day_first)
-        vote = replace(text.candidate(parsed, stretch, _TAUGHT / len(rule.places)), source="correction")
+        vote = replace(
+            text.candidate(parsed, stretch, _TAUGHT / len(rule.places), Evidence.CORRECTION), source="correction"
+        )
         earlier = votes.get(key := value_key(parsed.value))
         votes[key] = replace(vote, probability=vote.probability + earlier.probability) if earlier else vote
     if len(votes) > 1:

@@ -1,49 +1,33 @@
-"""Candidates from a model: asking it, locating its answers, re-reading them up close, and dropping invented ones."""
+"""Candidates from a model, which bears out the values that the words suggest and finds those that they do not."""
 
-import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-
-import babel
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from ...answering.answer import Query, answer_in
-from ...answering.evidence import evidence_for
+from ...answering.looks import PageJob, read_pages
 from ...answering.pages import Pages
-from ...answering.printed import bare, find_printed
+from ...answering.printed import bare
 from ...answering.selection import Answer
-from ...documents.words import Box, has_text, normalized, text_of
+from ...documents.words import normalized
 from ...readers.page_cache import PageCache
-from ...readers.reader import Reading
-from ...sifting.prepare import PreparedPage
-from ...sifting.relevance import Relevance, relevance_of
+from ...readers.reader import ReadingOptions
 from ..amounts import find_amounts, usual_decimal_mark
 from ..captions import Captions
-from ..choosing import DOUBTFUL_BELOW, Candidate, Candidates, Choice, choose, merged, value_key
-from ..locales import ENGLISH
-from ..row_text import MAX_ROW_TOKENS, Row, parse_rows, rows_question
-from ..rules import Rule
-from ..schema import FieldSpec
-from ..splitting import Part
-from ..values import PATTERNS, Parsed, currency_of, is_account_number, parse
-from .printed_text import field_captions
+from ..choosing import Candidate, Candidates, Choice, Evidence, value_key
+from ..row_text import MAX_ROW_TOKENS, parse_rows, rows_question
+from ..schema import FieldSpec, Term
+from ..values import Parsed, find_values, is_account_number, is_checked, parse
+from .printed_text import PrintedText
 
-# The margin under which a value of each type is re-read up close. It is higher for dates and identifiers, since no sum
-# can reveal that they were misread.
-CLOSER_BELOW = {"date": 0.85, "identifier": 0.85, "integer": DOUBTFUL_BELOW, "amount": DOUBTFUL_BELOW}
-# A close-up reading counts as this many ordinary ones. Below this probability, its band has missed the value.
-CLOSER_WEIGHT, MISSED_BELOW = 2, 0.3
-# Up close, print is this many pixels high, and the band round a value is at least this share of the page's height.
-CLOSE_PRINT_SIZE, LEAST_BAND = 14, 1 / 12
-# With less support than this, the model is taken to have invented a value that merely fits the pattern.
+# With a lower probability than this, the model has invented a value that merely fits the pattern.
 INVENTED_BELOW = 0.02
-# The factor for a reading that the text layer lacks. A printed one gets no bonus, as it may be another field's.
+# The factor for a reading that the page's words lack. A printed one gets no bonus, as it may be another field's.
 UNPRINTED = 0.4
 # A long text is less probable without being less right, so its probability is normalised to this many characters.
 _STRETCH = 12
 _READINGS = 3
-# The probability of a whole list of rows. It is low and fixed, so that their sum decides and not the model's score.
-_WHOLE_LIST = 0.1
+_AGAINST_A_CAPTION = 0.5
 
 
 @dataclass(frozen=True)
@@ -55,303 +39,183 @@ class ModelSource:
         document: The document's pages.
         query: The settings for reading them. Its questions are ignored.
         cache: The cache of pages, which calls share.
-        locale: The document's locale, if it is known.
-        language: The code of the document's language, if `in_its_language` has detected it.
-        pages_read: The pages that `read` has shown to the model so far. It is updated in place.
+        text: The document's words.
     """
 
     document: Pages
     query: Query
     cache: PageCache
-    locale: babel.Locale | None
-    language: str | None = None
-    pages_read: set[int] = field(default_factory=set)
+    text: PrintedText
 
-    def of(self, part: Part) -> "ModelSource":
-        """Return a source for only `part` of the document, with no pages read yet."""
-        return replace(self, document=self.document.part(part.numbers, part.region), pages_read=set())
-
-    def page(self, number: int) -> PreparedPage:
-        """Return the page with this `number`, prepared for the model."""
-        return self.document.page(number, self.query.reading)
-
-    def in_its_language(self, specs: Mapping[str, FieldSpec]) -> "ModelSource":
+    def read(self, specs: Mapping[str, FieldSpec], known: Mapping[str, Choice]) -> Candidates:
         """
-        Return a source that knows the document's language, which the model is asked for on the first page.
+        Ask for the fields in `specs`, and return the model's candidates for each.
 
-        A small model finds "Rechnungsnummer" far more often if it is asked for that than for the invoice number.
-        Nothing is asked unless one of `specs` has a `question_in` for a language other than English.
+        Args:
+            specs: The fields to ask for.
+            known: The other sources' choices. A field that has one gets a single look at that page. The others get the
+                whole search, in which each wording of the question has an equal vote.
         """
-        names = {ENGLISH.languages[code]: code for spec in specs.values() for code in ("en", *spec.question_in)}
-        if len(names) < 2:
-            return self
-        (reading,) = self._ask(self.document.numbers[0], {"What is the language of the document?": "|".join(names)})
-        return replace(self, language=names.get(reading.text))
+        plain = {name: spec for name, spec in specs.items() if not spec.fields}
+        suggested = {name: known[name].candidate for name in plain if name in known and known[name].candidate.page}
+        answers = self._second_opinions(plain, suggested)
+        answers |= self._searches({name: spec for name, spec in plain.items() if name not in suggested})
+        amounts = (each.text for name, own in answers.items() if plain[name].type == "amount" for each, _ in own)
+        mark = self.text.decimal_mark or usual_decimal_mark(amounts)
+        read = {
+            name: [self._candidate(plain[name], answer, share, mark) for answer, share in own if answer.text]
+            for name, own in answers.items()
+        }
+        rows = {name: list(self._rows(name, spec)) for name, spec in specs.items() if spec.fields}
+        return _without_copies(read, plain, known) | rows
 
-    def read(self, specs: Mapping[str, FieldSpec]) -> Candidates:
-        """
-        Ask for all the fields in `specs` at once, except rows, and return the candidates for each.
+    def _second_opinions(
+        self, specs: Mapping[str, FieldSpec], suggested: Mapping[str, Candidate]
+    ) -> dict[str, list[tuple[Answer, float]]]:
+        """Ask once for each `suggested` value, on its page. Return each field's answers with their share of a vote."""
+        questions = {name: _question_about(name, specs[name], each) for name, each in suggested.items()}
+        by_page: dict[int, list[str]] = {}
+        for name, each in suggested.items():
+            by_page.setdefault(each.page or 1, []).append(name)
+        jobs = [
+            PageJob(number, asked := [questions[name] for name in names], asked) for number, names in by_page.items()
+        ]
+        options = self._options([(question, _form_of(specs[name])) for name, question in questions.items()])
+        found = itertools.chain(*read_pages(self.document, jobs, options, ocr=False)) if jobs else ()
+        pairs = zip(itertools.chain(*by_page.values()), found, strict=True)
+        # Where the two differ, the model has more often found a name, and the caption any other value.
+        named = {name for name, spec in specs.items() if spec.type == "text" and spec.term != Term.SELLER_ADDRESS}
+        shares = {name: 1 if name in named else _AGAINST_A_CAPTION for name in suggested}
+        return {name: [(each, shares[name]) for each in own.answers[:1]] if own else [] for name, own in pairs}
 
-        Each wording of a field's question has an equal vote.
-        """
-        asked = {name: self._questions(name, spec) for name, spec in specs.items() if not spec.fields}
-        patterns: dict[str, str | None] = {}
-        for name, questions in asked.items():
-            # A question that fields of different types share is left unconstrained.
-            regex = specs[name].regex
-            patterns |= {question: regex if patterns.get(question, regex) == regex else None for question in questions}
-        reading = replace(self.query.reading, top_k=_READINGS, patterns=_given(patterns))
-        query = replace(self.query, questions=tuple(patterns), reading=reading, min_score=0, min_confidence=0)
-        answers = dict(zip(patterns, answer_in(self.document, query, self.cache) if patterns else (), strict=True))
-        self.pages_read.update(number for best, *_ in answers.values() for number in best.pages_read)
-        amounts = (questions for name, questions in asked.items() if specs[name].type == "amount")
-        mark = usual_decimal_mark(answer.text for own in amounts for each in own for answer in answers[each])
+    def _searches(self, specs: Mapping[str, FieldSpec]) -> dict[str, list[tuple[Answer, float]]]:
+        """Ask all wordings of the questions for `specs`. Return each field's answers with their share of a vote."""
+        wordings = {name: self._wordings(name, spec) for name, spec in specs.items()}
+        asked = [(question, specs[name].regex) for name, own in wordings.items() for question in own]
+        questions = tuple(dict(asked))
+        reading = replace(self._options(asked), top_k=_READINGS)
+        query = replace(self.query, questions=questions, reading=reading, min_score=0, min_confidence=0)
+        answers = dict(zip(questions, answer_in(self.document, query, self.cache) if questions else (), strict=True))
         return {
-            name: [
-                self._candidate(specs[name], answer, 1 / len(questions), mark)
-                for question in questions
-                for answer in answers[question]
-                if answer.text
-            ]
-            for name, questions in asked.items()
+            name: [(answer, 1 / len(own)) for question in own for answer in answers[question]]
+            for name, own in wordings.items()
         }
 
-    def read_rows(self, name: str, spec: FieldSpec, totals: Mapping[str, FieldSpec]) -> list[Candidate]:
-        """
-        Ask the model to list a field's rows, with one pass for each page, since rows run over several.
+    def _wordings(self, name: str, spec: FieldSpec) -> tuple[str, ...]:
+        """Return a field's questions, with those in other languages whose last word is printed in the document."""
+        printed = bare(" ".join(line.text for line in self.text.lines))
+        return *spec.questions(name), *(
+            each for each in spec.question_in.values() if bare(each.split()[-1]) in printed
+        )
 
-        Args:
-            name: The field's name.
-            spec: The `rows` field.
-            totals: The amount fields. A model reads on past a table's end, so rows that are named by their captions
-                are dropped.
+    def _options(self, asked: list[tuple[str, str | None]]) -> ReadingOptions:
+        """Return settings that hold the answer to each question in `asked` to the pattern beside it."""
+        patterns: dict[str, str | None] = {}
+        for question, pattern in asked:
+            # A question that fields of different types share is left unconstrained.
+            patterns[question] = pattern if patterns.get(question, pattern) == pattern else None
+        return replace(self.query.reading, patterns={question: each for question, each in patterns.items() if each})
 
-        Returns:
-            A candidate for the whole list, and one for each shorter prefix of two rows or more, which wins only if a
-            rule supports it. Without any rows the list is empty.
-        """
-        numbers, question, captions = self.document.numbers, rows_question(name, spec), field_captions(totals)
-        self.query.check_page_count(self.document.name, len(numbers))
-        rows, readings = list[Row](), dict[int, Reading]()
-        for number in self.document.tracker.each("reading", numbers, len(numbers)):
-            (reading,) = self._ask(number, {question: None}, instruction="", max_new_tokens=MAX_ROW_TOKENS)
-            found = parse_rows(reading.text, reading.truncated, spec, self.locale)
-            if found := [row for row in found if not _is_a_total(str(next(iter(row.values()))), captions)]:
-                rows += found
-                readings[number] = reading
-        if not rows:
-            return []
-        text, (number, first) = "\n".join(each.text for each in readings.values()), next(iter(readings.items()))
-        whole = Candidate(Parsed(rows), text, "model", _WHOLE_LIST, number, is_scored=first.probability is not None)
-        doubts = ("cut short",) * any(each.truncated for each in readings.values())
-        doubts += ("a single row may only repeat the total",) * (len(rows) == 1)
-        starts = (replace(whole, parsed=Parsed(rows[:end]), probability=0) for end in range(2, len(rows)))
-        return [replace(whole, doubts=doubts), *starts]
-
-    def checked(
-        self, read: Candidates, known: Candidates, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]
-    ) -> Candidates:
-        """
-        Verify the values for which the model's candidate is winning.
-
-        Unsure dates and numbers are re-read up close, values that seem invented are dropped or flagged, and the
-        winners are located on their pages.
-
-        Args:
-            read: The model's candidates, as the method `read` returns them.
-            known: The other sources' candidates, which compete with them.
-            specs: The fields to verify.
-            rules: The schema's rules.
-
-        Returns:
-            The model's candidates after these checks.
-        """
-        read = _without_accounts(read, specs)
-        for name, choice in self._leading(choose(merged(known, read), rules), specs):
-            spec = specs[name]
-            # A close-up costs as much as a page, and a person checks an optional value in any case.
-            if choice.margin < CLOSER_BELOW.get(spec.type, -math.inf) and not (spec.optional and spec.has_captions):
-                read[name] = self._looked_closer(name, spec, read[name], choice)
-        choices = choose(merged(known, read), rules)
-        for name, choice in self._leading(choices, specs):
-            others = {other: each for other, each in choices.items() if other != name}
-            read[name] = self._if_there(name, specs[name], read[name], choice, others)
-        for name, choice in self._leading(choose(merged(known, read), rules), specs):
-            read[name] = self._located(name, specs[name], read[name], choice)
-        return read
-
-    def _questions(self, name: str, spec: FieldSpec) -> tuple[str, ...]:
-        return (*spec.questions(name), *filter(None, [spec.question_in.get(self.language or "")]))
-
-    def _leading(self, choices: Mapping[str, Choice], specs: Mapping[str, FieldSpec]) -> Iterator[tuple[str, Choice]]:
-        return ((name, each) for name, each in choices.items() if name in specs and each.candidate.source == "model")
-
-    def _candidate(self, spec: FieldSpec, answer: Answer, share: float, mark: str | None = None) -> Candidate:
-        """
-        Convert `answer` to a candidate whose probability is scaled by `share`, its question's part of the vote.
-
-        `mark` is the decimal mark of the document's amounts, if any of them has cents.
-        """
-        parsed = parse(spec.type, answer.text, self.locale, spec.choices, spec.pattern, mark)
-        if spec.type == "yes_no" and spec.captions:
-            parsed = Parsed(any(Captions({True: spec.captions}).in_text(answer.text)))
-        elif spec.type == "identifier" and spec.term and is_account_number(answer.text):
-            parsed = None
-        elif spec.type == "amount" and spec.term and parsed and parsed.value and not _is_money(answer.text):
-            # This is probably a rate, a postcode or a customer's number, unless the document prints no cents at all.
-            parsed = None if mark or "%" in answer.text else replace(parsed, doubt="it has no cents and no currency")
+    def _candidate(self, spec: FieldSpec, answer: Answer, share: float, mark: str | None) -> Candidate:
+        """Convert `answer`, with its `share` of the vote, to a candidate. `mark` is the document's decimal mark."""
+        parsed = self._parsed(spec, answer.text, mark)
+        score = 1 if answer.score is None else answer.score
+        probability = score ** min(_STRETCH / len(answer.text), 1)
         # Answers of these types are in the schema's words, which the page need not print.
         is_unprinted = answer.evidence.is_printed is False and spec.type not in ("choice", "yes_no", "currency")
-        doubts = ("not in the text layer",) * is_unprinted + ("cut short",) * answer.truncated
-        probability = share * _weight(answer.text, answer.score) * (UNPRINTED if is_unprinted else 1)
+        doubts = ("not among the page's words",) * is_unprinted + ("cut short",) * answer.truncated
+        if parsed is None or probability < INVENTED_BELOW:
+            parsed = Parsed(None)
         return Candidate(
-            parsed or Parsed(None),
+            parsed,
             answer.text,
             "model",
-            probability,
+            share * probability * (UNPRINTED if is_unprinted else 1),
+            Evidence.MODEL | (Evidence.CHECK_DIGITS if is_checked(spec.type, parsed) else Evidence.NONE),
             answer.page,
-            None,
+            answer.box,
             doubts,
-            answer.score is not None,
+            is_scored=answer.score is not None,
         )
 
-    def _ask(
-        self, number: int, patterns: Mapping[str, str | None], instruction: str | None = None, **settings: int
-    ) -> list[Reading]:
-        """Return the best reading of a page for each question, a key of `patterns`. A blank page gives empty ones."""
-        options = replace(self.query.reading.with_defaults(**settings), patterns=_given(patterns))
-        options = replace(options, instruction=instruction) if options.instruction is None else options
-        if (sheet := self.page(number).sheet) is None:
-            return [Reading("") for _ in patterns]
-        return [best for best, *_ in self.document.read(sheet, tuple(patterns), options)]
+    def _parsed(self, spec: FieldSpec, text: str, mark: str | None) -> Parsed | None:
+        if spec.type == "yes_no" and spec.captions:
+            return Parsed(any(Captions({True: spec.captions}).in_text(text)))
+        if spec.type == "identifier" and spec.term and is_account_number(text):
+            return None
+        if spec.type == "date" and (dates := list(find_values("date", normalized(text), self.text.locale))):
+            return dates[-1 if spec.range_end else 0][0]
+        parsed = parse(spec.type, text, self.text.locale, spec.choices, spec.pattern, mark)
+        is_money = any(each.is_money for each in find_amounts(normalized(text), None))
+        if (
+            spec.type == "amount"
+            and spec.has_captions
+            and parsed
+            and parsed.value
+            and not is_money
+            and (mark or "%" in text)
+        ):
+            # This is a rate, a postcode or a customer's number, since the document's amounts have cents.
+            return None
+        return parsed
 
-    def _located(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
-        """Return `read` with the box of its `choice`, if that is printed, on every candidate from the same page."""
-        number, box, _ = self._place(name, spec, read, choice)
-        return [replace(each, box=box) if each.page == number else each for each in read]
-
-    def _place(
-        self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice
-    ) -> tuple[int, Box | None, Relevance | None]:
-        """
-        Return the page of `choice`, its box if it is printed there, and that page's relevance to the field's question.
-
-        A value computed from a rule has no position of its own, so the model's best reading stands for it.
-        """
-        reading = choice.candidate if choice.candidate.text else max(read, key=lambda each: each.probability)
-        assert reading.page is not None
-        words = self.page(reading.page).words
-        if not has_text(text_of(words)) and self.query.may_recognize(self.document.reader):
-            words = self.document.whole_page(reading.page, ocr=True).words
-        relevance = relevance_of(words, spec.question_in.get(self.language or "", spec.questions(name)[0]))
-        return reading.page, evidence_for(reading.text, words, relevance).box, relevance
-
-    def _looked_closer(self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice) -> list[Candidate]:
-        """
-        Return `read` with the answers from an enlarged band of the page added, and the votes renormalised.
-
-        The band spans the page's width, which keeps the value's caption beside it.
-        """
-        number, box, relevance = self._place(name, spec, read, choice)
-        # A misread value is not printed, but the right one is likeliest to stand by the question's words.
-        box = box or (relevance.best_box if relevance else None)
-        if box is None:
-            return read
-        page, options, questions = self.page(number), self.query.reading, self._questions(name, spec)
-        mark = usual_decimal_mark(each.text for each in read)
-        if any(word.is_drawn for word in page.words) and not all(each.doubts for each in read):
-            # A value that the text layer confirms was not misread, so a close-up would only repeat it.
-            return read
-        middle, reach = (box[1] + box[3]) / 2, max(box[3] - box[1], LEAST_BAND * page.size[1]) * 0.75
-        compression = options.compression
-        compression = replace(compression, print_size=CLOSE_PRINT_SIZE) if compression.sift else compression
-        # A band is read only once, so it must not evict from the cache a page that will be asked again.
-        patterns = _given(dict.fromkeys(questions, spec.regex))
-        options = replace(options, compression=compression, patterns=patterns, own_pages=None)
-        band, closer = self.document.page(number, options, (middle - reach, middle + reach)), []
-        for best, *_ in self.document.read(band.sheet, questions, options) if band.sheet else ():
-            if _weight(best.text, best.probability) >= MISSED_BELOW:
-                evidence = evidence_for(best.text, page.words, None)
-                answer = Answer(best.text, best.probability, number, best.cost, evidence=evidence)
-                closer.append(self._candidate(spec, answer, CLOSER_WEIGHT / len(questions), mark))
-        votes = 1 + CLOSER_WEIGHT * len(closer) / len(questions)
-        return [replace(each, probability=each.probability / votes) for each in (*read, *closer)]
-
-    def _if_there(
-        self, name: str, spec: FieldSpec, read: list[Candidate], choice: Choice, others: Mapping[str, Choice]
-    ) -> list[Candidate]:
-        """Return `read`, emptied or flagged if the model may have invented its `choice` or copied one of `others`."""
-        copied = [each for each in others.values() if value_key(each.value) == value_key(choice.value)]
-        if _is_invented(spec, choice, copied):
-            return [replace(each, parsed=Parsed(None)) for each in read]
-        if not spec.optional or spec.type == "yes_no" or self._is_confirmed(spec, choice, others):
-            return read
-        if spec.has_captions:
-            # Captions may be in any language, so the model cannot be asked whether one is printed. A repeated amount
-            # may be real: without tax, the net is the total.
-            is_absent = bool(copied) and spec.type != "amount"
-        elif self._is_captioned(spec.caption(name), choice.candidate.page or 1):
-            return read
-        else:
-            is_absent = bool(copied) or choice.value == 0 or not choice.is_sure
-        return (
-            [] if is_absent else [replace(each, doubts=(*each.doubts, "may not be on the document")) for each in read]
+    def _rows(self, name: str, spec: FieldSpec) -> Iterator[Candidate]:
+        """Ask the model to list a field's rows, page by page, and yield the list if there is any."""
+        numbers, question = self.document.numbers, rows_question(name, spec)
+        self.query.check_page_count(self.document.name, len(numbers))
+        options = self.query.reading.with_defaults(max_new_tokens=MAX_ROW_TOKENS)
+        options = replace(options, instruction=options.instruction or "")
+        sheets = (
+            self.document.page(each, options).sheet
+            for each in self.document.tracker.each("reading", numbers, len(numbers))
         )
-
-    def _is_confirmed(self, spec: FieldSpec, choice: Choice, others: Mapping[str, Choice]) -> bool:
-        """Return whether a sum, check digits or the currency sign of an amount confirms `choice`."""
-        if spec.type == "currency":
-            signs = filter(None, (each.candidate.parsed.currency for each in others.values()))
-            return Parsed(choice.value) in (currency_of(sign, self.locale) for sign in signs)
-        is_checked = spec.type in ("iban", "vat_number") and not choice.candidate.parsed.doubt
-        return is_checked or choice.margin > choice.support
-
-    def _is_captioned(self, caption: str, number: int) -> bool:
-        """
-        Return whether `caption` is printed on the page, by the text layer or else by asking the model.
-
-        A small model invents a value that is not there, but mostly knows whether its caption is.
-        """
-        if find_printed(caption, self.page(number).words):
-            return True
-        (reading,) = self._ask(number, {f'Is the word "{caption}" printed here? Yes or no?': PATTERNS["yes_no"]})
-        return not reading.text.lower().startswith("no")
+        readings = [self.document.read(sheet, [question], options)[0][0] for sheet in sheets if sheet is not None]
+        rows = [row for each in readings for row in parse_rows(each.text, each.truncated, spec, self.text.locale)]
+        doubts = ("cut short",) * any(each.truncated for each in readings)
+        # A single row may only repeat the total, so their agreeing shows nothing.
+        evidence = Evidence.MODEL if len(rows) > 1 else Evidence.NONE
+        if rows:
+            text, is_scored = "\n".join(each.text for each in readings), readings[0].probability is not None
+            yield Candidate(Parsed(rows), text, "model", 0.1, evidence, numbers[0], None, doubts, is_scored=is_scored)
 
 
-def _without_accounts(read: Candidates, specs: Mapping[str, FieldSpec]) -> Candidates:
+def _question_about(name: str, spec: FieldSpec, suggested: Candidate) -> str:
+    """Word the question as the page does: a small model finds "Rechnungsnummer" far more often if asked for that."""
+    caption, own = suggested.caption, Captions({True: spec.captions})
+    if not caption or spec.type in ("text", "yes_no", "choice"):
+        return spec.questions(name)[0]
+    if not any(Captions({True: spec.loose_captions}).in_text(caption)) or any(own.in_text(caption)):
+        return f"What is the {caption}?"
+    # A loose caption, such as "Facture" or "vom", does not name the value.
+    wordings = {"identifier": f"What is the {caption} number?", "date": f"What is the date after {caption}?"}
+    return wordings.get(spec.type, spec.questions(name)[0])
+
+
+def _form_of(spec: FieldSpec) -> str | None:
+    # Asked for a period by its caption, a model writes both its ends.
+    return f"(?:{spec.regex})(?: ?- ?(?:{spec.regex}))?" if spec.type == "date" else spec.regex
+
+
+def _without_copies(read: Candidates, specs: Mapping[str, FieldSpec], known: Mapping[str, Choice]) -> Candidates:
     """
-    Drop the identifier candidates that the model also gave as a VAT number or an IBAN.
+    Drop the readings of unsuggested fields that repeat a required field's value or a likelier reading of another.
 
-    This catches misread ones, which fail their check digits and so escape `is_account_number`.
+    Asked for what is not there, a model copies something else. Amounts may repeat: without tax, the net is the total.
     """
-    own = (each for name, spec in specs.items() if spec.type in ("iban", "vat_number") for each in read.get(name, ()))
-    accounts = {bare(each.text) for each in own if re.match(r"[A-Z]{2} ?\d{8}", each.text)}
-    numbers = (name for name, spec in specs.items() if spec.type == "identifier" and spec.term)
-    return read | {name: [each for each in read[name] if bare(each.text) not in accounts] for name in numbers}
+    weights = [(name, each.value, 1.0) for name, each in known.items()]
+    for name, own in read.items():
+        weights += [
+            (name, each.value, each.probability if specs[name].optional else 1 + each.probability) for each in own
+        ]
 
+    def is_copy(name: str, own: Candidate) -> bool:
+        weight = own.probability if specs[name].optional else 1 + own.probability
+        others = (each for other, value, each in weights if other != name and value_key(value) == value_key(own.value))
+        return any(each > weight for each in others)
 
-def _is_money(text: str) -> bool:
-    return any(each.is_money for each in find_amounts(normalized(text), None))
-
-
-def _is_a_total(title: str, captions: Captions[tuple[str, bool]]) -> bool:
-    """Return whether captions of totals take up most of a row's `title`."""
-    return 2 * sum(end - start for (start, end), _ in captions.in_text(title)) > sum(map(str.isalpha, title))
-
-
-def _is_invented(spec: FieldSpec, choice: Choice, copied: Sequence[Choice]) -> bool:
-    """
-    Return whether `choice` has almost no support, or is an unsure text that another field has with a larger margin.
-
-    Asked for a text that is not there, a model often repeats another field's with a lower probability.
-    """
-    is_copy = spec.type == "text" and not choice.is_sure and any(each.margin > choice.margin for each in copied)
-    return is_copy or (bool(choice.candidate.text) and choice.support < INVENTED_BELOW)
-
-
-def _weight(text: str, score: float | None) -> float:
-    return float((1 if score is None else score) ** min(_STRETCH / max(len(text), 1), 1))
-
-
-def _given(patterns: Mapping[str, str | None]) -> dict[str, str]:
-    return {question: pattern for question, pattern in patterns.items() if pattern}
+    may_repeat = {
+        name for name, spec in specs.items() if name in known or spec.type in ("amount", "integer", "yes_no")
+    }
+    return {
+        name: [each for each in own if name in may_repeat or not is_copy(name, each)] for name, own in read.items()
+    }

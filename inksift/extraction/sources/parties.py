@@ -7,7 +7,9 @@ import regex
 
 from ...answering.printed import bare
 from ...documents.lines import TextSpan, block_under
-from ..choosing import Candidate, Candidates
+from ...documents.words import box_around
+from ..captions import Captions
+from ..choosing import Candidate, Candidates, Evidence
 from ..schema import FieldSpec, Term
 from ..values import Parsed
 from .printed_text import Caption, PrintedText
@@ -25,7 +27,15 @@ _POSTCODE = regex.compile(
 # The weight of each hint that a name is the seller's: first that it heads the page, and then that it recurs in the
 # footer, a return address or a web address.
 _AT_THE_TOP, _FURTHER_SIGN = 0.55, 0.35
-_BLOCK_LINES, _FOOT_LINES = 7, 6
+_YOURS = Captions(
+    {0: ["your/customer/client/buyer/recipient/ihre/kunde/kunden/empfänger/votre/preneur/uw/klant/su/cliente/vostra"]}
+)
+# A letterhead's other lines have a company's name or number, a way to reach it, or the document's title.
+_NO_ADDRESS = regex.compile(
+    rf"(?i:[:@]|www\.|\d{{6}}|\b(?:tel|fax|phone|gst|vat|invoice|receipt|bill)\b)|^\(.*\)$|\ (?:{_LEGAL_FORMS})$|\ (?i:bhd)",
+    regex.VERBOSE,
+)
+_BLOCK_LINES, _HEAD_LINES, _FOOT_LINES = 7, 12, 6
 
 
 def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candidates:
@@ -42,10 +52,32 @@ def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candi
         [found for each in text.captions if each.name == names.get(term) and (found := _at_caption(text, each))][:1]
         for term in (Term.SELLER, Term.BUYER)
     )
-    sellers = sellers or _except(_by_place(text), buyers)
+    captions = (each.place for each in text.captions if each.name == names.get(Term.BUYER) and not each.place.before)
+    # The first line under the buyer's caption may be a person, and the second their company.
+    theirs = {cell.text for each in captions for cell in itertools.islice(block_under(each, text.lines), 2)}
+    sellers = sellers or [each for each in _except(_by_place(text), buyers) if each.text not in theirs]
     likeliest = sorted(sellers, key=lambda each: -each.probability)[:1]
     by_term = {Term.SELLER: sellers, Term.BUYER: buyers or _except(_addressees(text), likeliest)}
     return {name: by_term[term] for term, name in names.items() if term}
+
+
+def address_candidates(text: PrintedText) -> list[Candidate]:
+    """Return the seller's address if the letterhead has one: the unbroken run of plain lines around a postcode."""
+    head = [line for line in text.lines[:_HEAD_LINES] if line.page == text.lines[0].page]
+    for is_address, run in itertools.groupby(head[1:], lambda line: not _NO_ADDRESS.search(line.text)):
+        lines = list(run)
+        at = next((at for at, line in enumerate(lines) if _POSTCODE.search(line.text)), None)
+        if is_address and at is not None:
+            # The street's line is the first with a number, and only the region may follow the postcode's.
+            first = next(at for at, line in enumerate(lines) if regex.search(r"\d", line.text))
+            region = [line for line in lines[at + 1 : at + 2] if not regex.search(r"\d", line.text)]
+            lines = lines[first : at + 1] + region
+            whole, boxes = (
+                " ".join(" ".join(line.text.split()) for line in lines),
+                box_around([word for line in lines for word in line.words]),
+            )
+            return [Candidate(Parsed(whole), whole, text.source, AT_CAPTION, Evidence.LAYOUT, lines[0].page, boxes)]
+    return []
 
 
 def without_buyers_numbers(
@@ -67,10 +99,17 @@ def without_buyers_numbers(
     places = [place for place in captions if not regex.search(r"\w{7}", place.rest_of_cell)]
     boxes = {(each.page, each.box) for each in names}
     places += [cell for line in text.lines for cell in line.cells() if (line.page, cell.box) in boxes]
+    numbers = [each for each in numbers if not _is_yours(text, each)]
     blocks = (itertools.islice(block_under(each, text.lines), 2 * _BLOCK_LINES) for each in places if not each.before)
     # A number is in its caption's cell, or in the next.
     theirs = [cell.line.text[cell.start :].split("\t")[:2] for cell in itertools.chain(places, *blocks)]
     return [each for each in numbers if not any(each.text in cell for cells in theirs for cell in cells)]
+
+
+def _is_yours(text: PrintedText, number: Candidate) -> bool:
+    """Return whether a word such as "your" or "customer" comes shortly before `number` in its line."""
+    lines = (line.text.partition(number.text) for line in text.lines if line.page == number.page)
+    return any(found and any(_YOURS.in_text(before.rstrip("\t").rpartition("\t")[2])) for before, found, _ in lines)
 
 
 def _at_caption(text: PrintedText, caption: Caption) -> Candidate | None:
@@ -94,7 +133,11 @@ def _by_place(text: PrintedText) -> Iterator[Candidate]:
     lines = [line for line in text.lines if line.page == text.lines[0].page]
     cells = [cell for line in lines for cell in line.cells()]
     places = [cell.part(match.span()) for cell in cells for match in _COMPANY.finditer(cell.text)]
-    top = next((cell for cell in cells if _is_a_name(text, cell) or _COMPANY.match(cell.text)), None)
+    # A title, a page's number and a remark in brackets may stand above the name.
+    titled = {each.place.cell for each in text.captions if not each.place.before}
+    plain = (cell for cell in cells if cell not in titled and not regex.search(r"^\(|\d", cell.text))
+    heads = {cell for cell in plain if _is_a_name(text, cell)}
+    top = next((cell for cell in cells if cell in heads or _COMPANY.match(cell.text)), None)
     places += [top] if top and not _COMPANY.search(top.text) else []
     domains = regex.findall(r"(?:@|www\.)([\w-]{3,})", " ".join(line.text for line in lines))
     for key in dict.fromkeys(bare(place.text) for place in places):

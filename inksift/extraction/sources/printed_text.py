@@ -1,5 +1,6 @@
-"""A document's text layer, with the lines, captions, amounts and conventions that the text-based sources share."""
+"""A document's words, with the lines, captions, amounts and conventions that the text-based sources share."""
 
+import datetime
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,13 +11,10 @@ import regex
 from ...documents.lines import Line, TextSpan
 from ..amounts import find_amounts, usual_decimal_mark
 from ..captions import Captions
-from ..choosing import Candidate
+from ..choosing import Candidate, Evidence, Source
 from ..dates import find_dates
 from ..schema import FieldSpec
 from ..values import Parsed, find_values
-
-# The factor for a scanner's invisible OCR text, which then settles nothing unless the model agrees.
-_TRUST_IN_OCR = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def field_captions(specs: Mapping[str, FieldSpec]) -> Captions[tuple[str, bool]]
 
 class PrintedText:
     """
-    The text layer of one document, with its captions located and its decimal mark detected.
+    The words of one document, with its captions located and its decimal mark detected.
 
     Args:
         lines: The lines of all its pages, in order.
@@ -84,6 +82,11 @@ class PrintedText:
     def priced_lines(self) -> set[Line]:
         """Return the lines that hold at least one of the `amounts`."""
         return {place.line for _, place in self.amounts}
+
+    @property
+    def source(self) -> Source:
+        """Return where the document's first words come from."""
+        return "text" if all(word.is_drawn for line in self.lines[:1] for word in line.words) else "ocr"
 
     @property
     def is_day_first(self) -> bool | None:
@@ -123,7 +126,19 @@ class PrintedText:
         own = ((each.place.start, each.place.end) for each in self.captions if each.place.line is stretch.line)
         return stretch.text.endswith(":") or whole in own
 
-    def candidate(self, parsed: Parsed, place: TextSpan, probability: float) -> Candidate:
-        """Make a candidate for the value `parsed` at `place`. Its `probability` is halved if it is OCR text."""
-        probability *= 1 if all(word.is_drawn for word in place.words) else _TRUST_IN_OCR
-        return Candidate(parsed, place.text.strip(), "text", probability, place.line.page, place.box)
+    def candidate(
+        self, parsed: Parsed, place: TextSpan, probability: float, evidence: Evidence = Evidence.LAYOUT
+    ) -> Candidate:
+        """Make a candidate for the value `parsed` at `place`, with this `probability` and `evidence`."""
+        source: Source = "text" if all(word.is_drawn for word in place.words) else "ocr"
+        return Candidate(parsed, place.text.strip(), source, probability, evidence, place.line.page, place.box)
+
+    def has_date_after(self, date: datetime.date) -> bool:
+        """Return whether the document prints a date that is later than `date`, however it is read."""
+        dates = (each for line in self.lines for each in find_dates(line.text, self.locale))
+        return any(min(each.value, each.swapped or each.value) > date for each in dates)
+
+    def has_caption(self, name: str) -> bool:
+        """Return whether a caption of the field `name` ends a cell or has a colon or a figure after it."""
+        own = (each for each in self.captions if each.name == name and each.stands_alone and not each.is_loose)
+        return any(regex.match(r"\W*(?:[:#\d]|$)", each.place.rest_of_cell) for each in own)

@@ -1,26 +1,30 @@
-"""Candidates from a text layer: values beside or under their captions, and amounts that make a sum."""
+"""Candidates from a document's words: values beside or under their captions, and amounts that make a sum."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
 import regex
 
 from ...documents.lines import Line, TextSpan, block_under
-from ..choosing import Candidate, Candidates, merged, value_key
+from ..choosing import Candidate, Candidates, Evidence, choose, merged, value_key
+from ..locales import common_currencies
 from ..rules import Rule
 from ..schema import FieldSpec, Term
-from ..values import Parsed, currency_of, is_account_number, parse
+from ..values import Parsed, currency_of, is_account_number, is_checked, parse
 from .printed_text import Caption, PrintedText
 
 # The probability of a value at a caption that only its field has, and at one that other values share.
 AT_CAPTION, AT_LOOSE_CAPTION = 0.9, 0.55
 # Each hint that a caption belongs to another value, such as an extra word, multiplies the probability by this.
 WEAKER = 0.5
-# The probability of amounts that add up. It settles nothing unless a caption agrees, since other amounts add up too.
+# The probability of amounts that add up. It is low, since other amounts add up too.
 IN_A_SUM = 0.35
+# The amount due is usually the total, but a caption that says so comes first.
+_AS_DUE = 0.9
+_PAYING = Term.TOTAL, Term.AMOUNT_DUE, Term.PAID
 _MOST_AMOUNTS, _NEAR_LINES, _NAME_WORDS = 1000, 2, 15
 # What may stand between a caption and its value without changing the meaning.
 _FILLER = regex.compile(r"\([^()]*\)|[\d.,]+ ?%|\b(?:(?i:n[or]?|in|en|am|on)|[A-Z]{3})\b|\W")
@@ -31,10 +35,10 @@ Found = tuple[Parsed, TextSpan, float]
 
 def text_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], rules: Sequence[Rule]) -> Candidates:
     """
-    Find candidates in a text layer, at their fields' captions and among the amounts that add up.
+    Find candidates in a document's words, at their fields' captions and among the amounts that add up.
 
     Args:
-        text: The document's text layer.
+        text: The document's words.
         specs: The fields to find. Rows are left to `column_candidates`, and the names of the seller and the buyer to
             `party_candidates`.
         rules: The schema's rules. For one such as `total == net + tax`, amounts that satisfy it are proposed too.
@@ -46,8 +50,54 @@ def text_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], rules: Se
     numbers = [
         each.place.line for each in text.captions if each.name in specs and specs[each.name].term == Term.NUMBER
     ]
-    found = {name: _strongest(_candidates(text, name, spec, numbers[:1])) for name, spec in specs.items()}
-    return merged(found, *(_in_sum(text, rule, rules) for rule in rules if _is_of_amounts(rule, specs)))
+    found = {name: _by_value(_candidates(text, name, spec, numbers[:1])) for name, spec in specs.items()}
+    by_term = {spec.term: name for name, spec in specs.items()}
+    if Term.TOTAL in by_term and Term.AMOUNT_DUE in by_term:
+        found[by_term[Term.TOTAL]] = _totals(*(found.get(by_term.get(term, ""), []) for term in _PAYING))
+    if Term.TAX in by_term:
+        found[by_term[Term.TAX]] += _tax_in_parts(text, by_term[Term.TAX], specs[by_term[Term.TAX]])
+    if Term.DATE in by_term and not found[by_term[Term.DATE]]:
+        found[by_term[Term.DATE]] = _only_date(text, found)
+    unprinted = [each for each in found.get(by_term.get(Term.TAX, ""), ()) if not each.text]
+    roundings = [each.value for each in found.get(by_term.get(Term.ROUNDING, ""), ())]
+    sums = merged(*(_in_sum(text, rule, rules, unprinted, roundings) for rule in rules if _is_of_amounts(rule, specs)))
+    weighed = merged({name: _weighed(own) for name, own in found.items()}, sums)
+    # A lesser caption is evidence only for an amount that adds up. Otherwise it is likely another value's.
+    adding_up = {name for name, each in choose(weighed, rules).items() if Evidence.SUM in each.evidence}
+    return {name: own if name in adding_up else _best_layout_only(own) for name, own in weighed.items()}
+
+
+def _totals(totals: list[Candidate], due: list[Candidate], paid: list[Candidate]) -> list[Candidate]:
+    """Return the `totals` with those at a caption of the amount `due` weakened, or dropped if anything was `paid`."""
+    places = {(each.page, each.box) for each in due}
+    own = [each for each in totals if (each.page, each.box) not in places]
+    if any(each.value for each in paid):
+        return own
+    return own + [replace(each, probability=each.probability * _AS_DUE) for each in totals if each not in own]
+
+
+def _tax_in_parts(text: PrintedText, name: str, spec: FieldSpec) -> Iterator[Candidate]:
+    """Yield the sum of each run of lines that have a tax, as CGST and SGST do, or two rates of VAT."""
+    beside = {each.place.line: _value_in(text, each.place.after, spec) for each in text.captions if each.name == name}
+    for is_tax, run in itertools.groupby(text.lines, lambda line: bool(beside.get(line))):
+        parts = [found for line in run if (found := beside.get(line))]
+        if is_tax and len(parts) > 1:
+            parsed, place, _ = parts[-1]
+            total = replace(parsed, value=sum(each[0].value for each in parts))
+            # It is not printed, so it has no text.
+            yield replace(text.candidate(total, place, AT_LOOSE_CAPTION), text="")
+
+
+def _only_date(text: PrintedText, found: Candidates) -> list[Candidate]:
+    """Return the document's date if, apart from those `found` for other fields, it prints only one."""
+    taken = {(each.page, each.box) for own in found.values() for each in own}
+    dates = (each for line in text.lines for cell in line.cells() for each in text.values("date", cell))
+    free = [
+        each
+        for each in (text.candidate(*pair, AT_LOOSE_CAPTION) for pair in dates)
+        if (each.page, each.box) not in taken
+    ]
+    return free[:1] if len({each.value for each in free}) == 1 else []
 
 
 def _candidates(text: PrintedText, name: str, spec: FieldSpec, numbers: Sequence[Line]) -> Iterator[Candidate]:
@@ -68,22 +118,45 @@ def _candidates(text: PrintedText, name: str, spec: FieldSpec, numbers: Sequence
     if spec.type in ("iban", "vat_number"):
         # Valid check digits identify such a number without any caption.
         found = (each for line in text.lines for cell in line.cells() for each in text.values(spec.type, cell))
-        yield from (text.candidate(parsed, place, AT_CAPTION) for parsed, place in found if not parsed.doubt)
+        evidence = Evidence.LAYOUT | Evidence.CHECK_DIGITS
+        valid = [
+            text.candidate(parsed, place, AT_CAPTION, evidence)
+            for parsed, place in found
+            if is_checked(spec.type, parsed)
+        ]
+        yield from valid
 
 
-def _strongest(candidates: Iterator[Candidate]) -> list[Candidate]:
-    """Keep each value's best candidate, and weaken all but the best, whose captions likely belong to other values."""
+def _by_value(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Keep each value's best candidate."""
     by_value: dict[object, Candidate] = {}
-    for each in sorted(candidates, key=lambda each: -each.probability):
+    for each in sorted(candidates, key=lambda each: (-each.probability, -len(each.evidence))):
         by_value.setdefault(value_key(each.value), each)
-    best = max((each.probability for each in by_value.values()), default=1)
-    return [replace(each, probability=each.probability**2 / best) for each in by_value.values()]
+    return list(by_value.values())
+
+
+def _weighed(candidates: list[Candidate]) -> list[Candidate]:
+    """Weaken all but the best of a field's `candidates`, whose captions likely belong to other values."""
+    best = max((each.probability for each in candidates), default=1)
+    return [replace(each, probability=each.probability**2 / best) for each in candidates]
+
+
+def _best_layout_only(candidates: list[Candidate]) -> list[Candidate]:
+    """Take the evidence of the layout from all but the best placed of a field's `candidates`."""
+    best = max((each.probability for each in candidates if Evidence.LAYOUT in each.evidence), default=0)
+    return [
+        each if each.probability >= best else replace(each, evidence=each.evidence & ~Evidence.LAYOUT)
+        for each in candidates
+    ]
 
 
 def _at_caption(text: PrintedText, caption: Caption, spec: FieldSpec) -> Iterator[Candidate]:
     place = caption.place
+    has_rate = regex.match(r"[ (@]*[\d.,]+ ?%", place.after.text)
     # As in the heading "VAT %", a percent sign makes it the caption of a rate.
-    if (caption.is_loose and not caption.stands_alone) or regex.match(r"[-. (\[]*%", place.after.text):
+    if (caption.is_loose and not caption.stands_alone and not has_rate) or regex.match(
+        r"[-. (\[]*%", place.after.text
+    ):
         return
     probability = AT_LOOSE_CAPTION if caption.is_loose else AT_CAPTION
     probability *= 1 if caption.stands_alone else WEAKER
@@ -91,7 +164,7 @@ def _at_caption(text: PrintedText, caption: Caption, spec: FieldSpec) -> Iterato
     find = _names_at if spec.type in ("text", "choice") or spec.pattern else _values_at
     for parsed, value, share in find(text, caption, under, spec):
         if not (spec.type == "identifier" and spec.term and is_account_number(value.text + value.rest_of_cell)):
-            yield text.candidate(parsed, value, probability * share)
+            yield replace(text.candidate(parsed, value, probability * share), caption=place.text)
 
 
 def _names_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], spec: FieldSpec) -> Iterator[Found]:
@@ -175,21 +248,32 @@ def _in_title(text: PrintedText, captions: Sequence[Caption]) -> Iterator[Candid
         if place.line.page == text.lines[0].page and not is_priced and len(place.cell.words) <= 8:
             yield text.candidate(Parsed(True), place, AT_CAPTION)
             return
-    yield from [Candidate(Parsed(False), "", "text", AT_CAPTION)] * bool(text.lines)
+    yield from [Candidate(Parsed(False), "", text.source, AT_CAPTION, Evidence.LAYOUT)] * bool(text.lines)
 
 
 def _currencies(text: PrintedText) -> Iterator[Candidate]:
     """Yield each amount's currency, weighted by its share of the amounts. A code in a heading overrides a bare `$`."""
-    named = [
-        (found, place) for parsed, place in text.amounts if (found := currency_of(parsed.currency or "", text.locale))
+    captioned = {each.place.line for each in text.captions}
+    signs = ((currency_of(parsed.currency or "", text.locale), parsed, place) for parsed, place in text.amounts)
+    # A rare code after a figure without cents is more likely a unit, as KGS is.
+    signed = [
+        (found, place)
+        for found, parsed, place in signs
+        if found and (found.value in common_currencies() or parsed.value.as_tuple().exponent == -2)
     ]
+    words = [each for line in text.lines for cell in line.cells() for each in text.values("currency", cell)]
+    named = [each for each in signed if each[1].line in captioned]
     if all(parsed.doubt for parsed, _ in named):
-        words = (each for line in text.lines for cell in line.cells() for each in text.values("currency", cell))
         headings = [(parsed, place) for parsed, place in words if not parsed.doubt and _is_a_heading(place)]
-        named = headings or named
+        named = [
+            each for each in headings if each[1].line in captioned or each[1].line not in text.priced_lines
+        ] or named
+    evidence = Evidence.LAYOUT if named else Evidence.NONE
+    # Elsewhere a currency is no evidence, but it is a better guess than none.
+    named = named or signed or [each for each in words if each[0].value in common_currencies()]
     counts = Counter(parsed.value for parsed, _ in named)
     for parsed, place in named:
-        yield text.candidate(parsed, place, AT_CAPTION * counts[parsed.value] / len(named))
+        yield text.candidate(parsed, place, AT_CAPTION * counts[parsed.value] / len(named), evidence)
 
 
 def _is_a_heading(code: TextSpan) -> bool:
@@ -202,28 +286,41 @@ def _is_a_heading(code: TextSpan) -> bool:
 
 
 def _is_of_amounts(rule: Rule, specs: Mapping[str, FieldSpec]) -> bool:
-    return all(name in specs and specs[name].type == "amount" for name in rule.names)
+    # Any net, tax and total would pass for a total, a previous balance and the amount due.
+    kinds = [(specs[name].type, specs[name].term == Term.AMOUNT_DUE) for name in rule.names if name in specs]
+    return kinds == [("amount", False)] * len(rule.names)
 
 
-def _in_sum(text: PrintedText, rule: Rule, rules: Sequence[Rule]) -> Candidates:
-    """Propose the largest three printed amounts that satisfy a `rule` like `total == net + tax` and break no other."""
+def _in_sum(
+    text: PrintedText, rule: Rule, rules: Sequence[Rule], unprinted: Sequence[Candidate], roundings: Sequence[Decimal]
+) -> Candidates:
+    """
+    Propose the largest three amounts that satisfy a `rule` like `total == net + tax` and break no other.
+
+    They are printed, or among the `unprinted` ones. The total may differ from their sum by one of the `roundings`.
+    """
     if (names := rule.addition()) is None:
         return {}
     # A total is printed after its parts, so the last place of each value is kept.
-    printed = {parsed.value: (parsed, place) for parsed, place in text.amounts if parsed.value}
-    values: list[Decimal] = sorted(printed, key=abs, reverse=True)[:_MOST_AMOUNTS]
+    amounts = {each.value: each for each in unprinted}
+    amounts |= {parsed.value: text.candidate(parsed, place, 0) for parsed, place in text.amounts if parsed.value}
+    values: list[Decimal] = sorted(amounts, key=abs, reverse=True)[:_MOST_AMOUNTS]
+    others = [each for each in rules if each != rule]
     for total in values:
-        parts = ((part, total - part) for part in values if abs(part) < abs(total) and total - part in printed)
-        sums = [dict(zip(names, (total, *each), strict=True)) for each in parts if abs(each[1]) < abs(total)]
-        if sums := [each for each in sums if not any(other.holds(each) is False for other in rules)]:
-            found = {name: [(*printed[each[name]], IN_A_SUM / len(sums)) for each in sums] for name in names}
-            # Two line items add up to a total too, so the parts count only if the last has its caption nearby.
-            near = {
-                line
-                for each in text.captions
-                if each.name == names[-1]
-                for line in text.lines_around(each.place.line, 4)
+        pairs = ((part, total - part - rounding) for rounding in dict.fromkeys([0, *roundings]) for part in values)
+        parts = (each for each in pairs if each[1] in amounts and max(map(abs, each)) < abs(total))
+        sums = [dict(zip(names, (total, *each), strict=True)) for each in parts]
+        if sums := [each for each in sums if not any(other.holds(each) is False for other in others)]:
+            share = IN_A_SUM / len(sums)
+            found = {
+                name: [replace(amounts[each[name]], probability=share, evidence=Evidence.NONE) for each in sums]
+                for name in names
             }
-            trusted = names if any(place.line in near for _, place, _ in found[names[-1]]) else names[:1]
-            return {name: [text.candidate(*each) for each in found[name]] for name in trusted}
+            # Two line items add up to a total too, so the parts count only if the last has its caption nearby.
+            captions = (each.place.line for each in text.captions if each.name == names[-1])
+            near = {line for each in captions for line in text.lines_around(each, 4)}
+            taxes = {parsed.value for parsed, place in text.amounts if place.line in near} | {
+                each.value for each in unprinted
+            }
+            return found if any(each[names[-1]] in taxes for each in sums) else {names[0]: found[names[0]]}
     return {}
