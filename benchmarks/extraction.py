@@ -12,15 +12,16 @@ from inksift.synthetic.samples import draw_receipt
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("files", nargs="+")
-files, qa = parser.parse_args().files, inksift.pipeline(cached_pages=0)
-extractor = Extractor(load_schema("receipt"))
-cases = {"One question": answer_questions, "The schema receipt": lambda *given: extract_fields(extractor, *given)}
+parser.add_argument("--schema", default="receipt")
+options = parser.parse_args()
+files, qa, extractor = options.files, inksift.pipeline(cached_pages=0), Extractor(load_schema(options.schema))
+cases = {"One question": answer_questions, "The schema": lambda *given: extract_fields(extractor, *given)}
 
 
 def seconds(work, some):
     start = time.perf_counter()
     results = list(attempt_all(work, qa, [(file, ["What is the total?"]) for file in some]))
-    assert all(isinstance(each, str) for each in results), results
+    assert all(isinstance(each, str) for _, each in results), results
     return (time.perf_counter() - start) / len(some)
 
 

@@ -4,7 +4,7 @@ import contextvars
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, as_completed, wait
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -45,6 +45,19 @@ def in_order(
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def as_finished(work: Callable[[Item], Result], items: Iterable[Item], concurrency: int) -> Iterator[Result]:
+    """Apply `work` to up to `concurrency` of `items` at once, and yield each result as soon as it is there."""
+    pool, running = ThreadPoolExecutor(concurrency), set[Future[Result]]()
+    try:
+        for item in items:
+            running.add(submit(pool, functools.partial(contextvars.copy_context().run, work, item)))
+            finished, running = wait(running, None if len(running) == concurrency else 0, FIRST_COMPLETED)
+            yield from (future.result() for future in finished)
+        yield from (future.result() for future in as_completed(running))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -1,8 +1,11 @@
 import csv
 import json
+import signal
+import socket
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
@@ -10,7 +13,12 @@ import inksift
 from inksift.cli import ask
 from inksift.cli.main import main
 from inksift.documents.pdf import PdfPages
+from inksift.jobs.batch import QuestionJob, local_runner, run_job
+from inksift.jobs.output import MAIN, Output
+from inksift.tables.result_table import open_table
 
+from .commands import wait_for
+from .scripted_reader import Scripted
 from .shared_cases import about
 from .tiny_models import draw_page
 
@@ -74,7 +82,8 @@ def test_killed_run_is_finished_by_two_processes(flags, tmp_path):
 
 
 def test_any_failure_is_one_files_error_and_is_tried_again(flags, folder, tmp_path, monkeypatch, capsys):
-    (folder / "broken.pdf").unlink()
+    for name in ("broken.pdf", "notes.txt"):
+        (folder / name).unlink()
     arguments = [*flags, str(output := tmp_path / "out.csv"), "--strict", "--pages", "1-3", "--max-new-tokens", "2"]
     arguments += ["--workers", "0"]
     with monkeypatch.context() as patch:
@@ -94,3 +103,43 @@ def test_progress_counts_the_pages_of_a_file_that_is_not_finished(run, tmp_path)
     flags = "-q", "Total?", "--max-pages", "all", "--max-new-tokens", 1, "-o", tmp_path / "out.csv"
     shown = run("batch", tmp_path / "long.pdf", *flags)[2].split("\r")
     assert any("0/1" in line and "pages: reading 3" in line for line in shown) and "1/1" in shown[-1]
+
+
+def test_files_behind_a_slow_one_are_stored_at_once_and_exported_in_order(tmp_path):
+    class SlowAtFirst(Scripted):
+        concurrency = 2
+
+    def work(_, query, questions):
+        if query.source.stem == "0":
+            wait_for(lambda: len(stored()) == 3)
+        return json.dumps([{"question": questions[0], "answer": query.source.stem}])
+
+    def stored():
+        with output.opened() as store:
+            return store.rows()
+
+    files = [tmp_path / f"{number}.png" for number in range(4)]
+    for file in files:
+        file.write_text(file.name)
+    output = Output({MAIN: open_table(tmp_path / "out.csv")}, "test")
+    with mock.patch.object(QuestionJob, "work", staticmethod(work)), mock.patch("inksift.jobs.output._LEAST_PAUSE", 0):
+        run_job(QuestionJob(["Which?"], output), files, local_runner(lambda: inksift.pipeline(SlowAtFirst({}))))
+    assert [row["answer"] for row in rows_of(output.path)] == list("0123")
+
+
+def test_ctrl_c_does_not_wait_for_a_server(page_file, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        flags = [
+            "--model",
+            "m",
+            "--base-url",
+            f"http://127.0.0.1:{server.getsockname()[1]}",
+            "-o",
+            tmp_path / "out.csv",
+        ]
+        command = [sys.executable, "-m", "inksift", "batch", page_file, "-q", "Total?", *flags]
+        with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+            server.settimeout(120)
+            with server.accept()[0]:
+                process.send_signal(signal.SIGINT)
+                assert process.wait(60) == 130

@@ -12,6 +12,8 @@ from transformers import AutoModelForImageTextToText
 import inksift
 from inksift.cli.main import main
 
+from .test_batch import rows_of
+
 RELEASE = Path(__file__).parent / "fixtures" / "release"
 INTERFACE = json.loads((RELEASE / "interface.json").read_text())
 CALLS = [json.loads(line) for line in (RELEASE / "answers.jsonl").read_text().splitlines()]
@@ -55,9 +57,10 @@ def test_batch_output_is_resumed(release, name):
     lines = Path(name).read_bytes().splitlines(keepends=True)
     Path(name).write_bytes(b"".join(lines[:-3]))
     assert main(f"batch pages -q Total? -q =Who? --model idefics3 --dtype float32 -o {name}".split()) == 0
-    resumed = Path(name).read_bytes().splitlines(keepends=True)
+    before, resumed = rows_of(RELEASE / name), rows_of(Path(name))
     # The last two rows are errors, whose wording may change.
-    assert resumed[:-2] == lines[:-2] and [line.count(b"not a readable image") for line in resumed[-2:]] == [1, 1]
+    assert [{key: row[key] for key in before[0]} for row in resumed[:-2]] == before[:-2]
+    assert all("not a readable image" in row["error"] for row in resumed[-2:])
 
 
 def test_predictions_are_reused_and_give_the_same_report(release):

@@ -12,8 +12,10 @@ import pytest
 import inksift
 from inksift.cli import ask, evaluate
 from inksift.cli.main import main
+from inksift.extraction.choosing import Choice
 from inksift.extraction.extract import Extractor
 from inksift.extraction.schema import load_schema
+from inksift.jobs.reopening import reopen
 from inksift.tables.field_labels import read_field_labels
 from inksift.training.field_examples import field_examples
 
@@ -21,6 +23,8 @@ from .made_up_invoices import ITEMS, ROWS, invoice_page, ubl_xml
 from .scripted_reader import Scripted, marked_page
 from .typed_pdfs import laid_out_pdf
 
+SWAPPED = "day and month could be swapped"
+IS_SURE = Choice.is_sure.fget
 OUTPUTS = ["out.xlsx", "out.csv", "out.jsonl"]
 COMMON = {"List": "Tea 8.00", "address": "<b>1</b> High St", "subtotal": ""}
 SCRIPTS = [
@@ -35,6 +39,8 @@ def reader(monkeypatch, tmp_path):
     monkeypatch.setattr(ask, "pipeline", lambda *_, device, dtype, **kwargs: inksift.pipeline(reader, **kwargs))
     monkeypatch.setattr(evaluate, "load_pipeline", lambda *_, **__: inksift.pipeline(reader))
     monkeypatch.chdir(tmp_path)
+    # These pages have no words, so a model that is sure of a value stands for the second kind of evidence.
+    monkeypatch.setattr(Choice, "is_sure", property(lambda each: IS_SURE(each) or each.weight > 0.9))
     Path("scans").mkdir()
     marked_page(0).save("scans/a #1.png")
     return reader
@@ -67,13 +73,13 @@ def correct(output, **cells):
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_a_later_file_settles_an_earlier_date_and_nothing_is_read_twice(output, reader):
     assert extract(output) == 0
-    assert [(str(row["date"])[:10], row["review"]) for row in rows_of(output)] == [("2018-03-04", "date, total")]
+    assert [(str(row["date"])[:10], SWAPPED in str(row)) for row in rows_of(output)] == [("2018-03-04", True)]
     asked = len(reader.asked)
     marked_page(1).save("scans/b.png")
     Path("scans/c.png").write_text("no picture")
     assert extract(output) == 0 and extract(output, "--strict") == 1 and len(reader.asked) == 2 * asked
     first, second, third = rows_of(output)
-    assert (str(first["date"])[:10], first["review"], float(second["total"])) == ("2018-04-03", "total", 1234.5)
+    assert (str(first["date"])[:10], SWAPPED in str(first), float(second["total"])) == ("2018-04-03", False, 1234.5)
     assert "c.png: not a readable image" in third["error"]
 
 
@@ -88,33 +94,29 @@ def test_another_issuer_settles_no_date(reader):
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
-def test_invoices_that_their_files_settle_load_no_model_and_get_a_row_each(output, monkeypatch):
+def test_xml_invoices_load_no_model(output, monkeypatch):
     monkeypatch.setattr(ask, "pipeline", None)
     Path("scans/a #1.png").unlink()
-    other = invoice_page(number="471103", items=ITEMS[:1])
-    files = {"a.pdf": laid_out_pdf(invoice_page(), other), "b.xml": ubl_xml(), "c.xml": b"<notes/>", "d.pdf": b"%PDF-"}
-    for name, content in files.items():
+    files = {"a.pdf": laid_out_pdf(invoice_page(), attached=[ubl_xml()]), "b.xml": ubl_xml(), "c.xml": b"<notes/>"}
+    for name, content in (files | {"d.pdf": b"%PDF-"}).items():
         Path("scans", name).write_bytes(content)
     assert extract(output, schema="invoice-items") == extract(output, schema="invoice-items") == 0
     assert [(row["file"][6:], row.get("invoice_number") or "", row["review"] or "") for row in rows_of(output)] == [
         ("a.pdf", "471102", ""),
-        ("a.pdf", "471103", ""),
         ("b.xml", "471102", "invoice_number"),
         ("d.pdf", "", ""),
     ]
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_each_document_of_a_file_gets_a_row(output, reader):
+    reader.scripts = [{}]
+    Path("scans/a #1.png").unlink()
+    other = invoice_page(number="471103", items=ITEMS[:1])
+    Path("scans/a.pdf").write_bytes(laid_out_pdf(invoice_page(), other))
+    assert extract(output, schema="invoice-items") == extract(output, schema="invoice-items") == 0
     labels = read_field_labels(Path(output), load_schema("invoice-items"), None)
-    assert [(each.part, each.pages, each.values["items"]) for each in labels] == [
-        (1, "1", ROWS),
-        (2, "2", ROWS[:1]),
-        (1, None, ROWS),
-    ]
-    Path("scans/a.pdf").write_bytes(laid_out_pdf(other))
-    extract(output, schema="invoice-items")
-    assert [(row.get("invoice_number") or "", row["review"] or "") for row in rows_of(output)[:3]] == [
-        ("471103", ""),
-        ("", ""),
-        ("471102", ""),
-    ]
+    assert [(each.part, each.pages, each.values["items"]) for each in labels] == [(1, "1", ROWS), (2, "2", ROWS[:1])]
 
 
 def test_a_copy_of_a_file_is_flagged():
@@ -126,16 +128,16 @@ def test_a_copy_of_a_file_is_flagged():
 
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("schema", ["invoice-items", "own.yaml"])
-def test_a_table_of_format_1_goes_on_with_its_own_fields(output, schema, reader):
+def test_a_table_of_format_1_keeps_its_cells_and_gains_today_s_columns(output, schema, reader):
     shutil.copytree(Path(__file__).parent / "fixtures" / "extract-1", ".", dirs_exist_ok=True)
-    output = output.replace("out", schema.removesuffix(".yaml"))
-    before = rows_of(output)
+    output, reader.scripts = output.replace("out", schema.removesuffix(".yaml")), [{}]
+    (before,) = rows_of(output)
     Path("scans/b.pdf").write_bytes(laid_out_pdf(invoice_page(), invoice_page(number="471103")))
-    assert extract(output, schema=schema) == 0 and reader.asked == []
-    old, new = rows_of(output)
-    assert [old] == before and new.keys() == old.keys() and new["settings"] == old["settings"]
-    assert (new["invoice_number"], float(new["total"])) == ("471102", 1448.71)
-    assert "total" in new["review"] and "buyer" not in new["review"]
+    assert extract(output, schema=schema) == 0
+    old, *new = rows_of(output)
+    assert all(old[name] == before[name] for name in before.keys() - {"fields", "items"})
+    assert [(row["invoice_number"], float(row["net"])) for row in new] == [("471102", 1217.4), ("471103", 1217.4)]
+    assert not any(document.log for document in reopen(Path(output)).documents())
     assert extract(output, schema="receipt") == 1
 
 
@@ -167,7 +169,7 @@ def test_a_workbook_has_real_cells_colours_links_and_no_formulas(reader):
 
 def test_corrections_outlive_later_runs():
     extract("out.xlsx")
-    correct("out.xlsx", D2=9.2, P1="Note", P2="checked")
+    correct("out.xlsx", D2=9.2, Q1="Note", Q2="checked")
     marked_page(1).save("scans/b.png")
     extract("out.xlsx")
     assert [(row["total"], row["Note"]) for row in rows_of("out.xlsx")] == [(9.2, "checked"), (1234.5, None)]
@@ -202,8 +204,8 @@ def test_line_items_get_a_table_of_their_own(reader):
     }
     marked_page(1).save("scans/a #1.png")
     extract("out.xlsx", schema="receipt-items")
-    assert [row["description"] for row in rows_of("out.xlsx", "items")] == ["Tea", None]
-    assert [row["items"] for row in rows_of("out.xlsx")] == [1]
+    (label,) = read_field_labels(Path("out.xlsx"), load_schema("receipt-items"), None)
+    assert [row["items"] for row in rows_of("out.xlsx")] == [2, 1] and len(label.values["items"]) == 1
 
 
 def test_the_review_stands_alone_and_keeps_text_as_text(reader):

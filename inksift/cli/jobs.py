@@ -22,10 +22,10 @@ from ..extraction.schema import load_schema
 from ..jobs.batch import FieldJob, Job, QuestionJob, local_runner, run_job
 from ..jobs.field_table import FieldTable
 from ..jobs.listing import Listing, list_files
-from ..jobs.migration import shown_schema
+from ..jobs.migration import schema_settings
 from ..jobs.on_ray import ray_runner
 from ..jobs.output import MAIN, Output
-from ..jobs.remote import File, as_file
+from ..jobs.remote import as_file
 from ..jobs.review_page import check_review_file, write_review
 from ..modeling.hardware import choose_device
 from ..pipeline.document_qa import InksiftPipeline
@@ -51,7 +51,7 @@ def batch(options: Namespace) -> None:
     counts = _run(options, QuestionJob(questions, output), listing)
     if counts["truncated"]:
         print(f"inksift: warning: in {counts['truncated']} of them, an answer was {CUT}", file=sys.stderr)
-    _be_strict(options, counts, listing.files)
+    _be_strict(options, counts, listing)
 
 
 def extract(options: Namespace) -> None:
@@ -60,8 +60,9 @@ def extract(options: Namespace) -> None:
     check(options, [])
     if options.review:
         check_review_file(options.review)
-    listing, (schema, ending) = _share(options, with_xml=True), shown_schema(options.schema, options.output)
-    table = FieldTable(options.output, schema, extractor.locale, f"{_recorded(options)} {ending}", listing.labels)
+    listing = _share(options, with_xml=True)
+    settings, *earlier = (f"{_recorded(options)} {ending}" for ending in schema_settings(options.schema))
+    table = FieldTable(options.output, extractor.schema, extractor.locale, settings, listing.labels, earlier)
     whole = DocumentOptions(password=options.password, rotate="auto" if options.rotate is None else options.rotate)
     job = FieldJob(replace(extractor, learned_rules=table.learned_rules(whole)), table)
     # One file is read at a time until the model is needed, so one worker is enough.
@@ -76,7 +77,7 @@ def extract(options: Namespace) -> None:
     print(f"To review: {len(flagged)} values in {len(set(flagged))} files{advice}", file=sys.stderr)
     if options.review:
         write_review(options.review, documents, whole)
-    _be_strict(options, counts, listing.files)
+    _be_strict(options, counts, listing)
 
 
 def _from_launcher(name: str, default: int = 0) -> int:
@@ -126,12 +127,15 @@ def _run(
         counts = run_job(job, listing.files, runner, bar.update)
     summary = f"{counts['answered']} answered, {counts['failed']} unreadable, {counts['done']} done before"
     print(f"Wrote {options.output}. Files: {summary}", file=sys.stderr)
-    if skipped := listing.skipped:
-        names = ", ".join(skipped[:3]) + " and others" * (len(skipped) > 3)
-        print(f"Skipped {len(skipped)}, in which no document was found: {names}", file=sys.stderr)
+    for names, cause in ((listing.skipped, "in which no document was found"), (listing.logos, "taken for logos")):
+        if names:
+            some = ", ".join(names[:3]) + " and others" * (len(names) > 3)
+            print(f"Skipped {len(names)}, {cause}: {some}", file=sys.stderr)
     return counts
 
 
-def _be_strict(options: Namespace, counts: Counter[str], files: list[File]) -> None:
+def _be_strict(options: Namespace, counts: Counter[str], listing: Listing) -> None:
     if options.strict and counts["failed"]:
-        raise ValueError(f"{options.output}: has errors for {counts['failed']} of {len(files)} files")
+        raise ValueError(f"{options.output}: has errors for {counts['failed']} of {len(listing.files)} files")
+    if options.strict and listing.skipped:
+        raise ValueError(f"{options.output}: has no row for {', '.join(listing.skipped)}")

@@ -2,13 +2,18 @@
 
 import gc
 import io
+import multiprocessing
+import os
 import pkgutil
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 
 from .parser import parse_arguments
 
+_EXIT_SECONDS = 2
 # Only the command that runs is imported, and only after its arguments have been checked.
 _COMMANDS = {
     "ask": "cli.ask:ask",
@@ -58,12 +63,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"inksift: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        if arguments is None and "torch" in sys.modules:
-            # Python would wait for the model's thread before it exits, so stop that thread at its next layer.
-            sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook(_interrupt)
+        if arguments is None:
+            # Python waits for every thread before it exits, and one may be waiting for a server or a frozen worker.
+            deadline = threading.Timer(_EXIT_SECONDS, _exit_now)
+            deadline.daemon = True
+            deadline.start()
         return 130
     return 0
 
 
-def _interrupt(*_: object) -> None:
-    raise KeyboardInterrupt
+def _exit_now() -> None:
+    for worker in multiprocessing.active_children():
+        if worker.pid:
+            os.kill(worker.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+    os._exit(130)

@@ -85,6 +85,8 @@ def errors_named(name: object) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{name}: no such file") from error
+    except PermissionError as error:
+        raise PermissionError(f"{name}: {error.strerror or error}") from error
     except OSError as error:
         raise OSError(f"{name}: {error.strerror or error}") from error
     except ValueError as error:

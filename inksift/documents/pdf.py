@@ -13,7 +13,7 @@ import pypdfium2
 from PIL import Image
 from pypdfium2 import raw
 
-from .files import DECODING, MAX_DOWNLOAD_BYTES
+from .files import DECODING, MAX_DOWNLOAD_BYTES, check_download_size
 from .hidden_text import is_drawn
 from .images import check_size
 from .invoice_xml import MAX_XML_BYTES, is_invoice_xml
@@ -26,9 +26,41 @@ LONGEST_EDGE = 2048
 
 def is_pdf(file: BinaryIO) -> bool:
     """Return whether the seekable `file` has a PDF header."""
-    # Viewers accept the header anywhere in the first kilobyte.
+    # Viewers accept the header anywhere in the first kilobyte, where an archive has that of its first file.
     file.seek(0)
-    return b"%PDF-" in file.read(1024)
+    head = file.read(1024)
+    return b"%PDF-" in head and not head.startswith(b"PK\x03\x04")
+
+
+def portfolio_files(file: BinaryIO) -> Iterator[tuple[str, bytes]] | None:
+    """Return the names and contents of the files in the PDF `file` if it is a portfolio, and otherwise `None`."""
+    with DECODING, _what_qpdf_can(), pikepdf.open(file, attempt_recovery=False) as document:
+        if not _is_portfolio(document):
+            return None
+
+        def files() -> Iterator[tuple[str, bytes]]:
+            with pikepdf.open(file) as opened:
+                for name, content in _attachments(opened, MAX_DOWNLOAD_BYTES + 1):
+                    check_download_size(len(content))
+                    yield name, content
+
+        return files()
+    return None
+
+
+def _is_portfolio(document: pikepdf.Pdf) -> bool:
+    # An invoice whose only attachment is its XML may be marked as one too.
+    return "/Collection" in document.Root and not all(
+        is_invoice_xml(io.BytesIO(head)) for _, head in _attachments(document, 4096)
+    )
+
+
+def _attachments(document: pikepdf.Pdf, size: int) -> Iterator[tuple[str, bytes]]:
+    """Yield the name of each file that is attached to `document`, and up to `size` bytes of it."""
+    for attachment in document.attachments.values():
+        stream = attachment.obj.get("/EF", pikepdf.Dictionary()).get("/F")
+        if isinstance(stream, pikepdf.Stream):
+            yield attachment.filename, _start_of(stream, size)
 
 
 class PdfPages:
@@ -73,8 +105,7 @@ class PdfPages:
         The PDF is opened anew for each page, because PDFium keeps every stream that an open document has read.
         """
         with self._open() as document:
-            document.init_forms()
-            yield _checked(document[index])
+            yield _with_form_values(document, index)
 
     def check(self, indices: list[int]) -> Generator[None, None, None]:
         """
@@ -84,6 +115,8 @@ class PdfPages:
         """
         seen: set[tuple[int, int]] = set()
         with _what_qpdf_can(), self._open_in_qpdf() as document:
+            if _is_portfolio(document):
+                raise ValueError("is only the cover of a portfolio; give the files in it, or a local copy to extract")
             pages = list(document.pages)
             for index in (index for index in indices if index < len(pages)):
                 _check_pictures_under(pages[index].obj, seen)
@@ -95,18 +128,15 @@ class PdfPages:
 
     def invoice_xmls(self) -> list[bytes]:
         """Return the XML of each electronic invoice among the PDF's attachments."""
-        found = []
         with DECODING, _what_qpdf_can(), self._open_in_qpdf() as document:
-            for attachment in document.attachments.values():
-                stream = attachment.obj.get("/EF", pikepdf.Dictionary()).get("/F")
-                content = _start_of(stream, MAX_XML_BYTES + 1) if isinstance(stream, pikepdf.Stream) else b""
-                found += [content] * is_invoice_xml(io.BytesIO(content))
-        return found
+            contents = (content for _, content in _attachments(document, MAX_XML_BYTES + 1))
+            return [content for content in contents if is_invoice_xml(io.BytesIO(content))]
+        return []
 
     def texts(self, indices: list[int]) -> list[str]:
         """Return the visible text of each page at `indices`, counted from 0. See `plain_text`."""
         with self._open() as document:
-            return [plain_text(_checked(document[index])) for index in indices]
+            return [plain_text(_with_form_values(document, index)) for index in indices]
 
     def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[Word, ...]]:
         """
@@ -183,6 +213,15 @@ def _is_cut_short(file: BinaryIO) -> bool:
         if found:
             return bool(re.search(rb"\d\s+\d+\s+obj\b", rest))
     return False
+
+
+def _with_form_values(document: pypdfium2.PdfDocument, index: int) -> pypdfium2.PdfPage:
+    """Return the checked page at `index`. What is filled into its form's fields becomes part of its text."""
+    if document.get_formtype() != raw.FORMTYPE_NONE:
+        document.init_forms()
+        with contextlib.closing(_checked(document[index])) as page:
+            page.flatten()
+    return _checked(document[index])
 
 
 def _checked(page: pypdfium2.PdfPage) -> pypdfium2.PdfPage:

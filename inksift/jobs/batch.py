@@ -25,9 +25,6 @@ from .remote import File, RemoteFile, digest
 # text, so that any machine can send the result back. A `Runner` applies it to tasks, locally or on Ray.
 Work = Callable[[InksiftPipeline, Query, list[str]], str]
 Runner = Callable[[Work, Iterator["Task"]], Generator[tuple["Task", "str | Failure"], None, None]]
-# How many extra files may finish while a slow one is being read. Results are written in order, so theirs are lost if
-# the run is killed first.
-_FILES_AHEAD = 64
 
 Result = TypeVar("Result")
 
@@ -130,7 +127,7 @@ class FieldJob:
 
     def without_model(self, workers: Workers, options: DocumentOptions, source: PageSource) -> str | None:
         """
-        Try to extract a file's fields without the model, from its embedded XML or text layer.
+        Try to extract a file's fields without the model, from its XML.
 
         Args:
             workers: The workers that open the file.
@@ -196,7 +193,11 @@ def run_job(
                     result = result.labelled(task.file, job.output.labels[task.file])
                 finish(job.record(task, result))
     finally:
-        job.output.export()
+        try:
+            job.output.export()
+        except PermissionError as error:
+            advice = "Its rows are saved, so close any program that has it open, and run this again"
+            raise PermissionError(f"{error}. {advice}") from error
     return counts
 
 
@@ -216,14 +217,22 @@ def local_runner(
     """
 
     def run(work: Work, tasks: Iterator[Task]) -> Generator[tuple[Task, str | Failure], None, None]:
-        for task in tasks:
-            if without_model and (early := attempt(without_model, task.file)) is not None:
-                yield task, early
-                continue
-            qa, (started, drawn) = load(), itertools.tee(itertools.chain([task], tasks))
-            files = ((each.file, each.keys) for each in drawn)
-            with contextlib.closing(attempt_all(work, qa, files, on_page)) as results:
-                yield from ((next(started), result) for result in results)
+        for first in tasks:
+            early = attempt(without_model, first.file) if without_model else None
+            if early is None:
+                break
+            yield first, early
+        else:
+            return
+        started: list[Task] = []
+
+        def files() -> Iterator[tuple[File, list[str]]]:
+            for task in itertools.chain([first], tasks):
+                started.append(task)
+                yield task.file, task.keys
+
+        with contextlib.closing(attempt_all(work, load(), files(), on_page)) as results:
+            yield from ((started[at], result) for at, result in results)
 
     return run
 
@@ -233,7 +242,7 @@ def attempt_all(
     qa: InksiftPipeline,
     files: Iterable[tuple[PageSource | RemoteFile, list[str]]],
     on_page: Callable[[Step], object] | None = None,
-) -> Generator[str | Failure, None, None]:
+) -> Generator[tuple[int, str | Failure], None, None]:
     """
     Apply `work` to many files concurrently, so that an error in one file does not stop the others.
 
@@ -244,14 +253,15 @@ def attempt_all(
         on_page: The pipeline's `progress` callback.
 
     Returns:
-        A generator of each file's result or `Failure`, in order. Closing it stops the work.
+        A generator of each file's index and its result or `Failure`, as they finish. Closing it stops the work.
     """
 
-    def read(query: Query, file: tuple[PageSource | RemoteFile, list[str]]) -> str | Failure:
+    def read(query: Query, item: tuple[int, tuple[PageSource | RemoteFile, list[str]]]) -> tuple[int, str | Failure]:
+        index, (file, keys) = item
         query = replace(query, document=replace(query.document, allow_fewer_pages=True))
-        return attempt(lambda source: work(qa, replace(query, source=source), file[1]), file[0])
+        return index, attempt(lambda source: work(qa, replace(query, source=source), keys), file)
 
-    return qa.map_documents(read, files, _FILES_AHEAD, progress=on_page)
+    return qa.map_documents(read, enumerate(files), ahead=None, progress=on_page)
 
 
 def attempt(work: Callable[[PageSource], Result], source: PageSource | RemoteFile) -> Result | Failure:

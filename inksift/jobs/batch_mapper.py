@@ -74,7 +74,8 @@ class BatchMapper:
         """Read the documents in `batch`, and return its columns without `bytes` and with `result` and `error`."""
         work = functools.partial(extract_fields, self._extractor) if self._extractor else answer_questions
         sources = map(bytes, batch["bytes"]) if "bytes" in batch else (as_file(str(each)) for each in batch["path"])
-        found = list(attempt_all(work, self._qa, ((source, self._questions) for source in sources)))
+        results = dict(attempt_all(work, self._qa, ((source, self._questions) for source in sources)))
+        found = [results[at] for at in range(len(results))]
         return {name: batch[name] for name in batch if name != "bytes"} | {
             "result": ["" if isinstance(each, Failure) else self._as_json(each) for each in found],
             "error": [each.error if isinstance(each, Failure) else "" for each in found],

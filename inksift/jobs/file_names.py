@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..tables.result_table import plain
 from ..tables.store import Store
-from .remote import File, RemoteFile, as_file
+from .remote import File, RemoteFile, as_file, digest
 
 
 class FileNames:
@@ -25,7 +25,7 @@ class FileNames:
         """
         Return the id of a file, adding it to the store if it is new.
 
-        A file with the same content as a known file that no longer exists counts as that file, renamed.
+        A file takes over the rows of its content from a known file that no longer has it, which has been renamed.
 
         Args:
             file: The local or remote file.
@@ -33,13 +33,21 @@ class FileNames:
             label: The file's name in the table, by default its path as given. If another file already has that label,
                 the absolute path is used.
         """
+        found = self._named(file, content, label)
+        is_known = not content or self._store.one("SELECT 1 FROM rows WHERE file = ? AND content = ?", found, content)
+        if not is_known and (earlier := self._renamed(content, self.label(found))):
+            self._store.execute("UPDATE rows SET file = ? WHERE file = ? AND content = ?", [found, earlier, content])
+        return found
+
+    def _named(self, file: File, content: str, label: str | None) -> int:
         one, place = self._store.one, self._place(file)
         if (found := one("SELECT id FROM files WHERE place = ?", place)) and (
             label is None or label == self.label(found)
         ):
             return found
         label = plain(label or file)
-        found = found or self._renamed(content, label)
+        if not found and (moved := self._renamed(content, label)) and self.label(moved) == label:
+            found = moved
         if not found and (found := self._unplaced(file, label)):
             label = self.label(found)
         if one("SELECT id FROM files WHERE label = ?", label) not in (None, found):
@@ -79,7 +87,7 @@ class FileNames:
             WHERE content = ?1 AND content != '' AND place IS NOT NULL ORDER BY label = ?2 DESC, name = ?3 DESC
         """
         for file, place, _ in self._store.execute(query, [content, label, os.path.basename(label)]).fetchall():
-            if isinstance(path := self._located(place), Path) and not os.path.exists(path):
+            if isinstance(path := self._located(place), Path) and not _has_content(path, content):
                 return file
         return None
 
@@ -111,3 +119,11 @@ class FileNames:
     def _located(self, place: bytes) -> File:
         file = as_file(os.fsdecode(place))
         return file if isinstance(file, RemoteFile) else Path(os.path.normpath(self._folder / file))
+
+
+def _has_content(path: Path, content: str) -> bool:
+    try:
+        return digest(path) == content
+    except (OSError, ValueError):
+        # A file that cannot be read just now is still there.
+        return os.path.isfile(path)

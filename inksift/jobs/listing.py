@@ -1,7 +1,6 @@
-"""Finding the documents among a job's files and folders, and in their e-mails."""
+"""Finding the documents among a job's files and folders, and in their e-mails, archives and portfolios."""
 
-import email
-import email.policy
+import contextlib
 import hashlib
 import io
 import os
@@ -9,10 +8,10 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
-from ..documents.files import errors_named, read_stream
+from ..documents.containers import Member, unpack
+from ..documents.files import errors_named
 from ..documents.images import is_image
 from ..documents.invoice_xml import is_invoice_xml
 from ..documents.pdf import is_pdf
@@ -22,6 +21,8 @@ from .remote import File, RemoteFile, files_under
 # A file with one of these suffixes is listed whatever its content, so that a damaged one gets an error row.
 SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif"}
 _HEAD_BYTES = 65_536
+# Beside each unpacked file, one with this suffix has the relative path of its container.
+_SOURCE = ".container"
 
 
 @dataclass
@@ -31,13 +32,15 @@ class Listing:
 
     Args:
         files: The files to read.
-        labels: The name to show in the table for each file that was unpacked from an e-mail.
+        labels: The name to show in the table for each file that was unpacked from another.
         skipped: The names of the files and attachments that are not documents.
+        logos: The names of the small pictures in the text of e-mails, which are not read either.
     """
 
     files: list[File] = field(default_factory=list)
     labels: dict[File, str] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+    logos: list[str] = field(default_factory=list)
 
 
 def list_files(paths: Iterable[File], with_xml: bool = False, attachments: Path | None = None) -> Listing:
@@ -50,8 +53,8 @@ def list_files(paths: Iterable[File], with_xml: bool = False, attachments: Path 
     Args:
         paths: Local or remote files and folders.
         with_xml: Whether XML invoices count as documents.
-        attachments: The folder into which the attachments of `.eml` files are unpacked. Without it, e-mails in folders
-            are skipped.
+        attachments: The folder into which e-mails, ZIP archives and PDF portfolios are unpacked. Copies whose source
+            is gone are deleted from it. Without it, nothing is unpacked.
 
     Raises:
         FileNotFoundError: If one of `paths` does not exist.
@@ -59,21 +62,29 @@ def list_files(paths: Iterable[File], with_xml: bool = False, attachments: Path 
     """
     listing, seen = Listing(), set[str]()
     for path in paths:
-        found, has_any = _files_at(path), False
-        for file in found:
-            if (place := os.path.realpath(file) if isinstance(file, Path) else file.url) in seen:
-                has_any = True
-            elif attachments is not None and Path(str(file).partition("::")[0]).suffix.lower() == ".eml":
-                has_any |= _add_attachments(listing, file, with_xml, attachments)
-            elif file == path or _may_be_document(file, with_xml):
+        found, count = _files_at(path), len(listing.files)
+        places = {_place(file): file for file in reversed(found)}
+        for file in (file for file in found if places[_place(file)] == file and _place(file) not in seen):
+            if attachments is not None and _add_contents(listing, file, with_xml, attachments):
+                continue
+            if file == path or _may_be_document(file, with_xml):
                 listing.files.append(file)
-                has_any = True
             else:
                 listing.skipped.append(str(file))
-            seen.add(place)
-        if not has_any and path not in found:
+        if len(listing.files) == count and path not in found and seen.isdisjoint(places):
             raise ValueError(f"{path}: has no PDFs or images")
+        seen.update(places)
+    if attachments is not None:
+        _delete_stray_copies(attachments, seen, set(listing.files))
     return listing
+
+
+def _place(file: File) -> str:
+    return os.path.realpath(file) if isinstance(file, Path) else file.url
+
+
+def _suffix(file: File) -> str:
+    return Path(str(file).partition("::")[0]).suffix.lower()
 
 
 def _files_at(path: File) -> list[File]:
@@ -101,7 +112,7 @@ def _files_in(folder: Path, visited: set[str]) -> Iterator[Path]:
 
 def _may_be_document(file: File, with_xml: bool) -> bool:
     """Return whether `file` looks like a document by its suffix or its first bytes, or cannot be opened to check."""
-    if Path(str(file).partition("::")[0]).suffix.lower() in SUFFIXES:
+    if _suffix(file) in SUFFIXES:
         return True
     try:
         if isinstance(file, RemoteFile):
@@ -120,55 +131,58 @@ def _is_document(content: bytes, with_xml: bool) -> bool:
     return is_pdf(head) or is_image(content) or (with_xml and is_invoice_xml(head))
 
 
-def _add_attachments(listing: Listing, mail: File, with_xml: bool, folder: Path) -> bool:
-    """Unpack the documents attached to `mail` into `folder`, list them, and return whether there were any."""
+def _add_contents(listing: Listing, file: File, with_xml: bool, folder: Path) -> bool:
+    """If `file` is a container, unpack its documents into `folder` and list them. Return whether it is one."""
+    is_named_so = _suffix(file) in (".eml", ".zip")
+    if not (os.path.isfile(file) if isinstance(file, Path) else is_named_so):
+        return False
+    names: list[str] = []
     try:
-        attached = list(_attachments_of(mail))
-    except (OSError, ValueError) as error:
-        warnings.warn(str(error), stacklevel=1)
-        attached = []
-    count = len(listing.files)
-    for at, (name, content) in enumerate(attached):
-        if not (Path(name).suffix.lower() in SUFFIXES or _is_document(content, with_xml)):
-            listing.skipped.append(f"{mail}/{name}")
-            continue
-        # The sender's file name is untrusted, so it never becomes a path. A hash gives a name that is the same in
-        # every run and differs between e-mails.
-        whose = os.fsencode(os.path.relpath(mail, folder) if isinstance(mail, Path) else mail.url)
-        suffix = Path(name).suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,5}", Path(name).suffix) else ""
-        path = folder / f"{hashlib.sha256(whose + content).hexdigest()[:20]}-{at}{suffix}"
-        with errors_named(path):
-            if not path.exists():
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                folder.mkdir(0o700, exist_ok=True)
-                replace_file(path, content)
-        listing.files.append(path)
-        is_repeated = name in (earlier for earlier, _ in attached[:at])
-        listing.labels[path] = f"{mail}/{name}" + f" ({at + 1})" * is_repeated
-    listing.skipped += [str(mail)] * (not attached)
-    return len(listing.files) > count
+        with file.open("rb") if isinstance(file, Path) else file.download() as content:
+            if (members := unpack(_suffix(file), content)) is None:
+                return False
+            for at, member in enumerate(members):
+                label = f"{file}/{member.name}" + f" ({at + 1})" * (member.name in names)
+                names.append(member.name)
+                if member.is_logo:
+                    listing.logos.append(label)
+                elif Path(member.name).suffix.lower() in SUFFIXES or _is_document(member.content, with_xml):
+                    listing.files.append(copy := _copy(member, at, file, folder))
+                    listing.labels[copy] = label
+                else:
+                    listing.skipped.append(label)
+    except Exception as error:  # Whatever one file does, the run goes on.
+        if not (is_named_so or names):
+            return False
+        warnings.warn(f"{file}: could not be unpacked: {error}", stacklevel=1)
+        names = []
+    if not names:
+        listing.skipped.append(str(file))
+    return True
 
 
-def _attachments_of(mail: File) -> Iterator[tuple[str, bytes]]:
-    """
-    Yield the name and content of each attachment of `mail`, including those of forwarded e-mails.
+def _copy(member: Member, at: int, container: File, folder: Path) -> Path:
+    """Save the file that is at the place `at` in `container` in `folder`, and return its path."""
+    # The sender's file name is untrusted, so it never becomes a path. A hash gives a name that is the same in every
+    # run and differs between containers.
+    source = os.fsencode(os.path.relpath(container, folder) if isinstance(container, Path) else container.url)
+    suffix = Path(member.name).suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,5}", Path(member.name).suffix) else ""
+    path = folder / f"{hashlib.sha256(source + member.content).hexdigest()[:20]}-{at}{suffix}"
+    with errors_named(path):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        if isinstance(container, Path):
+            path.with_name(path.name + _SOURCE).write_bytes(source)
+        if not path.exists():
+            replace_file(path, member.content)
+    return path
 
-    Images embedded in the HTML body are skipped, since they are usually logos.
-    """
-    if isinstance(mail, RemoteFile):
-        content = mail.download()
-    else:
-        with errors_named(mail):
-            if not mail.is_file():
-                raise ValueError("is not a file")
-            with mail.open("rb") as file:
-                content = read_stream(file)
-    message: Any = email.message_from_bytes(content.getvalue(), policy=email.policy.default)
-    parts = [(part, part.get_payload(decode=True) or b"") for part in message.walk() if not part.is_multipart()]
-    text = b"".join(body for part, body in parts if part.get_content_type() == "text/html")
-    for part, body in parts:
-        is_in_text = (
-            "Content-ID" in part and f"cid:{str(part['Content-ID']).strip('<>')}".encode(errors="replace") in text
-        )
-        if (part.get_filename() or part.get_content_maintype() != "text") and not (is_in_text and is_image(body)):
-            yield PureWindowsPath(part.get_filename() or "attachment").name[:200], body
+
+def _delete_stray_copies(folder: Path, listed: set[str], copies: set[File]) -> None:
+    """Delete the copies in `folder` whose container is gone, or has been `listed` and gave only other `copies`."""
+    for note in folder.glob(f"*{_SOURCE}"):
+        with contextlib.suppress(FileNotFoundError):
+            container, copy = os.path.normpath(folder / os.fsdecode(note.read_bytes())), note.with_suffix("")
+            if copy not in copies and (os.path.realpath(container) in listed or not os.path.exists(container)):
+                copy.unlink(missing_ok=True)
+                note.unlink()

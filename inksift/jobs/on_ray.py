@@ -135,7 +135,7 @@ class _Actor:
         if self._fatal:
             return [{"fatal": self._fatal}] * len(rows)
         files = ((_received(row), json.loads(row["keys"])) for row in rows if not row["error"])
-        attempts = attempt_all(self._work, self._qa, files)
+        attempts = (result for _, result in sorted(attempt_all(self._work, self._qa, files)))
         found = (Failure(row["error"]) if row["error"] else next(attempts) for row in rows)
         return [{"error": each.error} if isinstance(each, Failure) else {"result": each} for each in found]
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ..configuration.defaults import SCHEMAS
 from ..extraction.locales import parse_locale
-from ..extraction.schema import Schema
+from ..extraction.schema import Schema, load_schema
 from ..tables.result_table import TableLayout
 from ..tables.store import open_store, store_path
 from ..tables.workbook import open_any_table
 from .field_table import FieldTable
-from .migration import shown_schema
+from .migration import schema_settings
 
 
 def reopen(path: Path, source: str | None = None) -> FieldTable:
@@ -27,17 +27,26 @@ def reopen(path: Path, source: str | None = None) -> FieldTable:
     """
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such file")
-    schema = settings = None
     if store_path(path).exists():
         with open_store(path) as store:
             schema, settings = store.meta("schema"), store.meta("settings")
-    if not (schema and settings):
-        (table := open_any_table(path, TableLayout("extract", ("file", "settings"), ("file",)))).refresh()
-        settings = next((each for line in table.lines if " schema=" in (each := line.cell("settings"))), None)
-    if not settings:
+        if schema and settings:
+            return FieldTable(
+                path, Schema.model_validate_json(schema), parse_locale(setting(settings, "locale")), settings
+            )
+    table = open_any_table(path, TableLayout("extract", ("file", "settings"), ("file", "settings")))
+    table.refresh()
+    written = [line.cell("settings") for line in table.lines if " schema=" in line.cell("settings")]
+    if not written:
         raise ValueError(f"{path}: has no row that was written by inksift extract")
-    shown = Schema.model_validate_json(schema) if schema else _schema_with(settings, path, source)
-    return FieldTable(path, shown, parse_locale(setting(settings, "locale")), settings)
+    shared = written[0].rpartition(" schema=")[0]
+    for each in [source] if source else SCHEMAS:
+        settings, *earlier = (f"{shared} {ending}" for ending in schema_settings(each))
+        if written[0] in (settings, *earlier):
+            return FieldTable(
+                path, load_schema(each), parse_locale(setting(settings, "locale")), settings, {}, earlier
+            )
+    raise ValueError(f"{path}: was made with another schema; give its file with --schema")
 
 
 def setting(settings: str, name: str) -> str | None:
@@ -47,11 +56,3 @@ def setting(settings: str, name: str) -> str | None:
     The first pair, which names the model, is not searched.
     """
     return next(reversed(re.findall(rf" {name}=(\S+)", settings)), None)
-
-
-def _schema_with(settings: str, path: Path, source: str | None) -> Schema:
-    for each in [source] if source else SCHEMAS:
-        schema, ending = shown_schema(each, path)
-        if settings.endswith(ending):
-            return schema
-    raise ValueError(f"{path}: was made with another schema; give its file with --schema")

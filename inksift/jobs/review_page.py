@@ -16,6 +16,7 @@ from ..documents.document import DocumentOptions, Page, open_document
 from ..documents.files import errors_named
 from ..extraction.choosing import WORKED_OUT
 from ..extraction.record import Field, Record
+from ..extraction.rules import Rule
 from ..tables.result_table import plain, replace_file
 from .field_table import ExtractedDocument
 from .remote import readable
@@ -26,12 +27,12 @@ _SENTENCES = {
     "unsure": "The reading is uncertain, or another value fits about as well.",
     "not found": "No value was found.",
     "cut short": "The reading ran into its limit, and may be incomplete.",
-    "not in the text layer": "The document's own text does not have it.",
-    "may not be on the document": "The document may not have this at all.",
+    "nothing else bears it out": "Only one sign points to this value, so it may be another's.",
+    "not among the page's words": "The model read it, but the page's words do not have it.",
     "no sum bears the rows out": "The rows do not add up to the net or the total.",
     WORKED_OUT: "It was not read, but worked out from other figures.",
 }
-_SIGNS = {"==": "=", "<=": "is at most", ">=": "is at least", "*": "\N{MULTIPLICATION SIGN}", "abs": "", "_": " "}
+_SIGNS = {"==": "equal", "<=": "be at most", ">=": "be at least", "*": "times", " + ": " plus ", " - ": " minus "}
 
 
 def check_review_file(path: Path) -> None:
@@ -86,9 +87,21 @@ def _entries(document: ExtractedDocument, fields: Record, options: DocumentOptio
 def in_plain_words(doubt: str) -> str:
     """Expand a field's `doubt`, which is worded briefly to fit a table cell, into a full sentence."""
     if match := re.fullmatch(r"(?:(row \d+) )?breaks the rule (.*)", doubt):
-        rule = functools.reduce(lambda text, pair: text.replace(*pair), _SIGNS.items(), match[2])
-        return f"{(match[1] or 'it').capitalize()} does not fit the other values. This should hold: {rule}."
+        return f"{(match[1] or 'it').capitalize()} does not fit the other values. {_rule_in_words(match[2])}"
     return _SENTENCES.get(doubt) or f"{'It is a' if doubt.startswith('a ') else doubt[0].upper()}{doubt[1:]}."
+
+
+def _rule_in_words(rule: str) -> str:
+    """Spell out the first alternative of `rule`, as in "The total should equal net plus tax."."""
+    text = Rule.parse(rule).alternatives()[0].expression
+    # The tolerance of a comparison is of no use to a person.
+    text = re.sub(r"^abs\((.*) - (\w+)\) <= .*", r"\2 == \1", text)
+    text = re.sub(r"sum\((\w+)\.(\w+)\)", r"sum of each \2 in \1", text)
+    text = re.sub(r"abs\((\w+)\)", r"\1", text)
+    text = re.sub(r" (?=[=<>]= )", " should ", text)
+    for sign, words in _SIGNS.items():
+        text = text.replace(sign, words)
+    return f"The {text.replace('_', ' ')}."
 
 
 def _cut_out(page: Page, field: Field) -> str:

@@ -16,7 +16,7 @@ from ..answering.answer import Query, answer
 from ..answering.progress import ProgressTracker
 from ..answering.ranking import SearchOptions
 from ..answering.selection import Answer
-from ..concurrency import in_order
+from ..concurrency import as_finished, in_order
 from ..configuration.compression import CompressionHostConfigMixin
 from ..configuration.defaults import BATCH_SIZE, CACHED_PAGES, CPU_BATCH_SIZE, TASK, UNSURE_BELOW
 from ..documents.document import DocumentOptions
@@ -229,7 +229,7 @@ class InksiftPipeline(Pipeline):
         return extractor.extract(self.engine, query, self._page_cache)
 
     def map_documents(
-        self, work: Callable[[Query, Item], Result], items: Iterable[Item], ahead: int = 0, **settings: Any
+        self, work: Callable[[Query, Item], Result], items: Iterable[Item], ahead: int | None = 0, **settings: Any
     ) -> Generator[Result, None, None]:
         """
         Apply a function to many documents, on enough at once to keep the workers busy and the batches full.
@@ -237,18 +237,18 @@ class InksiftPipeline(Pipeline):
         Args:
             work: Is called in a thread with a query, which has the settings but no document, and one of `items`.
             items: Anything that tells `work` which document to read.
-            ahead: How many further items may be finished while a slow one holds up their results.
+            ahead: How many further items may be finished while a slow one holds up their results. With `None`, each
+                result comes as soon as it is there.
             settings: The settings of a call, such as `compression` and `num_workers`.
 
         Yields:
-            The results of `work`, in order. Closing the iterator stops the work.
+            The results of `work`, in order unless `ahead` is `None`. Closing the iterator stops the work.
         """
         query = dataclasses.replace(self.preprocess([], **settings), workers=self.workers(settings.get("num_workers")))
         reading = self.engine.batch_size(query.reading) * self.reader.concurrency
+        arguments = functools.partial(work, query), items, reading + max(reading, query.workers.count)
         try:
-            yield from in_order(
-                functools.partial(work, query), items, reading + max(reading, query.workers.count), ahead
-            )
+            yield from as_finished(*arguments) if ahead is None else in_order(*arguments, ahead)
         finally:
             query.tracker.stop()
 

@@ -1,18 +1,16 @@
 """The layouts of the tables of `inksift extract`, and conversion between extracted records and table cells."""
 
-import datetime
 import re
-from decimal import Decimal
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import babel
-import babel.numbers
-
-from ..extraction.record import Extraction, Record, as_dict, jsonable
-from ..extraction.schema import FieldSpec, Schema, Term
-from ..extraction.values import Parsed, parse
-from .result_table import Row, TableLayout, plain
+from ..extraction.comparing import DUPLICATE
+from ..extraction.record import Extraction, Field, Record, as_dict, jsonable
+from ..extraction.schema import FieldSpec, Schema
+from ..extraction.values import Parsed
+from .result_table import STAMP, Row, TableLayout, plain
 
 # A file may hold several documents. These columns give a row's document number, counted from 1, and its pages.
 PART, PAGES = "file (part)", "file (pages)"
@@ -29,6 +27,16 @@ def currency_column(name: str) -> str:
     return f"{name} (currency)"
 
 
+def accepted_key(name: str) -> str:
+    """Return the key under which a correction of the field `name` lists the doubts that the user has dismissed."""
+    return f"{name} (accepted)"
+
+
+def rival_key(name: str) -> str:
+    """Return the key under which a correction of the field `name` keeps another one that its author had not seen."""
+    return f"{name} (rival)"
+
+
 def flat_layout(schema: Schema) -> TableLayout:
     """
     Return the layout of an XLSX or CSV table for `schema`, which has one column per field.
@@ -39,25 +47,25 @@ def flat_layout(schema: Schema) -> TableLayout:
     names, types = tuple(schema.fields), {name: spec.type for name, spec in schema.fields.items()}
     printed = [printed_column(name) for name in names if types[name] in ("amount", "date", "integer")]
     currencies = [currency_column(name) for name in names if types[name] == "amount"]
-    columns = ("file", *names, *currencies, "review", "doubts", *printed, PART, PAGES, "error", "settings")
+    columns = ("file", *names, *currencies, "review", "doubts", *printed, PART, PAGES, "error", "settings", STAMP)
     results = (*names, "review", "error", "doubts", *currencies)
-    return TableLayout(_COMMAND, columns, ("file", *names), PART, names, results, first_key="1")
+    # Later releases add only optional fields, so these are in a table of any format.
+    required = ("file", *(name for name in names if not schema.fields[name].optional))
+    return TableLayout(_COMMAND, columns, required, PART, names, results, first_key="1")
 
 
 def nested_layout(schema: Schema) -> TableLayout:
     """Return the layout of a JSON Lines table for `schema`, which nests all fields under the key `fields`."""
-    columns, names = ("file", "fields", "review", "part", "pages", "error", "settings"), tuple(schema.fields)
-    results, later = (*names, "review", "error"), ("part", "pages")
-    return TableLayout(
-        "extract", columns, ("file", "fields"), "part", names, results, None, "1", later, is_nested=True
-    )
+    columns, names = ("file", "fields", "review", "part", "pages", "error", "settings", STAMP), tuple(schema.fields)
+    results = (*names, "review", "error")
+    return TableLayout("extract", columns, ("file", "fields"), "part", names, results, first_key="1", is_nested=True)
 
 
 def list_layout(name: str, spec: FieldSpec) -> TableLayout:
     """Return the layout of the separate table that holds the rows of the list field `name`, defined by `spec`."""
     names = tuple(spec.fields)
-    columns = ("file", "row", *names, "review", PART, "settings")
-    return TableLayout(_COMMAND, columns, ("file", "row"), "row", names, (*names, "review"), name)
+    columns = ("file", "row", *names, "review", PART, "settings", STAMP)
+    return TableLayout(_COMMAND, columns, ("file", "row"), "row", names, names, name)
 
 
 def list_path(output: Path, name: str) -> Path:
@@ -94,59 +102,35 @@ def as_cells(values: Row) -> Row:
     return {name: ("yes" if each else "no") if isinstance(each, bool) else each for name, each in values.items()}
 
 
-def typed_cell(name: str, spec: FieldSpec, cell: Any, locale: babel.Locale | None) -> Parsed | None:
+def extraction_in(cells: Row, schema: Schema, parse: Callable[[str, FieldSpec, Any], Parsed | None]) -> Extraction:
     """
-    Parse a table cell as a value of its field's type.
+    Rebuild a document's record from its row, for a table that has lost its store.
 
     Args:
-        name: The field's name, for error messages.
-        spec: The field's definition.
-        cell: The cell's content. For a list field, this is a list of dicts.
-        locale: The locale in which to read numbers and dates, if known.
-
-    Returns:
-        The parsed value, or `None` if the cell is empty.
-
-    Raises:
-        ValueError: If the cell is not a valid amount, integer, date, choice, yes/no or list, as the field requires.
-            For any other type, a cell that cannot be parsed is returned as text.
+        cells: The row, as `flat_row` or `nested_row` made it and the user may have edited it.
+        schema: The record's schema.
+        parse: Reads a field's cell, as `typed_cell` does. A cell that it refuses is kept as text.
     """
-    if not (text := plain(cell)):
-        return None
-    if spec.fields:
-        if not (isinstance(cell, list) and all(isinstance(row, dict) for row in cell)):
-            raise ValueError(f"{name} must be a list of rows")
-        typed = ({key: typed_cell(key, own, row.get(key), locale) for key, own in spec.fields.items()} for row in cell)
-        return Parsed([{key: each and each.value for key, each in row.items()} for row in typed])
-    if spec.type == "amount" and type(cell) in (int, float):
-        return Parsed(Decimal(text))
-    if (spec.type, type(cell)) in (("amount", Decimal), ("date", datetime.date)):
-        return Parsed(cell)
-    if spec.type in ("amount", "integer"):
-        # Unlike a document, a spreadsheet may write a number with an exponent, or an error such as #DIV/0!.
-        if re.fullmatch(r"-?\d([.,]\d+)?[eE][-+]?\d\d?", text):
-            return Parsed(Decimal(text.replace(",", ".")))
-        if text.startswith(("#", "=")) or re.search(r"\d[^\d]*[^\W\d][^\d]*\d", text):
-            raise ValueError(f"{name} is {text!r}, which is not a number")
-    if spec.type in ("amount", "integer") and _may_be_thousands(text, spec, locale):
-        raise ValueError(f"{name} is {text!r}; write {text.replace('.', '')} or {text.replace('.', ',')}")
-    # A CSV that is separated by commas has decimal points in any locale.
-    mark = "." if re.fullmatch(r"-?\d+\.\d+", text) else None
-    found = (
-        None
-        if spec.type in ("text", "identifier")
-        else parse(spec.type, text, locale, spec.choices, decimal_mark=mark)
-    )
-    if found is None and spec.type in ("amount", "integer", "date", "choice", "yes_no"):
-        raise ValueError(f"{name} is {text!r}, which is not of the type {spec.type}")
-    return found or Parsed(text)
+    record, flagged = {}, flagged_names(cells.get("review"))
+    reasons = dict(re.findall(r"(?:^|; )([\w -]+): (.*?)(?=; [\w -]+: |$)", plain(cells.get("doubts"))))
+    for name, spec in schema.fields.items():
+        own: Row = {"value": cells.get(name), "text": cells.get(printed_column(name))}
+        own |= {"currency": cells.get(currency_column(name)), "doubts": [reasons.get(name, "unsure")]}
+        if isinstance(nested := cells.get("fields"), dict) and isinstance(nested.get(name), dict):
+            own |= nested[name]
+        try:
+            parsed = parse(name, spec, own["value"])
+        except ValueError:
+            parsed = None if spec.fields else Parsed(plain(own["value"]))
+        parsed = parsed and replace(parsed, currency=plain(own["currency"]) or None)
+        # Duplicates are found anew.
+        doubts = (re.sub(rf"(, )?{DUPLICATE}.*", "", each) for each in own["doubts"] if name in flagged)
+        place = own.get("confidence"), own.get("page"), own.get("box")
+        record[name] = Field(parsed, plain(own["text"]), *place, tuple(filter(None, doubts)), own.get("source"))
+    pages = [int(each) for each in re.findall(r"(?<![.,\d])\d{1,4}", plain(cells.get(PAGES) or cells.get("pages")))]
+    return Extraction(record, tuple(range(pages[0], pages[-1] + 1)) if pages else ())
 
 
-def _may_be_thousands(text: str, spec: FieldSpec, locale: babel.Locale | None) -> bool:
-    """
-    Return whether `text` is like 1.234 where a point groups thousands. Unit prices and quantities may
-    have three decimals, so there it is a decimal point.
-    """
-    is_grouped = locale is not None and babel.numbers.get_group_symbol(locale) == "."
-    has_decimals = spec.term in (Term.QUANTITY, Term.PRICE)
-    return is_grouped and not has_decimals and bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+def flagged_names(review: object) -> set[str]:
+    """Return the names in a cell of the column `review`, which is a text or a list."""
+    return set(re.findall(r"[^,'\[\] ][^,'\]]*", plain(review)))

@@ -11,11 +11,12 @@ from ..documents.document import DocumentOptions, open_document
 from ..documents.files import errors_named
 from ..extraction.record import Field, date_order, settled
 from ..extraction.schema import FieldSpec, Schema
-from .field_cells import PAGES, PART, list_layout, list_path, printed_column, typed_cell
+from .field_cells import PAGES, PART, list_layout, list_path, printed_column
 from .json_lines import check_file_size, read_json_lines, text_at
 from .labels import find_file
-from .result_table import Row, TableLayout, plain
+from .result_table import STAMP, Row, TableLayout, plain
 from .store import file_locations
+from .typed_cells import typed_cell
 from .workbook import open_any_table
 
 MAX_FILE_BYTES = 200_000_000
@@ -92,6 +93,10 @@ def _part(row: Row) -> int:
     return int(text) if (text := plain(row.get(PART))).isdecimal() else 1
 
 
+def _id(row: Row) -> str:
+    return plain(row.get(STAMP)).partition("-")[0]
+
+
 def _table_rows(path: Path, specs: Mapping[str, FieldSpec]) -> list[Row]:
     """Read an XLSX or CSV table. Its list fields hold only a count, so take their rows from their own tables."""
     rows = _lines(
@@ -103,7 +108,9 @@ def _table_rows(path: Path, specs: Mapping[str, FieldSpec]) -> list[Row]:
             if any(plain(line.get(column)) for column in spec.fields):
                 lists.setdefault((plain(line["file"]), _part(line)), []).append(line)
         for row in rows:
-            row[name] = lists.get((plain(row["file"]), _part(row)))
+            # Two files may have had the same name. A line that the user has added has no id yet.
+            lines = lists.get((plain(row["file"]), _part(row)), ())
+            row[name] = [line for line in lines if _id(line) == _id(row) or not (_id(line) and _id(row))]
     return rows
 
 

@@ -19,12 +19,15 @@ import babel
 import babel.numbers
 
 from ..documents.files import errors_named
+from .coercion import is_coerced
 from .csv_files import as_text_cell, from_text_cell, parse_table
 
 _OPEN_CELL = r'"(?:[^"]|"")*'
 _CELL = rf'(?:{_OPEN_CELL}"|[-+.\de]+)'
 
 Row = dict[str, Any]
+# The column in which each line has the stamp of the version that it was written from.
+STAMP = "row (id)"
 
 
 @dataclass(eq=False)
@@ -75,14 +78,13 @@ class TableLayout:
     Args:
         command: The inksift command that writes such a table, for error messages.
         columns: The columns that inksift writes, in order. An existing table keeps the columns it has, including any
-            that the user added.
+            that the user added, and gets those that it cannot do without.
         required: The columns by which a file is recognised as such a table.
         key: The column that tells apart the rows of one file, if a file can have several.
         answers: The columns that hold answers. A row with an error counts as failed only if all of them are empty.
         results: The columns in which an edit counts as a user's correction.
         sheet: The name of the workbook sheet, or `None` for the main table.
         first_key: The key assumed for a row that has none.
-        later: The columns that tables of an earlier format lack.
         is_nested: Whether the `answers` are entries of a single column, `fields`, each with its own `value`.
     """
 
@@ -94,7 +96,6 @@ class TableLayout:
     results: tuple[str, ...] = ()
     sheet: str | None = None
     first_key: str = ""
-    later: tuple[str, ...] = ()
     is_nested: bool = False
 
     def key_of(self, values: Row) -> str:
@@ -151,12 +152,11 @@ class TableLayout:
 
 BATCH = TableLayout(
     "batch",
-    ("file", "question", "answer", "score", "page", "error", "settings", "truncated"),
+    ("file", "question", "answer", "score", "page", "error", "settings", "truncated", STAMP),
     required=("file", "question", "answer", "error"),
     key="question",
     answers=("answer",),
     results=("answer", "page", "error"),
-    later=("truncated",),
 )
 
 
@@ -194,63 +194,67 @@ class ResultTable(ABC):
     def __init__(self, path: Path, layout: TableLayout) -> None:
         self.path, self.layout, self.is_saved = path, layout, False
         self._seen: object = ()
-        self._index: dict[tuple[str, str], list[TableLine]] | None = None
+        self._index: dict[tuple[str, str | None], list[TableLine]] | None = None
         self._read(b"")
 
     def refresh(self) -> bool:
         """Read the file if it has changed since this object last read or wrote it, and return whether it was read."""
-        if (stamp := self._stamp()) == self._seen:
+        if (state := self._state()) == self._seen:
             return False
         with errors_named(self.path):
-            content = self.path.read_bytes() if stamp else b""
+            content = self.path.read_bytes() if state else b""
         try:
             self._read(content)
         except ValueError as error:
             raise ValueError(f"{self.path}, {error}") from error
-        self._seen = stamp
+        self._seen = state
         return True
 
-    def forget(self) -> None:
-        """Make the next `refresh` read the file, even if it has not changed."""
-        self._seen = ()
+    @property
+    def lacking(self) -> list[str]:
+        """The columns that the next write adds. A table of an earlier format, which has no stamps, gets them all."""
+        needed = (*self.layout.answers, self.layout.key) if STAMP in self.columns else self.layout.columns
+        return [name for name in self.layout.columns if name in needed and name not in self.columns]
 
-    def write(self, changes: Sequence[Change]) -> list[TableLine]:
+    def write(self, changes: Sequence[Change]) -> None:
         """
-        Apply `changes`, save the file, and return the line that each change updated or added.
+        Apply `changes`, and save the file.
 
         Raises:
             TableChanged: If someone has saved the file since it was read. Nothing is written, so their edits are kept.
         """
-        if not changes and self.is_saved:
-            return []
+        if self.is_saved and not (changes or self.lacking):
+            return
         seen, self._seen = self._seen, ()
         with errors_named(self.path):
-            lines, content = self._changed(changes)
-            if self._stamp() != seen:
+            content = self._changed(changes)
+            if self._state() != seen:
                 raise TableChanged
             if content is not None:
                 replace_file(self.path, content)
-        self._seen, self.is_saved, self._index = self._stamp(), True, None
-        return lines
+        self._seen, self.is_saved, self._index = self._state(), True, None
 
-    def lines_of(self, label: str, key: str) -> list[TableLine]:
+    def lines_of(self, label: str, key: str | None) -> list[TableLine]:
         """
-        Return the lines whose `file` cell is `label` and whose key is `key`.
+        Return the lines whose `file` cell is `label`, and whose key is `key` unless that is `None`.
 
         If none matches exactly, return those that match once the changes of a legacy encoding are allowed for.
         """
         if self._index is None:
             self._index = defaultdict(list)
             for line in self.lines:
-                self._index[loosely(line.cell("file")), loosely(self.layout.key_of(line.values))].append(line)
-        similar = self._index.get((loosely(label), loosely(key)), [])
-        keys = [(line, line.cell("file"), self.layout.key_of(line.values)) for line in similar]
+                for own in (None, loosely(self.layout.key_of(line.values))):
+                    self._index[loosely(line.cell("file")), own].append(line)
+        similar = self._index.get((loosely(label), key and loosely(key)), [])
+        keys = [(line, line.cell("file"), key and self.layout.key_of(line.values)) for line in similar]
         exact = [line for line, *own in keys if own == [label, key]]
         return exact or [line for line, *own in keys if self.shows(label, own[0]) and self.shows(key, own[1])]
 
     def shows(self, value: Any, cell: Any) -> bool:
         """Return whether `cell` is what `value` becomes when it is saved in this kind of table and read back."""
-        return value == cell or plain(value) == plain(cell)
+        # Only a program that guesses types, such as pandas, turns a text into a number or a date in these tables.
+        is_retyped = isinstance(value, str) and not isinstance(cell, str) and is_coerced(value, plain(cell))
+        return value == cell or plain(value) == plain(cell) or is_retyped
 
     def _read(self, content: bytes) -> None:
         self.columns: list[str] = list(self.layout.columns)
@@ -264,13 +268,13 @@ class ResultTable(ABC):
     def _own(self, row: Row) -> Row:
         return {name: row[name] for name in self.layout.columns if name in self.columns and name in row}
 
-    def _stamp(self) -> object:
+    def _state(self) -> object:
         found = self.path.stat() if self.path.exists() else None
         return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
     @abstractmethod
-    def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
-        """Apply `changes`. Return the line of each, and the file's new content or `None` if it needs no saving."""
+    def _changed(self, changes: Sequence[Change]) -> bytes | None:
+        """Apply `changes`, and return the file's new content, or `None` if it needs no saving."""
 
     @abstractmethod
     def _load(self, content: bytes) -> list[TableLine]: ...
@@ -288,17 +292,17 @@ class TextTable(ResultTable):
         self._content, self._head, self._encoding, self.is_saved = whole, "", "utf-8", bool(whole) and whole == content
         return self._parse(whole)
 
-    def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
+    def _changed(self, changes: Sequence[Change]) -> bytes | None:
+        is_edited = self._widen()
         last = self.lines[-1].text if self.lines else self._head
         ending = "" if not last or last.endswith("\n") else "\n" if last.endswith("\r") else self._line_end
-        lines, added, is_edited = [], [], False
+        added = []
         for cells, line, *_ in changes:
             if line is None:
                 added.append(line := TableLine(own := self._own(cells), self._format(own)))
             elif own := self._own(cells):
                 line.values |= own
                 line.text, is_edited = self._format(line.values), True
-            lines.append(line)
         if added and not self.lines:
             self._head += ending
         elif added and not self.lines[-1].text.endswith("\n"):
@@ -311,7 +315,11 @@ class TextTable(ResultTable):
         else:
             # A table that the user saved in another encoding keeps it, as long as that can encode the new rows.
             self._content += text.encode(self._encoding)
-        return lines, self._content if added or is_edited or not self.is_saved else None
+        return self._content if added or is_edited or not self.is_saved else None
+
+    def _widen(self) -> bool:
+        """Add the `lacking` columns to the header, and return whether there were any."""
+        return False
 
     @abstractmethod
     def _without_cut_row(self, content: bytes) -> bytes:
@@ -343,10 +351,20 @@ class CsvTable(TextTable):
         super().__init__(path, layout)
 
     def shows(self, value: Any, cell: Any) -> bool:
-        """Return whether `cell` stands for `value`, allowing for a decimal comma and for characters saved as `?`."""
+        """Return whether `cell` stands for `value`, allowing for what a spreadsheet does when it saves a CSV."""
         written, found = plain(self._spelt(value)), plain(cell)
         is_mangled = "?" in found and not written.isascii() and loosely(written) == loosely(found)
-        return written == found or is_mangled
+        return written == found or is_mangled or (isinstance(value, str) and is_coerced(written, found))
+
+    def _widen(self) -> bool:
+        if not (added := self.lacking):
+            return False
+        # Notes may stand to the right of the header's last name.
+        widest = max([len(self.columns), *(len(line.values) for line in self.lines)])
+        unnamed = [f"#{at}" for at in range(len(self.columns), widest)]
+        self.columns += unnamed + added
+        self._head = self._delimiter.join([self._head.rstrip("\r\n"), *[""] * len(unnamed), *added]) + self._line_end
+        return True
 
     def _spelt(self, value: Any) -> Any:
         if isinstance(value, Decimal) and self._has_decimal_comma and self._delimiter != ",":
@@ -422,8 +440,6 @@ class JsonLinesTable(TextTable):
             ):
                 raise ValueError(f"line {number}: {self.layout.refusal}")
             lines.append(TableLine(values, text))
-        absent = [name for name in self.layout.later if lines and not any(name in line.values for line in lines)]
-        self.columns = [name for name in self.columns if name not in absent]
         return lines
 
     def _format(self, values: Row) -> str:

@@ -2,11 +2,13 @@
 
 import contextlib
 import datetime
+import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,69 +16,129 @@ from typing import Any, NamedTuple
 from ..documents.files import errors_named
 from .result_table import Row
 
-STORE_VERSION = 2
+STORE_VERSION = 3
 # In `files`, `label` is the file's name in the table, `name` is the label's last component, and `place` is a URL or a
 # path relative to the store's folder. `content` is always the digest of a file's content.
 _TABLES = """
     meta (key TEXT PRIMARY KEY, value TEXT)
     files (id INTEGER PRIMARY KEY, label TEXT UNIQUE, name TEXT, place BLOB UNIQUE)
-    rows (id INTEGER PRIMARY KEY AUTOINCREMENT, file, sheet, key, content, is_pending, data, UNIQUE (file, sheet, key))
     documents (content TEXT PRIMARY KEY, result TEXT)
-    corrections (content, key, name, value, lesson, PRIMARY KEY (content, key, name))
+    rows (file, key, content, cells, is_found, is_hidden, since, id INTEGER PRIMARY KEY AUTOINCREMENT)
+    versions (stamp TEXT UNIQUE, row, sheet, export, cells)
+    log (row, content, key, name, old, cells, seen, entered, undoes, lesson, id INTEGER PRIMARY KEY)
 """
-_INDEXES = ("by_name ON files (name)", "by_content ON rows (content)", "pending ON rows (is_pending)")
+_INDEXES = """
+    by_name ON files (name)
+    rows_by_file ON rows (file)
+    rows_by_content ON rows (content)
+    log_by_row ON log (row)
+    log_by_content ON log (content)
+"""
+# Format 2 has these tables in other forms. They are set aside for `migrate`.
+_EARLIER_TABLES = ("rows", "corrections")
 _TYPES: dict[str, Any] = {"$date": datetime.date.fromisoformat, "$Decimal": Decimal}
 
 
 @dataclass
 class StoredRow:
     """
-    One table row as the store keeps it, with the history needed to detect the user's edits.
+    One row of the main table as it was read, without the user's corrections.
 
     Args:
         file: The id of the row's file.
-        sheet: The name of the list field whose table has the row, or an empty string for the main table.
         key: The key that tells the row apart from the other rows of its file.
         content: The digest of the file when it was read, or an empty string if that is unknown.
-        cells: The cells that the table should show.
-        exports: The versions of the row that the table has shown, oldest first. Empty until the row is first written.
-        is_annotated: Whether the user has typed something on this row in a column of their own.
-        is_found: Whether the row was in the table before it was in the store, so that there is no telling which of its
-            cells the user typed.
-        is_pending: Whether `cells` have yet to be written to the table.
-        id: The row's id in the store, or `None` until it is saved.
+        cells: The row's cells. Those of extracted fields come from the stored result instead.
+        is_found: Whether the row was in the table before it was in the store, so that its cells are all that is known.
+        is_hidden: Whether the user has deleted the row from the table.
+        since: The number of the export since which the table has had the row, or `None` if it has yet to get it.
+        id: The row's id in the store, or 0 until it is saved.
     """
 
     file: int
-    sheet: str
     key: str
     content: str
     cells: Row
-    exports: list[Row] = field(default_factory=list)
-    is_annotated: bool = False
     is_found: bool = False
-    is_pending: bool = True
-    id: int | None = None
+    is_hidden: bool = False
+    since: int | None = None
+    id: int = 0
+
+    @property
+    def result_name(self) -> str:
+        """Return the name under which the store has the row's result. Files with the same content share theirs."""
+        return f"row {self.id}" if self.is_found else self.content
+
+
+class Version(NamedTuple):
+    """
+    What a table has shown of a row. A line's differences from the version that it names are the user's edits.
+
+    Args:
+        stamp: What the line has in the column `row (id)`: the row's id, the version's number and a checksum.
+        row: The id of the row in the store.
+        sheet: The name of the list field whose table has it, or an empty string for the main table.
+        export: The number of the export that it was made for.
+        cells: The cells of the line, or for a list those of all its lines.
+    """
+
+    stamp: str
+    row: int
+    sheet: str
+    export: int
+    cells: Row
 
 
 class Correction(NamedTuple):
     """
-    A value that the user entered. It applies to every file with the same content.
+    An entry of the log of corrections, which only grows. It applies to every file with the same content.
 
     Args:
-        content: The digest of the file.
-        key: The key of the corrected row.
+        row: The id of the row in which the user made it.
+        content: The digest of the row's file, or an empty string if that is unknown.
+        key: The row's key.
         name: The corrected column or field.
-        value: The user's value.
+        old: The value that it replaces.
+        cells: The new value under `name`, and anything that goes with it, such as its currency.
+        seen: The stamp of the version that the user edited, if that was in a table.
+        entered: What the table had then, so that a copy that is saved twice counts once.
+        undoes: The id of the entry that this one takes back, if any.
         lesson: The `LearnedRule` that the correction gives for further documents, as a dict. It is empty if there is
             no such rule, and `None` until that has been worked out.
+        id: The entry's place in the log.
     """
 
+    row: int
     content: str
     key: str
     name: str
-    value: Any
+    old: Any
+    cells: Row
+    seen: str = ""
+    entered: str = ""
+    undoes: int | None = None
     lesson: Any = None
+    id: int | None = None
+
+
+def in_force(log: Sequence[Correction]) -> list[Correction]:
+    """Return the corrections in `log` that have not been undone."""
+    undone = {each.undoes for each in log}
+    return [each for each in log if each.undoes is None and each.id not in undone]
+
+
+def is_logged(entry: Correction, log: Sequence[Correction]) -> bool:
+    """Return whether `log` has the edit of a table that `entry` records, from an earlier save of the same copy."""
+    earlier = [each.entered for each in log if each.entered and (each.name, each.seen) == (entry.name, entry.seen)]
+    return earlier[-1:] == [entry.entered]
+
+
+def typed_cells(log: Sequence[Correction]) -> Row:
+    """Return the cells that a row's `log` gives it, with the most recently corrected last."""
+    typed: Row = {}
+    for correction in in_force(log):
+        typed = {name: value for name, value in typed.items() if name not in correction.cells} | correction.cells
+    return typed
 
 
 class Store:
@@ -99,52 +161,57 @@ class Store:
         self.execute("REPLACE INTO meta VALUES (?, ?)", [key, value])
 
     def rows(self, **equal: object) -> list[StoredRow]:
-        """Return the rows that match the keyword arguments, as in `rows(file=1)`, in the order they were added."""
+        """Return the rows that match the keyword arguments, as in `rows(file=1)`, in the order of their files."""
         where = " AND ".join(f"{name} = :{name}" for name in equal) or "1"
-        query = f"SELECT id, file, sheet, key, content, is_pending, data FROM rows WHERE {where} ORDER BY id"
-        return [
-            StoredRow(file, sheet, key, content, **loads(data), is_pending=bool(is_pending), id=id_)
-            for id_, file, sheet, key, content, is_pending, data in self.execute(query, equal)
-        ]
+        found = self.execute(f"SELECT * FROM rows WHERE {where} ORDER BY file, id", equal)
+        return [StoredRow(file, key, content, loads(cells), *rest) for file, key, content, cells, *rest in found]
 
     def save(self, row: StoredRow) -> None:
-        """Insert or update `row` and set its `id`. It replaces any other row with the same file, sheet and key."""
-        data = dumps({name: getattr(row, name) for name in ("cells", "exports", "is_annotated", "is_found")})
-        values = row.id, row.file, row.sheet, row.key, row.content, row.is_pending, data
-        row.id = self.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", values).lastrowid
+        """Insert or update `row`, and set its `id`."""
+        values = asdict(row) | {"cells": dumps(row.cells), "id": row.id or None}
+        row.id = self._insert("rows", values.values())
 
-    def delete(self, row: StoredRow) -> None:
-        """Delete `row` from the store. Its corrections are kept."""
-        self.execute("DELETE FROM rows WHERE id = ?", [row.id])
+    def versions(self, sheet: str) -> dict[int, list[Version]]:
+        """Return the versions of `sheet` by the id of their row, oldest first."""
+        by_row = defaultdict(list)
+        for *place, cells in self.execute("SELECT * FROM versions WHERE sheet = ? ORDER BY rowid", [sheet]):
+            version = Version._make([*place, loads(cells)])
+            by_row[version.row].append(version)
+        return by_row
 
-    def delete_unused(self) -> None:
-        """Delete the files and results that no row uses. Corrections are kept in case the document is read again."""
-        self.execute("DELETE FROM files WHERE id NOT IN (SELECT file FROM rows)")
-        self.execute("DELETE FROM documents WHERE content NOT IN (SELECT content FROM rows)")
+    def add_version(self, row: StoredRow, sheet: str, number: int, export: int, cells: Row) -> Version:
+        """Save the `cells` that `export` shows in `sheet` as the version with this `number` of `row`."""
+        # No spreadsheet takes this for a number or a date, and no other table's line has it by chance.
+        stamp = f"r{_digest(row.file, row.key, row.content)[:8]}-{number}-{_digest(sheet, cells)[:4]}"
+        self._insert("versions", [stamp, row.id, sheet, export, dumps(cells)])
+        return Version(stamp, row.id, sheet, export, cells)
 
-    def result(self, content: str) -> str | None:
-        """Return the serialised result for the file whose digest is `content`, or `None` if there is none."""
-        return self.one("SELECT result FROM documents WHERE content = ?", content)
+    def result(self, name: str) -> str | None:
+        """Return the serialised result with this `name`, which is usually a file's digest, or `None`."""
+        return self.one("SELECT result FROM documents WHERE content = ?", name)
 
-    def save_result(self, content: str, result: str) -> None:
-        """Save the serialised `result` for the file whose digest is `content`."""
-        self.execute("REPLACE INTO documents VALUES (?, ?)", [content, result])
+    def save_result(self, name: str, result: str) -> None:
+        """Save the serialised `result` under `name`."""
+        self._insert("documents", [name, result])
 
-    def corrections(self, content: str | None = None) -> list[Correction]:
-        """Return the corrections of the file whose digest is `content`, or by default of all files, oldest first."""
-        query = f"SELECT * FROM corrections {'' if content is None else 'WHERE content = :content'} ORDER BY rowid"
-        found = self.execute(query, {"content": content})
-        return [Correction(own, key, name, loads(value), loads(lesson)) for own, key, name, value, lesson in found]
+    def log(self, row: StoredRow) -> list[Correction]:
+        """Return the entries of the log that apply to `row`, oldest first."""
+        query = "SELECT * FROM log WHERE row = ?1 OR (content = ?2 AND content != '' AND key = ?3) ORDER BY id"
+        entries = map(Correction._make, self.execute(query, [row.id, row.content, row.key]))
+        return [e._replace(old=loads(e.old), cells=loads(e.cells), lesson=loads(e.lesson)) for e in entries]
 
-    def save_correction(self, correction: Correction) -> None:
-        """Save `correction`, replacing any earlier one with the same content, key and name."""
-        *place, value, lesson = correction
-        self.execute("REPLACE INTO corrections VALUES (?, ?, ?, ?, ?)", [*place, dumps(value), dumps(lesson)])
+    def append(self, entry: Correction) -> None:
+        """Add `entry` to the log."""
+        values = entry._asdict() | {name: dumps(getattr(entry, name)) for name in ("old", "cells", "lesson")}
+        self._insert("log", values.values())
 
     def save_lesson(self, correction: Correction, lesson: Any) -> None:
         """Attach `lesson`, a `LearnedRule` as a dict or an empty dict for none, to the saved `correction`."""
-        query = "UPDATE corrections SET lesson = ? WHERE (content, key, name) = (?, ?, ?)"
-        self.execute(query, [dumps(lesson), *correction[:3]])
+        self.execute("UPDATE log SET lesson = ? WHERE id = ?", [dumps(lesson), correction.id])
+
+    def _insert(self, table: str, values: Collection[object]) -> int:
+        marks = ", ".join("?" * len(values))
+        return self.execute(f"REPLACE INTO {table} VALUES ({marks})", list(values)).lastrowid or 0
 
 
 def store_path(table: Path) -> Path:
@@ -170,18 +237,25 @@ def open_store(table: Path) -> Iterator[Store]:
     try:
         with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection, connection:
             connection.execute("BEGIN")
-            if not (version := connection.execute("PRAGMA user_version").fetchone()[0]):
-                tables = (f"TABLE {each}" for each in _TABLES.strip().splitlines())
-                for statement in (*tables, *(f"INDEX {each}" for each in _INDEXES)):
-                    connection.execute(f"CREATE {statement}")
-                connection.execute(f"PRAGMA user_version = {STORE_VERSION}")
-            elif version != STORE_VERSION:
+            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            if version > STORE_VERSION:
                 raise ValueError(f"{path}: has format {version}, which needs a newer inksift")
+            if version < STORE_VERSION:
+                _create_tables(connection, _EARLIER_TABLES if version else ())
             yield Store(connection)
     except sqlite3.OperationalError as error:
         raise OSError(f"{path}: {error}") from error
     except sqlite3.DatabaseError as error:
         raise OSError(f"{path}: {error}; without this file, {table.name} is resumed from its rows alone") from error
+
+
+def _create_tables(connection: sqlite3.Connection, set_aside: Sequence[str]) -> None:
+    for name in set_aside:
+        connection.execute(f"ALTER TABLE {name} RENAME TO earlier_{name}")
+    for kind, definitions in (("TABLE", _TABLES), ("INDEX", _INDEXES)):
+        for definition in definitions.strip().splitlines():
+            connection.execute(f"CREATE {kind} IF NOT EXISTS {definition}")
+    connection.execute(f"PRAGMA user_version = {STORE_VERSION}")
 
 
 def progress_path(table: Path, sheet: str | None = None) -> Path:
@@ -221,9 +295,13 @@ def dumps(value: Any) -> str:
     return json.dumps(value, default=lambda each: {tag: str(each)} if (tag := _tag(each)) in _TYPES else str(each))
 
 
-def loads(text: str) -> Any:
+def loads(text: Any) -> Any:
     """Parse JSON `text` that `dumps` wrote, restoring its dates and decimals."""
     return json.loads(text, object_hook=_typed)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(dumps(values).encode()).hexdigest()
 
 
 def _tag(value: object) -> str:

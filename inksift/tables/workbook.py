@@ -1,7 +1,9 @@
 """A job's output table as a sheet of an XLSX workbook, in which dates and amounts are typed cells."""
 
 import datetime
+import functools
 import io
+import itertools
 import os
 import re
 import urllib.parse
@@ -15,7 +17,7 @@ from typing import Any
 import babel
 import openpyxl
 
-from .result_table import Change, ResultTable, TableLayout, TableLine, open_table, plain
+from .result_table import STAMP, Change, ResultTable, TableLayout, TableLine, open_table, plain
 from .xlsx import SheetEditor
 
 MAX_WORKBOOK_BYTES = 200_000_000
@@ -36,61 +38,85 @@ class WorkbookTable(ResultTable):
         self._content, self._title, self._header = content, self.layout.sheet or _MAIN_SHEET, 1
         # Rows that a new line must not overwrite: they have a value, or a formula in one of inksift's columns.
         self._taken: set[int] = set()
-        sheets = _read_sheets(content, self.layout.sheet) if content else {}
-        self.is_saved = bool(sheets)
-        for self._title, rows in sheets.items():
-            headers = ([plain(value).lower() for value, _ in row] for row in rows[:_HEADER_ROWS])
-            if found := next(((at, each) for at, each in enumerate(headers, 1) if self.layout.is_header(each)), None):
-                self._header, self.columns = found[0], self.layout.own_names(found[1])
-                numbered = enumerate(rows[self._header :], start=self._header + 1)
-                return [line for at, row in numbered if (line := self._line(at, row))]
-        if sheets:
+        sheets = _read_sheets(content) if content else {}
+        headers = {title: self._header_of(rows) for title, rows in sheets.items()}
+        titles = [title for title in sheets if title.casefold() == self._title.casefold()]
+        if not (titles or self.layout.sheet):
+            # The main sheet may have been renamed, but nothing tells it from a copy then.
+            titles = [title for title, header in headers.items() if header] or list(sheets)[:1]
+        if len(titles) > 1:
+            raise ValueError(f"its sheets: {' and '.join(titles)} look alike; name the real one {self._title}")
+        self.is_saved = bool(titles)
+        if not titles:
+            return []
+        self._title, rows = titles[0], sheets[titles[0]]
+        if (header := headers[self._title]) is None:
             raise ValueError(self.layout.no_header)
-        return []
+        self._header, names = header
+        self.columns = self.layout.own_names(names + [""] * (max(map(len, rows)) - len(names)))
+        lines = (self._line(number, row) for number, row in enumerate(rows[self._header :], start=self._header + 1))
+        return [line for line in lines if line]
+
+    def _header_of(self, rows: Sequence[Sequence[tuple[Any, bool]]]) -> tuple[int, list[str]] | None:
+        """Return the number of the header among a sheet's `rows`, and its names in lower case, if there is one."""
+        for number, row in enumerate(rows[:_HEADER_ROWS], start=1):
+            names = [plain(value).lower() for value, _ in row]
+            if self.layout.is_header(names):
+                return number, names
+        return None
 
     def _line(self, number: int, row: Sequence[tuple[Any, bool]]) -> TableLine | None:
         """
-        Convert a sheet row to a line, or return `None` if it is empty.
+        Convert a sheet row to a line, or return `None` if it is empty or a row of sums.
 
-        Formulas in the user's own columns are ignored: one that was filled down neither occupies a row nor counts as a
-        note.
+        Formulas in the user's own columns are ignored, since one that was filled down does not occupy a row.
         """
-        names = [*self.columns, *(f"#{at}" for at in range(len(self.columns), len(row)))]
-        cells = zip(names, row, strict=False)
-        values = {
-            name: _from_cell(value)
-            for name, (value, is_formula) in cells
-            if not is_formula or name in self.layout.columns
-        }
-        if not any(map(plain, values.values())):
+        cells = dict(zip(self.columns, row, strict=False))
+        formulas = {name for name, (_, is_formula) in cells.items() if is_formula}
+        theirs = formulas - set(self.layout.columns)
+        line = TableLine({name: _from_cell(cells[name][0]) for name in cells if name not in theirs}, str(number))
+        if not any(map(plain, line.values.values())):
             return None
         self._taken.add(number)
-        return TableLine(values, str(number))
+        return None if formulas and not (line.cell(STAMP) or line.cell("settings")) and formulas != theirs else line
 
     def shows(self, value: Any, cell: Any) -> bool:
         """Return whether `cell` stands for `value`, allowing for a workbook's limits on digits and text."""
-        return plain(_from_cell(_to_cell(value))) == plain(cell)
+        return value == cell or super().shows(_from_cell(_to_cell(value)), cell)
 
-    def _changed(self, changes: Sequence[Change]) -> tuple[list[TableLine], bytes | None]:
-        sheet, lines, is_changed = SheetEditor(self._content or _empty_book(), self._title), [], not self.is_saved
-        for at, name in enumerate(() if self.is_saved else self.columns, start=1):
-            sheet.set_value(1, at, name, "bold")
+    def _changed(self, changes: Sequence[Change]) -> bytes | None:
+        sheet = SheetEditor(self._content or _empty_book(), self._title)
+        named = self.lacking if self.is_saved else self.columns
+        if self.is_saved and named:
+            sheet.add_table_columns(self._header, len(self.columns), named)
+            self.columns += named
+        for name in named:
+            sheet.set_value(self._header, self.columns.index(name) + 1, name, "bold")
         if changes and not self.lines:
             texts = ([name, *(plain(each.cells.get(name)) for each in changes)] for name in self.columns)
             sheet.set_widths([min(max(12, *map(len, each)) + 2, _WIDEST_COLUMN) for each in texts])
-        last = max((int(each.text) for each in self.lines if each.cell("file")), default=self._header)
+        numbers = self._free_rows(sheet, sum(change.line is None for change in changes))
+        free, is_changed = iter(numbers), bool(named)
         for change in changes:
-            if (line := change.line) is None:
-                while (last := last + 1) in self._taken:
-                    pass
-                line = self._add(TableLine({}, str(last)))
+            line = change.line or self._add(TableLine({}, str(next(free))))
             is_changed |= self._fill(sheet, line, change)
-            lines.append(line)
         if not is_changed:
-            return lines, None
-        sheet.extend_ranges(self._header, last)
+            return None
+        sheet.extend_ranges(self._header, max(numbers, default=0))
         self._content = sheet.content()
-        return lines, self._content
+        return self._content
+
+    def _free_rows(self, sheet: SheetEditor, count: int) -> list[int]:
+        """Return the numbers of `count` rows for new lines: above an Excel table's totals, or else after the last."""
+        if count and (totals := sheet.totals_row(self._header)):
+            sheet.insert_rows(self._header, totals, count)
+            self._taken = {number + count * (number >= totals) for number in self._taken}
+            for line in self.lines:
+                line.text = str(int(line.text) + count * (int(line.text) >= totals))
+            return list(range(totals, totals + count))
+        last = max((int(each.text) for each in self.lines if each.cell("file")), default=self._header)
+        free = (number for number in itertools.count(last + 1) if number not in self._taken)
+        return list(itertools.islice(free, count))
 
     def _fill(self, sheet: SheetEditor, line: TableLine, change: Change) -> bool:
         """Write the values, link and highlights of `change` to `line`, and return whether the sheet changed."""
@@ -128,8 +154,10 @@ def _empty_book() -> bytes:
     return content.getvalue()
 
 
-def _read_sheets(content: bytes, only: str | None) -> dict[str, list[list[tuple[Any, bool]]]]:
-    """Return the rows of every sheet, or of the sheet `only`, by title. Each cell is `(value, is_formula)`."""
+# The tables of one workbook read the same content in turn.
+@functools.lru_cache(maxsize=1)
+def _read_sheets(content: bytes) -> dict[str, list[list[tuple[Any, bool]]]]:
+    """Return the rows of every sheet by title. Each cell is `(value, is_formula)`."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             is_small = sum(each.file_size for each in archive.infolist()) <= MAX_WORKBOOK_BYTES
@@ -137,7 +165,7 @@ def _read_sheets(content: bytes, only: str | None) -> dict[str, list[list[tuple[
             # openpyxl warns about everything it would drop on saving, but it never saves this workbook.
             with warnings.catch_warnings(action="ignore"):
                 sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True).worksheets
-                return {sheet.title: _cells(sheet) for sheet in sheets if only in (None, sheet.title)}
+                return {sheet.title: _cells(sheet) for sheet in sheets}
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, TypeError) as error:
         raise ValueError("its content: is not an XLSX workbook, or is locked with a password") from error
     raise ValueError(f"its content: is larger than the limit of {MAX_WORKBOOK_BYTES:,} bytes once it is unpacked")

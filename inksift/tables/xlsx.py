@@ -18,7 +18,10 @@ from typing import Any
 from lxml import etree
 from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900, to_excel
+from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.constants import CONTYPES_NS, PKG_REL_NS, REL_NS, SHEET_MAIN_NS, WORKSHEET_TYPE, XML_NS
+
+from .row_shift import RowShift
 
 # Excel's limit on the hyperlinks in one sheet.
 _MOST_LINKS = 65_530
@@ -28,6 +31,7 @@ _BEFORE_LINKS = """
     sheetData sheetCalcPr sheetProtection protectedRanges scenarios autoFilter sortState dataConsolidate
     customSheetViews mergeCells phoneticPr conditionalFormatting dataValidations
 """.split()  # noqa: SIM905
+_FORMULAS = ("f", "formula", "formula1", "formula2", "definedName")
 _NEW_SHEET = f"""<worksheet xmlns="{SHEET_MAIN_NS}" xmlns:r="{REL_NS}"><sheetViews><sheetView workbookViewId="0">
     <pane xSplit="1" ySplit="1" topLeftCell="B2" activePane="bottomRight" state="frozen"/></sheetView></sheetViews>
     <sheetData/></worksheet>"""
@@ -53,7 +57,7 @@ class SheetEditor:
             self._parts: dict[str, Any] = {name: archive.read(name) for name in archive.namelist()}
         self._book_name = next(iter(self._related("", "officeDocument").values()))
         self._book = self._part(self._book_name)
-        self._name = self._sheet_named(title)
+        self._title, self._name = title, self._sheet_named(title)
         self._sheet = self._part(self._name)
         self._styles = self._part(next(iter(self._related(self._book_name, "styles").values())))
         self._data, self._rows = self._sheet.find(_tag("sheetData")), dict[int, Element]()
@@ -144,15 +148,55 @@ class SheetEditor:
             for at, width in enumerate(map(str, widths), start=1):
                 etree.SubElement(columns, _tag("col"), min=str(at), max=str(at), width=width, customWidth="1")
 
+    def totals_row(self, header: int) -> int | None:
+        """Return the number of the row of totals in the Excel table that starts at the row `header`, if any."""
+        tables = (each for each in self._ranges(header) if each.get("totalsRowCount", "0") != "0")
+        return next((CellRange(each.get("ref")).max_row for each in tables), None)
+
+    def insert_rows(self, header: int, at: int, count: int) -> None:
+        """
+        Insert `count` empty rows above the row `at`, and adjust the whole workbook's references as Excel would.
+
+        A range from the table's `header` to the row above `at` grows too.
+        """
+        shift = RowShift(self._title, header, at, count)
+        for number, row in self._rows.items():
+            row.set("r", str(shift.row(number)))
+        self._rows = {shift.row(number): row for number, row in self._rows.items()}
+        self._numbers = sorted(self._rows)
+        own = [self._sheet, *map(self._part, self._related(self._name, "table").values())]
+        for element in (each for part in own for each in part.iter() if each.tag != _tag("row")):
+            for name in {"r", "ref", "sqref"} & set(element.attrib):
+                element.set(name, shift.ranges(element.get(name)))
+        self._links = {each.get("ref"): each for each in self._links.values()}
+        for part in (self._book, *map(self._part, self._related(self._book_name, "worksheet").values())):
+            for formula in part.iter(*map(_tag, _FORMULAS)):
+                formula.text = formula.text and shift.formula(formula.text, is_on_sheet=part is self._sheet)
+        self._forget_order_of_formulas()
+
     def extend_ranges(self, header: int, last: int) -> None:
         """Extend the Excel tables and filters that start at the row `header`, so that they reach the row `last`."""
-        tables = (self._part(name) for name in self._related(self._name, "table").values())
-        # A table with a row of totals could grow only by moving cells.
-        growing = [each for each in tables if each.get("totalsRowCount", "0") == "0"]
-        for each in (*growing, *(each for part in (self._sheet, *growing) for each in part.iter(_tag("autoFilter")))):
-            left, top, right, bottom = range_boundaries(each.get("ref"))
-            if top == header and left and right and bottom:
-                each.set("ref", f"{get_column_letter(left)}{top}:{get_column_letter(right)}{max(bottom, last)}")
+        for each in self._ranges(header):
+            cells = CellRange(each.get("ref"))
+            cells.expand(down=max(last - cells.max_row, 0))
+            each.set("ref", cells.coord)
+
+    def add_table_columns(self, header: int, last: int, names: list[str]) -> None:
+        """Add columns with these `names` to the tables and filters from the row `header` to the column `last`."""
+        for each in self._ranges(header):
+            if (cells := CellRange(each.get("ref"))).max_col != last:
+                continue
+            cells.expand(right=len(names))
+            each.set("ref", cells.coord)
+            for columns in each.iterfind(_tag("tableColumns")):
+                for number, name in enumerate(names, start=max(int(own.get("id")) for own in columns) + 1):
+                    etree.SubElement(columns, _tag("tableColumn"), id=str(number), name=name)
+                columns.set("count", str(len(columns)))
+
+    def _ranges(self, header: int) -> list[Element]:
+        tables = [self._part(name) for name in self._related(self._name, "table").values()]
+        filters = (each for part in (self._sheet, *tables) for each in part.iter(_tag("autoFilter")))
+        return [each for each in (*tables, *filters) if range_boundaries(each.get("ref"))[1] == header]
 
     def content(self) -> bytes:
         """Return the edited workbook. Formulas keep their last results, and are recalculated when it is opened."""
