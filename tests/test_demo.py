@@ -14,6 +14,7 @@ import inksift
 from inksift.serving.demo import build_demo
 
 from .browser import Visitor, needs_browser
+from .made_up_invoices import ubl_xml
 from .scripted_reader import Gated, Scripted, marked_page
 from .typed_pdfs import typed_pdf
 
@@ -113,14 +114,14 @@ def test_a_table_is_corrected_in_place_and_follows_the_order_of_dates(visit):
     page = table_tab(visit(reader := Scripted(SCRIPT | {"date": "04/03/2018", "total": ("8.20", 0.3)})))
     page.choose(good=typed_pdf([marked_page(0)]), bad=b"words")
     page.all(".start")[0].click()
-    assert page.sees(".count", "2 documents, 1 not read. 2 to check") and page.sees(".doubts", "could be swapped")
+    assert page.sees(".count", "2 documents, 1 not read. 4 to check") and page.sees(".doubts", "could be swapped")
     asked = len(reader.asked)
     Select(page.all("[name=order]")[0]).select_by_value("month")
-    assert page.sees(".count", "1 to check") and len(reader.asked) == asked
+    assert page.waits_for("!document.body.textContent.includes('could be swapped')") and len(reader.asked) == asked
     page.all("[data-name=total] input")[0].send_keys("\b" * 4 + "9.20\n")
-    assert page.sees(".count", "Nothing is left")
+    assert page.sees(".count", "3 to check")
     good, bad = downloaded(page)
-    assert good[:4] == ("good.pdf", "Acme", datetime.datetime(2018, 4, 3), 9.2) and bad[-2].startswith(
+    assert good[:4] == ("good.pdf", "Acme", datetime.datetime(2018, 4, 3), 9.2) and bad[-3].startswith(
         "bad.pdf: not a"
     )
 
@@ -172,3 +173,40 @@ def test_a_request_says_when_it_waits_and_bad_pages_get_plain_words(visit):
     assert page.sees(".status", "Reading page 5. It waits its turn")
     reader.gate.release(99)
     assert page.sees(".answer", "8.20")
+
+
+def test_an_empty_question_or_a_vanished_file_leaves_the_answer(visit):
+    page, name = visit(Scripted(SCRIPT)), "a_very_long_name" * 8
+    metrics = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    page.choose(**{name: typed_pdf([marked_page(0)])})
+    assert page.sees("figcaption", name) and page.waits_for("document.documentElement.scrollWidth <= innerWidth")
+    page.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    page.ask("company")
+    assert page.sees(".aside", "The model looked at page 1.") and page.all(".explain")
+    page.ask(" ")
+    assert page.sees(".error", "Type a question") and page.text(".answer") == "Acme"
+    (page.folder / f"{name}.pdf").unlink()
+    page.ask("total")
+    assert page.sees(".error", "has been moved, changed or deleted") and page.text(".answer") == "Acme"
+
+
+def test_uploads_queue_up_and_each_schema_keeps_its_table(visit):
+    page = table_tab(visit(reader := Gated(SCRIPT)))
+    page.choose(first=typed_pdf([marked_page(0)]), second=typed_pdf([marked_page(1)]))
+    page.all(".start")[0].click()
+    assert reader.started.acquire(timeout=60)
+    Select(page.all("[name=schema]")[0]).select_by_value("invoice")
+    page.all("[name=file]")[0].clear()
+    page.choose(third=ubl_xml())
+    page.all(".start")[0].click()
+    assert page.sees(".tables", "receipts")
+    reader.gate.release(99)
+    assert page.sees("option:checked", "third.pdf")
+    page.all("[data-name=buyer] input")[0].send_keys(" & Co")
+    invoices = page.all(".download")[0].get_property("href")
+    page.all(".tables button")[0].click()
+    assert page.sees(".count", "2 documents") and [row[0] for row in downloaded(page)] == ["first.pdf", "second.pdf"]
+    assert "Muster Kunden AG & Co" in next(
+        openpyxl.load_workbook(io.BytesIO(httpx.get(invoices).content)).active.iter_rows(2, values_only=True)
+    )

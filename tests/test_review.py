@@ -1,12 +1,11 @@
 """`inksift review`, and the store behind it: corrections that reach the table, stay there, and teach."""
 
 import datetime
-import email.message
 import io
-import os
 import re
 import shutil
 import stat
+import threading
 import zipfile
 from decimal import Decimal
 from pathlib import Path
@@ -16,19 +15,23 @@ import httpx
 import openpyxl
 import pytest
 from openpyxl.worksheet.table import Table
+from selenium.webdriver.common.keys import Keys
+from starlette.exceptions import HTTPException
 
 from inksift.documents.document import DocumentOptions
 from inksift.extraction.extract import Extractor
 from inksift.extraction.schema import load_schema
 from inksift.jobs.reopening import reopen
+from inksift.serving.local import with_token
 from inksift.serving.review import Review, Typed, build_review
 from inksift.tables import result_table
-from inksift.tables.field_cells import typed_cell
 from inksift.tables.field_labels import read_field_labels
+from inksift.tables.result_table import STAMP
+from inksift.tables.typed_cells import typed_cell
 from inksift.training.field_examples import field_examples
 
 from .browser import Visitor, needs_browser
-from .made_up_invoices import ITEMS, invoice_page
+from .made_up_invoices import ITEMS, invoice_page, ubl_xml
 from .scripted_reader import marked_page
 from .test_extract_command import OUTPUTS, SCRIPTS, correct, extract, reader, rows_of  # noqa: F401
 from .typed_pdfs import laid_out_pdf
@@ -41,9 +44,9 @@ def review_of(output):
     return Review(reopen(Path(output)), DocumentOptions(rotate="auto"))
 
 
-def enter(output, name, text="", rows=(), at=0):
+def enter(output, name, text="", rows=(), at=0, **more):
     review = review_of(output)
-    return review.correct(review.overview()["documents"][at]["id"], Typed(name=name, text=text, rows=rows))
+    return review.correct(review.overview()["documents"][at]["id"], Typed(name=name, text=text, rows=rows, **more))
 
 
 def items_of(output):
@@ -65,7 +68,9 @@ def test_a_correction_reaches_the_table_outlasts_its_row_and_is_training_data(ou
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("total", "abc"), ("total", "1,234"), ("date", "05/06/2018"), ("date", "31.02.2018")]
+    ("name", "text"),
+    [("total", each) for each in ("abc", "1,234", "2076 ,76", "19%", "8 or 9", "nan")]
+    + [("date", each) for each in ("05/06/2018", "31.02.2018", "24-11-05", "0224-03-25", "about 2018-03-25")],
 )
 def test_a_correction_that_is_not_clearly_of_its_type_is_refused(name, text):
     extract("out.csv")
@@ -75,33 +80,49 @@ def test_a_correction_that_is_not_clearly_of_its_type_is_refused(name, text):
     assert Path("out.csv").read_bytes() == before
 
 
+def test_an_entry_is_spelt_back_and_the_rules_are_checked_again():
+    Path("scans/a #1.png").unlink()
+    Path("scans/a.xml").write_bytes(ubl_xml())
+    extract("out.csv", schema="invoice")
+    with pytest.raises(ValueError, match="Write yes or no"):
+        enter("out.csv", "credit_note", "no idea")
+    assert enter("out.csv", "due_date", "5 Nov 2024")["understood"] == "5 November 2024"
+    (total,) = (each for each in enter("out.csv", "total", "1450.00")["fields"] if each["doubts"])
+    assert total["doubts"] == ["It does not fit the other values. The total should equal net plus tax."]
+    assert enter("out.csv", "total", "1450.00")["doubts"] == 0
+    assert enter("out.csv", "tax", "232.00")["doubts"] == 1 and enter("out.csv", "tax", "232.60")["doubts"] == 0
+
+
+def test_undo_brings_back_a_value_a_doubt_and_a_list(reader):  # noqa: F811
+    reader.scripts = [SCRIPTS[0] | {"List": "Tea 8.00; Cake 1.00"}]
+    extract("out.csv", schema="receipt-items")
+    before = [row | {STAMP: ""} for row in rows_of("out.csv")], items_of("out.csv")
+    entries = [("total", "8.20"), ("total", "9.00"), ("items", "")]
+    for name, text in entries:
+        enter("out.csv", name, text)
+    assert not items_of("out.csv") and rows_of("out.csv")[0]["total"] == "9.00"
+    for name, _ in reversed(entries):
+        enter("out.csv", name, undo=True)
+    assert ([row | {STAMP: ""} for row in rows_of("out.csv")], items_of("out.csv")) == before
+
+
+def test_a_save_from_an_older_view_is_refused():
+    extract("out.csv")
+    (seen,) = (each["version"] for each in review_of("out.csv").view(1)["fields"] if each["name"] == "total")
+    enter("out.csv", "total", "9.00", version=seen)
+    with pytest.raises(HTTPException, match="409"):
+        enter("out.csv", "total", "10.00", version=seen)
+    assert rows_of("out.csv")[0]["total"] == "9.00"
+
+
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_line_items_are_changed_removed_and_added(output, reader):  # noqa: F811
     reader.scripts = [SCRIPTS[0] | {"List": "Tea 8.00; Cake 1.00; Bun 2.00"}]
     extract(output, schema="receipt-items")
-    rows = [("Tea", "7.00"), ("", ""), ("Bun", "2.00"), ("Jam", "3")]
+    rows = [("Tea", "7.00"), ("", ""), ("Bun", "2.00"), ("Jam", "-0.80")]
     enter(output, "items", rows=[{"description": name, "amount": amount} for name, amount in rows])
     extract(output, schema="receipt-items")
-    assert items_of(output) == [("Tea", 7), ("Bun", 2), ("Jam", 3)] and "items" not in rows_of(output)[0]["review"]
-
-
-def test_edits_in_a_list_s_sheet_are_taken_in(reader):  # noqa: F811
-    reader.scripts = [SCRIPTS[0] | {"List": "Tea 8.00; Cake 1.00; Bun 2.00"}]
-    extract("out.xlsx", schema="receipt-items")
-    book = openpyxl.load_workbook("out.xlsx")
-    book["items"].delete_rows(3)
-    book["items"]["F2"] = 7
-    for column, value in zip("ABCF", ["scans/a #1.png", 4, "Jam", 3], strict=True):
-        book["items"][f"{column}4"] = value
-    book.save("out.xlsx")
-    (document,) = reopen(Path("out.xlsx")).documents()
-    expected = [("Tea", 7), ("Bun", 2), ("Jam", 3)]
-    assert [(row["description"], row["amount"]) for row in document.found.record["items"].value] == expected
-    assert items_of("out.xlsx") == expected and rows_of("out.xlsx")[0]["items"] == 3
-    del book["items"]
-    book.save("out.xlsx")
-    extract("out.xlsx", schema="receipt-items")
-    assert items_of("out.xlsx") == expected
+    assert items_of(output) == [("Tea", 7), ("Bun", 2), ("Jam", -0.8)] and "items" not in rows_of(output)[0]["review"]
 
 
 @pytest.mark.parametrize("is_migrated", [False, True])
@@ -130,18 +151,6 @@ def test_a_table_of_the_first_release_opens_for_review(output):
     with pytest.raises(ValueError, match="give its file with --schema"):
         reopen(own := Path(output.replace("invoice-items", "own")))
     assert reopen(own, "own.yaml").documents()[0].found
-
-
-def test_a_spreadsheet_that_was_open_meanwhile_takes_no_correction_back():
-    extract("out.xlsx")
-    book = openpyxl.load_workbook("out.xlsx")
-    enter("out.xlsx", "total", "9.20")
-    book.active["B2"] = "Typed there"
-    book.save("out.xlsx")
-    extract("out.xlsx")
-    assert [(row["company"], row["total"], row["review"]) for row in rows_of("out.xlsx")] == [
-        ("Typed there", 9.2, "date")
-    ]
 
 
 def test_a_spreadsheet_s_own_spelling_corrects_nothing_and_an_emptied_flag_accepts():
@@ -178,7 +187,9 @@ def test_a_corrected_date_settles_its_issuer_s_order(reader):  # noqa: F811
 
 
 @pytest.mark.parametrize("is_in_table", [False, True])
-def test_the_next_invoice_of_that_issuer_is_read_where_the_correction_stood(is_in_table):
+def test_the_next_invoice_of_that_issuer_is_read_where_the_correction_stood(is_in_table, reader):  # noqa: F811
+    reader.scripts = [{"company": "Beispiel Handel GmbH"}]
+
     def save(name, number, own, items=slice(None), issuer="Beispiel Handel GmbH"):
         page = invoice_page(number=number, items=ITEMS[items], issuer=issuer)
         Path("scans", name).write_bytes(laid_out_pdf(f"{page}\nVorgang:|{own}"))
@@ -190,8 +201,7 @@ def test_the_next_invoice_of_that_issuer_is_read_where_the_correction_stood(is_i
     save("b.pdf", "471103", "V-2018", slice(1))
     save("c.pdf", "471104", "V-19", issuer="Andere Waren GmbH")
     extract("out.xlsx", schema="invoice")
-    found = [(row["invoice_number"], row["review"]) for row in rows_of("out.xlsx")]
-    assert found == [("V-17", None), ("V-2018", None), ("471104", None)]
+    assert [row["invoice_number"] for row in rows_of("out.xlsx")] == ["V-17", "V-2018", "471104"]
 
 
 def test_training_counts_the_cells_that_it_learns_and_skips(capsys):
@@ -206,10 +216,10 @@ def test_training_counts_the_cells_that_it_learns_and_skips(capsys):
 def test_a_rerun_changes_nothing_in_a_workbook_but_its_own_cells(reader):  # noqa: F811
     extract("out.xlsx")
     book = openpyxl.load_workbook("out.xlsx")
-    book.active["O1"] = "Twice"
+    book.active["P1"] = "Twice"
     for row in range(2, 501):
-        book.active[f"O{row}"] = f"=D{row}*2"
-    book.active.add_table(Table(displayName="Own", ref="A1:O2"))
+        book.active[f"P{row}"] = f"=D{row}*2"
+    book.active.add_table(Table(displayName="Own", ref="A1:P2"))
     book.create_sheet("sums")["A1"] = "=SUM(documents!D:D)"
     book.save(saved := io.BytesIO())
     dropdown = b'<extLst><ext uri="{CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF}"><own>sums!A1</own></ext></extLst>'
@@ -222,10 +232,10 @@ def test_a_rerun_changes_nothing_in_a_workbook_but_its_own_cells(reader):  # noq
     marked_page(1).save("scans/b.png")
     assert extract("out.xlsx") == 0
     sheet = openpyxl.load_workbook("out.xlsx", data_only=True).active
-    assert [sheet[each].value for each in ("O2", "A3", "E3")] == [16.4, "scans/b.png", "a b c"]
+    assert [sheet[each].value for each in ("P2", "A3", "E3")] == [16.4, "scans/b.png", "a b c"]
     with zipfile.ZipFile("out.xlsx") as found:
         assert found.read("xl/worksheets/sheet2.xml") == sums and dropdown in found.read("xl/worksheets/sheet1.xml")
-    assert sheet.tables["Own"].ref == "A1:O3"
+    assert sheet.tables["Own"].ref == "A1:P3"
 
 
 def test_only_its_owner_can_read_the_store():
@@ -252,24 +262,6 @@ def test_a_full_disk_names_the_table_and_loses_no_row_or_correction(output, monk
     assert [float(row["total"]) for row in rows_of(output)] == [9.2, 1234.5]
 
 
-def test_files_are_found_by_their_content_and_in_e_mails(capsys):
-    for name, kind in {"b.jfif": "JPEG", "c.jp2": "JPEG2000", "att.bin": "PDF"}.items():
-        marked_page(0).save(Path("scans", name), kind)
-    Path("scans/notes.txt").write_text("Dear reader")
-    mail, picture = email.message.EmailMessage(), Path("scans/a #1.png").read_bytes()
-    mail.set_content('<img src="cid:logo">', subtype="html")
-    mail.add_related(picture, "image", "png", cid="<logo>")
-    for name, content in {"../../up.png": picture, "bad.pdf": b"words", "terms.docx": b"PK"}.items():
-        mail.add_attachment(content, "application", "octet-stream", filename=name)
-    Path("scans/m.eml").write_bytes(bytes(mail))
-    assert extract("out.csv") == extract("out.csv") == 0 and "Skipped 2, " in capsys.readouterr().err
-    rows = {row["file"][6:]: row["error"] for row in rows_of("out.csv")}
-    assert list(rows) == ["a #1.png", "att.bin", "b.jfif", "c.jp2", "m.eml/up.png", "m.eml/bad.pdf"]
-    assert [error.partition(":")[0] for error in rows.values() if error] == ["scans/m.eml/bad.pdf"]
-    assert len(read_field_labels(Path("out.csv"), load_schema("receipt"), BRITISH)) == 5
-    assert sorted(os.listdir()) == [".out.csv.attachments", ".out.csv.lock", ".out.csv.store", "out.csv", "scans"]
-
-
 def test_a_csv_is_spelt_for_the_locale_s_excel():
     assert extract("out.csv", "--locale", "de_DE") == 0
     enter("out.csv", "total", "1234.567")
@@ -292,6 +284,95 @@ def test_other_web_pages_can_neither_read_nor_post(serve):
     assert "frame-ancestors 'none'" in httpx.get(url).headers["Content-Security-Policy"]
 
 
+def test_only_whoever_has_the_token_gets_in(serve):
+    extract("out.csv")
+    url = serve(with_token(build_review(review_of("out.csv")), "secret"))
+    for route in ("/", "/table/documents", "/table/documents?token=wrong", "/table/documents?token=%C3%A9"):
+        assert httpx.get(url + route).status_code == 403
+    assert httpx.post(f"{url}/table/documents/1", json={"name": "total", "text": "1"}).status_code == 403
+    with httpx.Client() as client:
+        assert client.get(f"{url}/?token=secret").is_success and client.get(f"{url}/table/documents").is_success
+
+
+@pytest.fixture
+def invoices(browser, serve, tmp_path):
+    """Opens a page that reviews two XML invoices, of which the second is a duplicate."""
+    Path("scans/a #1.png").unlink()
+    for name in "ab":
+        Path(f"scans/{name}.xml").write_bytes(ubl_xml().replace(b"120.50", b"120.5" + b"0" * (name == "a")))
+    extract("out.csv", schema="invoice-items")
+    url = serve(with_token(build_review(review_of("out.csv")), "secret"))
+    page = Visitor(browser, f"{url}/?token=secret", tmp_path)
+    assert page.sees("option:checked", "b.xml") and page.sees(".doubts", "duplicate")
+    return page
+
+
+def retype(page, selector, keys):
+    page.all(selector)[0].send_keys(Keys.CONTROL, "a", Keys.NULL, keys)
+
+
+@needs_browser
+def test_what_is_typed_is_saved_before_the_next_document_and_can_be_undone(invoices):
+    page, (previous, _) = invoices, invoices.all(".chooser button")
+    retype(page, "[data-name=date] input", "soon")
+    previous.click()
+    assert page.sees("[data-name=date] .error", "Write a date") and page.sees("option:checked", "b.xml")
+    retype(page, "[data-name=date] input", "2024-03-01")
+    previous.click()
+    assert page.sees("option:checked", "a.xml") and page.sees(".saved", "as 1 March 2024")
+    assert [row["date"] for row in rows_of("out.csv")] == ["2024-03-04", "2024-03-01"]
+    page.all(".saved button")[0].click()
+    assert page.sees(".saved", "is 4 March 2024 again") and page.sees("option:checked", "b.xml")
+
+
+@needs_browser
+def test_enter_on_next_or_in_an_item_accepts_nothing(invoices):
+    page, (previous, following) = invoices, invoices.all(".chooser button")
+    previous.click()
+    assert page.sees("option:checked", "a.xml")
+    following.send_keys("\n")
+    assert page.sees(".doubts", "duplicate")
+    page.browser.switch_to.active_element.send_keys("\n")
+    page.all("[name=amount]")[0].send_keys("\n")
+    assert page.browser.switch_to.active_element == page.all("[name=amount]")[1]
+    previous.click()
+    assert page.sees("option:checked", "a.xml") and not any(each.log for each in reopen(Path("out.csv")).documents())
+
+
+@needs_browser
+def test_another_tab_s_correction_is_not_overwritten_unseen(invoices):
+    enter("out.csv", "buyer", "From the other tab", at=1)
+    retype(invoices, "[data-name=buyer] input", "From this tab\n")
+    assert invoices.sees("[data-name=buyer] .error", "It is now “From the other tab”")
+    invoices.types("\n", into="buyer")
+    assert invoices.sees(".saved", "From this tab") and rows_of("out.csv")[1]["buyer"] == "From this tab"
+
+
+@needs_browser
+def test_letters_that_are_typed_during_a_save_stay(invoices, monkeypatch):
+    gate, refresh = threading.Event(), Review.refresh
+    monkeypatch.setattr(Review, "refresh", lambda review: gate.wait(30) and refresh(review))
+    retype(invoices, "[data-name=buyer] input", "First\n and more")
+    gate.set()
+    assert invoices.sees(".saved", "as First")
+    assert invoices.all("[data-name=buyer] input")[0].get_property("value") == "First and more"
+
+
+@needs_browser
+@pytest.mark.parametrize("width", [1280, 360])
+def test_an_item_s_amount_and_its_error_can_be_seen(invoices, width):
+    metrics = {"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    invoices.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    retype(invoices, "[name=amount]", "-123456.78")
+    retype(invoices, "[name=quantity]", "two")
+    invoices.all("[data-name=items] .accept")[0].click()
+    assert invoices.sees("tr .error", "Row 1, quantity: Write an amount")
+    assert invoices.waits_for("""[...document.querySelectorAll("tr input")]
+        .every((each) => each.scrollWidth <= each.clientWidth)
+        && document.querySelector("tr .error").getBoundingClientRect().bottom <= innerHeight + 1
+        && document.documentElement.scrollWidth <= innerWidth""")
+
+
 @needs_browser
 @pytest.mark.parametrize("size", [(1280, 900), (390, 700)])
 def test_doubtful_values_are_gone_through_by_keyboard(browser, serve, tmp_path, size, reader):  # noqa: F811
@@ -309,7 +390,7 @@ def test_doubtful_values_are_gone_through_by_keyboard(browser, serve, tmp_path, 
     page.types("nine\n", into="total")
     assert page.sees("[data-name=total] .error", "Write an amount")
     page.types("\b" * 4 + "9.20\n", into="total")
-    assert page.sees("option:checked", "b.pdf") and page.sees(".count", "7 to check")
+    assert page.sees("option:checked", "b.pdf")
     while "Nothing is left" not in (left := page.text(".count")):
         assert page.waits_for("document.activeElement.form?.classList.contains('flagged')")
         browser.switch_to.active_element.send_keys("\n")

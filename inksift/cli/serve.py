@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import ipaddress
 import os
+import secrets
 import signal
 import socket
 import sys
@@ -41,7 +42,7 @@ def demo(options: Namespace) -> None:
     from ..serving.demo import build_demo
 
     listener = _bind_locally(options.port)
-    _run(build_demo(load(options, options.device)), listener)
+    _run_privately(build_demo(load(options, options.device)), listener)
 
 
 def review(options: Namespace) -> None:
@@ -52,7 +53,7 @@ def review(options: Namespace) -> None:
     listener, table = _bind_locally(options.port), reopen(options.table, options.schema)
     turn = setting(table.settings, "rotate") or "auto"
     opening = DocumentOptions(password=options.password, rotate=int(turn) if turn.isdecimal() else turn)
-    _run(build_review(Review(table, opening)), listener)
+    _run_privately(build_review(Review(table, opening)), listener)
 
 
 def _bind_locally(port: int | None) -> socket.socket:
@@ -77,11 +78,18 @@ def _bind(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
-def _run(app: Any, listener: socket.socket) -> None:
+def _run_privately(app: Any, listener: socket.socket) -> None:
+    from ..serving.local import with_token
+
+    token = secrets.token_urlsafe(24)
+    _run(with_token(app, token), listener, f"/?token={token}")
+
+
+def _run(app: Any, listener: socket.socket, path: str = "") -> None:
     import uvicorn
 
     host, port, *_ = listener.getsockname()
     # Uvicorn finishes the requests in progress, and then passes the signal on to this handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    print(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+    print(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}{path}", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

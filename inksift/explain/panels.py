@@ -100,7 +100,7 @@ def _sheet_panel(
     if isinstance(reader, ChatReader):
         ids = reader.page_inputs(Sheet.of_page(page), options)["input_ids"]
         whole, read = int((ids == reader.model.config.image_token_id).sum()), best.cost.tokens_kept
-        text += f" The model read {read:,} image tokens, where the whole page takes {whole:,}."
+        text += f" The model read {read:,} image tokens, or small pieces of picture. The whole page has {whole:,}."
     return CaptionedImage(sheet.image, "What the model saw", text)
 
 
@@ -129,8 +129,9 @@ def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> l
     )
     texts = (
         f"The grey {skipped.float().mean():.0%} is bare paper, which need not be looked at.",
-        "Grey parts look like many others. Each number is the share of its tile that does not.",
-        f"The language model is given only the coloured {kept.float().mean():.0%} of the page.",
+        "TokenCorr is a method that leaves out parts of a page that repeat others, which are grey here. The page is "
+        "cut into squares, and each number is the share of its square that is not grey.",
+        f"The part of the model that writes the answer is given only the coloured {kept.float().mean():.0%}.",
     )
     return [
         CaptionedImage(page, f"Skipping blank paper{skips}", texts[0]).tint(skipped, GREY),
@@ -139,7 +140,7 @@ def _crop_panels(reader: ChatReader, sheet: Sheet, options: ReadingOptions) -> l
         .label_tiles(evidence.density.view(layout.rows, -1)),
         CaptionedImage(page, f"What {selecting.method} keeps{selects}", texts[2])
         .tint(kept & is_global, RED, "Red: kept, since the model takes most notice of it.")
-        .tint(kept & ~is_global, BLUE, "Blue: kept as a sample. A tile with more print gets more.")
+        .tint(kept & ~is_global, BLUE, "Blue: kept as a sample. A square with more print gets more.")
         .tint(~kept, WHITE, "Pale: left out."),
     ]
 

@@ -91,30 +91,31 @@ def build_demo(qa: InksiftPipeline) -> FastAPI:
         return StreamingResponse(_events(worker, form, lambda query: _answer(qa, form, query), table))
 
     @app.get("/table/state")
-    def state() -> dict[str, Any]:
-        found = table.state()
+    def state(schema: str = "") -> dict[str, Any]:
+        found = table.state(schema)
         return found | {"order": next(name for name, each in _IS_DAY_FIRST.items() if each is found["is_day_first"])}
 
     @app.post("/table/files")
     async def add_files(request: Request) -> dict[str, Any]:
         form = await read_form(request, TableForm, LIMITS)
-        await asyncio.to_thread(table.start, form.file, form.schema_, form.password, _IS_DAY_FIRST[form.order])
-        return state()
+        await asyncio.to_thread(table.add, form.file, form.schema_, form.password, _IS_DAY_FIRST[form.order])
+        return state(form.schema_)
 
     @app.post("/table/stop")
-    def stop() -> dict[str, Any]:
+    def stop(schema: str = "") -> dict[str, Any]:
         table.stop()
-        return state()
+        return state(schema)
 
     @app.post("/table/order")
-    def set_order(given: DateOrder) -> dict[str, Any]:
-        table.set_date_order(_IS_DAY_FIRST[given.order])
-        return state()
+    def set_order(given: DateOrder, schema: str = "") -> dict[str, Any]:
+        table.set_date_order(schema, _IS_DAY_FIRST[given.order])
+        return state(schema)
 
     @app.get("/table/workbook")
-    def workbook() -> Response:
-        table.review().refresh()
-        return Response(table.review().table.path.read_bytes(), media_type=_XLSX)
+    def workbook(schema: str = "") -> Response:
+        review = table.review(schema)
+        review.refresh()
+        return Response(review.table.path.read_bytes(), media_type=_XLSX)
 
     app.include_router(review_routes(table.review))
     app.mount("/", StaticFiles(directory=PAGES, html=True))

@@ -4,8 +4,8 @@ import hashlib
 import io
 import tempfile
 import threading
-from collections.abc import Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ from ..answering.progress import ProgressTracker, Step
 from ..documents.document import DocumentOptions
 from ..extraction.extract import Extractor
 from ..extraction.schema import load_schema
-from ..jobs.batch import Failure, FieldJob, Task, attempt
+from ..jobs.batch import Failure, FieldJob, Task, Work, attempt, run_job
 from ..jobs.field_table import FieldTable
-from ..jobs.remote import digest
+from ..jobs.remote import File
 from ..pipeline.document_qa import InksiftPipeline
 from .review import Review
 
@@ -27,37 +27,41 @@ class DemoTable:
     """
     The demo's extraction tables, one per schema, filled in the background with the pipeline `qa`.
 
-    The tables and uploads are kept until `close` in a temporary folder that only its owner can open. Only one run is
-    active at a time.
+    The tables and uploads are kept until `close` in a temporary folder that only its owner can open. Uploads are read
+    in turn.
     """
 
     def __init__(self, qa: InksiftPipeline) -> None:
         self._qa, self._folder, self._lock = qa, tempfile.TemporaryDirectory(prefix="inksift-"), threading.Lock()
         self._reviews: dict[str, Review] = {}
-        self._schema, self._status = "", ""
-        self._tracker, self._thread = ProgressTracker(), threading.Thread()
+        self._runs: list[Future[None]] = []
+        self._status, self._tracker, self._thread = "", ProgressTracker(), ThreadPoolExecutor(1)
 
     @property
     def is_running(self) -> bool:
         """Return whether uploads are being read in the background."""
-        return self._thread.is_alive()
+        return not all(run.done() for run in self._runs)
 
-    def review(self) -> Review:
-        """Return the review of the table whose schema was used last, or raise a 404 error if there is none yet."""
-        if self._schema not in self._reviews:
+    def review(self, schema: str = "") -> Review:
+        """Return the review of the table of `schema`, by default the first table's, or raise a 404 error."""
+        review = self._reviews.get(schema or next(iter(self._reviews), ""))
+        if review is None:
             raise HTTPException(404, "No table has been made yet.")
-        return self._reviews[self._schema]
+        return review
 
-    def state(self) -> dict[str, Any]:
-        """Return what the page shows about the run: its `schema`, `status`, `is_running` and `is_day_first`."""
-        order = self.review().table.is_day_first if self._schema else None
-        return {"schema": self._schema, "status": self._status, "is_running": self.is_running, "is_day_first": order}
+    def state(self, schema: str) -> dict[str, Any]:
+        """Return the `schemas` that have tables, the `status`, `is_running`, and `is_day_first` for `schema`."""
+        order = self._reviews[schema].table.is_day_first if schema in self._reviews else None
+        return {
+            "schemas": list(self._reviews),
+            "status": self._status,
+            "is_running": self.is_running,
+            "is_day_first": order,
+        }
 
-    def start(
-        self, uploads: Sequence[io.BytesIO], schema: str, password: str | None, is_day_first: bool | None
-    ) -> None:
+    def add(self, uploads: Sequence[io.BytesIO], schema: str, password: str | None, is_day_first: bool | None) -> None:
         """
-        Stop any current run, and start reading uploads in the background.
+        Queue uploads, to be read in the background after any earlier ones.
 
         Args:
             uploads: The files, each with a `name`. Those that the table already has are not read again.
@@ -66,37 +70,36 @@ class DemoTable:
             is_day_first: The order of ambiguous dates, as for `set_date_order`.
         """
         with self._lock:
-            self.stop()
             if schema not in self._reviews:
                 table = FieldTable(Path(self._folder.name, schema, "table.xlsx"), load_schema(schema), None, "demo")
                 table.has_links = False
                 self._reviews[schema] = Review(table, DocumentOptions(rotate="auto"))
-            self._schema, review = schema, self._reviews[schema]
+            review = self._reviews[schema]
             review.options = replace(review.options, password=password or review.options.password)
-            self.set_date_order(is_day_first)
+            self.set_date_order(schema, is_day_first)
             files = [self._kept(review.table, each) for each in uploads]
-            self._status, self._tracker = "Starting", ProgressTracker()
-            self._thread = threading.Thread(target=self._read, args=(review, files), daemon=True)
-            self._thread.start()
+            if not self.is_running:
+                self._status, self._tracker, self._runs = "Starting", ProgressTracker(), []
+            self._runs.append(self._thread.submit(self._read, review, files))
 
     def stop(self) -> None:
-        """Stop the current run, if any, and wait for it to end. Finished rows are kept."""
-        self._tracker.stop()
-        if self.is_running:
-            self._thread.join()
+        """Stop reading, and wait for the file in progress to end. Finished rows are kept."""
+        with self._lock:
+            self._tracker.stop()
+            wait(self._runs)
 
-    def set_date_order(self, is_day_first: bool | None) -> None:
+    def set_date_order(self, schema: str, is_day_first: bool | None) -> None:
         """
-        Set whether the current table reads ambiguous dates day first, or pass `None` to leave them undecided.
+        Set whether the table of `schema` reads ambiguous dates day first, or pass `None` to leave them undecided.
 
         The rows are updated from their stored records, so no document is read again.
         """
-        if self._schema:
-            self.review().table.is_day_first = is_day_first
-            self.review().refresh()
+        if review := self._reviews.get(schema):
+            review.table.is_day_first = is_day_first
+            review.refresh()
 
     def close(self) -> None:
-        """Stop the current run, and delete the temporary folder with its tables and uploads."""
+        """Stop reading, and delete the temporary folder with its tables and uploads."""
         self.stop()
         self._folder.cleanup()
 
@@ -110,28 +113,29 @@ class DemoTable:
         table.labels.setdefault(path, next(name for name in names if name not in taken))
         return path
 
-    def _read(self, review: Review, files: Sequence[Path]) -> None:
-        """Read `files` one at a time, so that each row appears as early as possible."""
-        table = review.table
+    def _read(self, review: Review, files: Sequence[File]) -> None:
+        def run(work: Work, tasks: Iterator[Task]) -> Generator[tuple[Task, str | Failure], None, None]:
+            # One file is read at a time, so that each row appears as early as possible.
+            for task in tasks:
+                yield task, self._result(work, review, task.file, f"File {files.index(task.file) + 1} of {len(files)}")
+
         try:
-            for at, file in enumerate(files, start=1):
-                self._status = where = f"File {at} of {len(files)}"
-                job = FieldJob(Extractor(table.schema, learned_rules=table.learned_rules(review.options)), table)
-                if job.missing(file, content := digest(file)):
-                    job.record(Task(file, content, [""]), self._result(job, review, file, where))
-                    review.refresh()
+            extractor = Extractor(review.table.schema, learned_rules=review.table.learned_rules(review.options))
+            run_job(FieldJob(extractor, review.table), files, run, review.refresh)
             self._status = ""
         except CancelledError:
             self._status = "Stopped. The finished rows are kept."
         except OSError as error:
             self._status = f"The table could not be saved. {error}"
 
-    def _result(self, job: FieldJob, review: Review, file: Path, where: str) -> str | Failure:
+    def _result(self, work: Work, review: Review, file: File, where: str) -> str | Failure:
         def show(step: Step) -> None:
             self._status = f"{where}. {step}"
 
+        self._tracker.check()
+        self._status = where
         query = self._qa.preprocess([], password=review.options.password)
         query = replace(query, tracker=replace(self._tracker, callback=show), workers=self._qa.workers())
-        result = attempt(lambda source: job.work(self._qa, replace(query, source=source), []), file)
+        result = attempt(lambda source: work(self._qa, replace(query, source=source), []), file)
         self._tracker.check()
-        return result.labelled(file, job.output.labels[file]) if isinstance(result, Failure) else result
+        return result

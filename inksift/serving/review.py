@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import datetime
 import io
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -10,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 import pydantic
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from PIL import Image
@@ -20,12 +21,13 @@ from ..documents.document import DocumentOptions, open_document
 from ..extraction.record import Field
 from ..extraction.schema import FieldSpec
 from ..extraction.values import Parsed, parse
-from ..jobs.corrections import corrected
-from ..jobs.field_table import ExtractedDocument, FieldTable, rows_of
+from ..jobs.field_table import ExtractedDocument, FieldTable, OutdatedView
 from ..jobs.remote import digest, readable
 from ..jobs.review_page import in_plain_words
-from ..tables.field_cells import as_cells, currency_column, typed_cell
+from ..tables.field_cells import as_cells
 from ..tables.result_table import plain
+from ..tables.store import in_force
+from ..tables.typed_cells import typed_cell
 from .local import PAGES, local_app
 
 # If an export takes longer than `_QUICK_EXPORT` seconds, corrections are written to the table in the background.
@@ -41,11 +43,30 @@ _EXPECTED = {
 
 
 class Typed(pydantic.BaseModel):
-    """The user's entry for the field `name`: a `text`, or for a list field the cells of its `rows`."""
+    """
+    The user's entry for one field.
+
+    Args:
+        name: The field.
+        text: What they typed.
+        rows: For a list field, the cells of its rows.
+        undo: Whether to take back the field's latest correction instead.
+        version: The version of the field that they saw. An entry is refused if there has been a correction since.
+    """
 
     name: str
     text: str = pydantic.Field("", max_length=10_000)
     rows: list[dict[str, str]] = pydantic.Field([], max_length=10_000)
+    undo: bool = False
+    version: str | None = None
+
+
+class BadCell(ValueError):
+    """Raised with a `message` when the cell in a list's `row`, counted from 0, and `column` cannot be saved."""
+
+    def __init__(self, message: str, row: int, column: str) -> None:
+        super().__init__(message)
+        self.details = {"row": row, "column": column}
 
 
 class Review:
@@ -59,7 +80,7 @@ class Review:
 
     def __init__(self, table: FieldTable, options: DocumentOptions) -> None:
         self.table, self.options, self._lock = table, replace(options, allow_xml=True), threading.RLock()
-        self._documents: dict[int | None, ExtractedDocument] = {}
+        self._documents: dict[int, ExtractedDocument] = {}
         self._problem, self._retry = "", threading.Timer(0, lambda: None)
         self.refresh()
 
@@ -70,7 +91,7 @@ class Review:
         If the table cannot be read or written, this is retried in the background until it succeeds.
         """
         try:
-            self.table.export()
+            self.table.export(may_create=False)
             self._problem = ""
         except (OSError, ValueError) as error:
             self._problem = f"Your corrections are saved, but are not in the table yet. {error}"
@@ -81,8 +102,8 @@ class Review:
     def close(self) -> None:
         """Cancel any scheduled refresh, export the table, and learn rules from the new corrections."""
         self._retry.cancel()
-        self.table.export()
         self.table.learned_rules(self.options)
+        self.table.export(may_create=False)
 
     def overview(self) -> dict[str, Any]:
         """
@@ -120,7 +141,7 @@ class Review:
         if document.file is None:
             raise ValueError(f"{document.label}: run inksift extract again, so that it finds this file")
         try:
-            if digest(document.file) != document.row.content:
+            if document.row.content not in ("", digest(document.file)):
                 raise ValueError(f"{document.file}: has changed since it was read")
             with open_document(readable(document.file), replace(self.options, pages=page)) as opened:
                 opened.check()
@@ -139,65 +160,64 @@ class Review:
             typed: The field, and what the user entered for it.
 
         Returns:
-            The document's new `view`, with any `problem` in exporting the table.
+            The document's new `view`, with how the entry was `understood`, and any `problem` in exporting the table.
 
         Raises:
             ValueError: If the entry is ambiguous or does not fit the field's type.
-            HTTPException: With status 404 if there is no such document or field.
+            HTTPException: With status 404 if there is no such document or field, and 409 if the view is outdated.
         """
         with contextlib.suppress(OSError, ValueError):
             # Save earlier edits of the table first, or they would later override this correction.
             self.table.take_in()
         with self._lock:
-            document, schema, locale = self._document(number), self.table.schema, self.table.locale
-            if document.found is None or typed.name not in schema.fields:
+            document = self._document(number)
+            if document.found is None or typed.name not in self.table.schema.fields:
                 raise HTTPException(404, "This document has no such value.")
-            values = self._values(document, document.found.record[typed.name], typed)
-            for name, value in values.items():
-                self.table.correct(document, name, value)
-            found = replace(document.found, record=corrected(document.found.record, values, schema, locale))
-            self._documents[number] = replace(document, found=found, typed={**document.typed, **values})
+            try:
+                if typed.undo:
+                    self.table.undo(document, typed.name, typed.version)
+                else:
+                    self.table.correct(document, typed.name, self._parsed(document, typed), typed.version)
+            except OutdatedView as error:
+                raise HTTPException(409, str(error)) from error
+            finally:
+                self._documents[number] = self.table.reloaded(document)
         if self.table.export_seconds < _QUICK_EXPORT:
             self.refresh()
         else:
             self._refresh_after(10 * self.table.export_seconds)
-        return self.view(number) | {"problem": self._problem}
+        understood = _in_words(self._document(number).value(typed.name))
+        return self.view(number) | {"understood": understood, "problem": self._problem}
 
-    def _values(self, document: ExtractedDocument, field: Field, typed: Typed) -> dict[str, Any]:
-        """Parse `typed`, and return the values to save as corrections, by column."""
-        if not (spec := self.table.schema.fields[typed.name]).fields:
-            parsed = self._checked(typed.name, spec, typed.text, field.value)
-            currency = {currency_column(typed.name): parsed.currency} if parsed.currency else {}
-            return {typed.name: parsed.value} | currency
-        earlier, rows = [*rows_of(document, typed.name), *[None] * len(typed.rows)], []
-        for at, (cells, was) in enumerate(zip(typed.rows, earlier, strict=False), start=1):
-            try:
-                checked = {
-                    name: self._checked(name, own, cells.get(name, ""), (was or {}).get(name))
-                    for name, own in spec.fields.items()
-                }
-            except ValueError as error:
-                raise ValueError(f"Row {at}: {error}") from error
-            rows.append(
-                {name: each.value for name, each in checked.items()} if any(map(plain, cells.values())) else None
-            )
-        return {typed.name: rows}
+    def _parsed(self, document: ExtractedDocument, typed: Typed) -> Parsed:
+        spec, present = self.table.schema.fields[typed.name], document.value(typed.name)
+        if not spec.fields:
+            return self._checked(typed.name, spec, typed.text, present)
+        rows: list[dict[str, Any] | None] = []
+        for at, (cells, was) in enumerate(
+            zip(typed.rows, [*(present or ()), *[None] * len(typed.rows)], strict=False)
+        ):
+            row = {}
+            for name, column in spec.fields.items():
+                try:
+                    row[name] = self._checked(name, column, cells.get(name, ""), (was or {}).get(name)).value
+                except ValueError as error:
+                    raise BadCell(
+                        f"Row {sum(map(bool, rows)) + 1}, {column.caption(name)}: {error}", at, name
+                    ) from error
+            rows.append(row if any(map(plain, cells.values())) else None)
+        return Parsed(rows)
 
     def _checked(self, name: str, spec: FieldSpec, text: str, present: Any) -> Parsed:
-        if not text.strip() or (text == _text(present) and not (isinstance(present, str) and spec.type in _EXPECTED)):
+        is_typed_value = not (isinstance(present, str) and spec.type in ("amount", "integer", "date", "yes_no"))
+        if not text.strip() or (text == _text(present) and is_typed_value):
             return Parsed(present if text.strip() else None)
-        if spec.type in ("text", "identifier", "vat_number"):
-            if spec.pattern and parse(spec.type, text, pattern=spec.pattern) != Parsed(text.strip()):
-                raise ValueError("This does not have the form that the schema asks for.")
-            return Parsed(plain(text))
+        if spec.pattern and parse(spec.type, text, pattern=spec.pattern) != Parsed(text.strip()):
+            raise ValueError("This does not have the form that the schema asks for.")
         with contextlib.suppress(ValueError):
-            is_code = spec.type in ("currency", "iban")
-            parsed = (
-                parse(spec.type, text.upper(), self.table.locale)
-                if is_code
-                else typed_cell(name, spec, text, self.table.locale)
-            )
-            if parsed and not (parsed.doubt or parsed.swapped):
+            parsed = typed_cell(name, spec, text, self.table.locale)
+            # Many countries' tax numbers have no check digits that are known here.
+            if parsed and not parsed.swapped and (spec.type == "vat_number" or not parsed.doubt):
                 return parsed
         raise ValueError(_EXPECTED.get(spec.type) or f"Write one of these: {', '.join(spec.choices)}.")
 
@@ -214,25 +234,25 @@ class Review:
                 self._retry.start()
 
 
-def review_routes(current: Callable[[], Review]) -> APIRouter:
-    """Return the review's routes under `/table`. Each request calls `current` to get the review that it acts on."""
-    routes = APIRouter(prefix="/table")
+def review_routes(current: Callable[..., Review]) -> APIRouter:
+    """Return the review's routes under `/table`. `current` is the FastAPI dependency that gives a request's review."""
+    routes, chosen = APIRouter(prefix="/table"), Depends(current)
 
     @routes.get("/documents")
-    def overview() -> dict[str, Any]:
-        return current().overview()
+    def overview(review: Review = chosen) -> dict[str, Any]:
+        return review.overview()
 
     @routes.get("/documents/{number}")
-    def view(number: int) -> dict[str, Any]:
-        return current().view(number)
+    def view(number: int, review: Review = chosen) -> dict[str, Any]:
+        return review.view(number)
 
     @routes.post("/documents/{number}")
-    def correct(number: int, typed: Typed) -> dict[str, Any]:
-        return current().correct(number, typed)
+    def correct(number: int, typed: Typed, review: Review = chosen) -> dict[str, Any]:
+        return review.correct(number, typed)
 
     @routes.get("/documents/{number}/pages/{page}")
-    def page(number: int, page: int) -> dict[str, Any]:
-        return current().page(number, page)
+    def page(number: int, page: int, review: Review = chosen) -> dict[str, Any]:
+        return review.page(number, page)
 
     return routes
 
@@ -260,14 +280,11 @@ def build_review(review: Review) -> FastAPI:
 
 def _summary(document: ExtractedDocument) -> dict[str, Any]:
     record, error = document.found.record if document.found else {}, plain(document.row.cells.get("error"))
-    unknown = (
-        "" if document.found else "This row was not read into this table's store. Correct it in the table itself."
-    )
     return {
         "id": document.row.id,
         "name": document.label + f", document {document.part}" * (document.part > 1),
         "doubts": sum(bool(each.doubts) for each in record.values()),
-        "error": error or unknown,
+        "error": error,
     }
 
 
@@ -277,8 +294,10 @@ def _field_view(document: ExtractedDocument, name: str, spec: FieldSpec, field: 
 
     view = placed(field.value, field) | {"name": name, "label": spec.caption(name), "source": field.source}
     view |= {"doubts": list(map(in_plain_words, field.doubts)), "currency": field.parsed and field.parsed.currency}
+    view |= {"version": document.version(name), "can_undo": any(each.name == name for each in in_force(document.log))}
     if spec.fields:
-        rows = [{column: _text((row or {}).get(column)) for column in spec.fields} for row in rows_of(document, name)]
+        entries = document.value(name) if isinstance(document.value(name), list) else ()
+        rows = [{column: _text((row or {}).get(column)) for column in spec.fields} for row in entries]
         return view | {
             "text": "",
             "columns": {column: own.caption(column) for column, own in spec.fields.items()},
@@ -297,6 +316,13 @@ def _field_view(document: ExtractedDocument, name: str, spec: FieldSpec, field: 
 
 def _text(value: Any) -> str:
     return f"{value:f}" if isinstance(value, Decimal) else plain(as_cells({"": value})[""])
+
+
+def _in_words(value: Any) -> str:
+    """Spell `value` so that nobody can take it for another."""
+    if isinstance(value, list):
+        return f"{sum(map(bool, value))} rows"
+    return f"{value.day} {value:%B %Y}" if isinstance(value, datetime.date) else _text(value) or "empty"
 
 
 def data_url(picture: Image.Image) -> str:

@@ -31,9 +31,14 @@ class Tab {
     this.part("error").scrollIntoView({ block: "nearest" });
   }
 
-  submit() {
-    if (this.form.file.files.length) this.start();
-    else this.fail("Choose a PDF or a picture first.");
+  async submit() {
+    if (!this.form.file.files.length) return this.fail("Choose a PDF or a picture first.");
+    // A browser does not tell an upload whose file is gone from a server that is gone.
+    for (const file of this.form.file.files) {
+      const isThere = await file.slice(0, 1).arrayBuffer().then(() => true, () => false);
+      if (!isThere) return this.fail(`${file.name} has been moved, changed or deleted. Choose it again.`);
+    }
+    this.start();
   }
 
   async tryExample({ files, question }) {
@@ -50,13 +55,28 @@ class Tab {
 class TableTab extends Tab {
   constructor() {
     super("extract");
-    this.review = new Review(this.part("review"));
-    this.form.order.onchange = () => this.follow(call("table/order", { order: this.form.order.value }), true);
-    this.follow(call("table/state")).then(({ schema, order } = {}) => {
-      if (!schema) return;
-      this.form.schema.value = schema;
-      this.form.order.value = order;
-    });
+    this.form.order.onchange = () => this.follow(call(`table/order${this.query}`, { order: this.form.order.value }), true);
+    this.form.schema.onchange = () => this.show(this.form.schema.value);
+    this.part("download").onclick = (event) => {
+      event.preventDefault();
+      const link = element("a", { href: this.part("download").href, download: `${this.schema}.xlsx` });
+      this.review.inTurn(async () => (await this.review.flush()) && link.click());
+    };
+    this.show(sessionStorage.schema ?? this.form.schema.value);
+  }
+
+  get query() {
+    return `?schema=${this.schema}`;
+  }
+
+  /** Each kind of document has a table of its own, and each of the browser's tabs shows the one that it has chosen. */
+  async show(schema) {
+    if (this.review && !(await this.review.inTurn(() => this.review.flush()))) return (this.form.schema.value = this.schema);
+    this.form.schema.value = sessionStorage.schema = this.schema = schema;
+    this.review = new Review(this.part("review"), this.query);
+    this.part("download").href = `table/workbook${this.query}`;
+    const state = await this.follow(call(`table/state${this.query}`));
+    if (state?.schemas.includes(schema)) this.form.order.value = state.order;
   }
 
   start() {
@@ -66,7 +86,7 @@ class TableTab extends Tab {
   }
 
   stop() {
-    this.follow(call("table/stop", {}));
+    this.follow(call(`table/stop${this.query}`, {}));
   }
 
   /** Shows the state that `request` gives, and the next ones for as long as files are read. */
@@ -74,16 +94,18 @@ class TableTab extends Tab {
     clearTimeout(this.timer);
     try {
       const state = await request;
+      const [hasTable, others] = [state.schemas.includes(this.schema), state.schemas.filter((each) => each !== this.schema)];
       this.part("status").textContent = state.status;
       this.part("stop").hidden = !state.is_running;
-      this.part("download").hidden = !state.schema;
-      if (state.schema !== this.schema) this.review = new Review(this.part("review"));
-      this.schema = state.schema;
-      if (state.schema) await this.review.inTurn(() => this.review.update({ takesFocus: false, reopens }));
+      this.part("download").hidden = !hasTable;
+      const title = (schema) => [...this.form.schema.options].find((each) => each.value === schema).text;
+      const opener = (schema) => element("button", { type: "button", onclick: () => this.show(schema) }, title(schema));
+      this.part("tables").replaceChildren(...(others.length ? ["You also have a table of ", ...others.map(opener)] : []));
+      if (hasTable) await this.review.inTurn(() => this.review.update({ takesFocus: false, reopens }));
       const locked = this.review.documents.find((each) => /password/.test(each.error));
       if (locked && !state.is_running) this.fail(`${locked.error}. Enter it, and make the table again.`);
       clearTimeout(this.timer);
-      if (state.is_running) this.timer = setTimeout(() => this.follow(call("table/state")), 500);
+      if (state.is_running) this.timer = setTimeout(() => this.follow(call(`table/state${this.query}`)), 500);
       return state;
     } catch (error) {
       this.part("status").textContent = "";
@@ -124,8 +146,9 @@ class AskTab extends Tab {
   }
 
   async start() {
-    const [signal, question] = [this.clear(), this.form.question.value];
+    const question = this.form.question.value;
     if (!question.trim()) return this.fail("Type a question first.");
+    const signal = this.clear();
     this.part("stop").hidden = false;
     this.part("status").textContent = "Starting";
     let isOver = false;
@@ -197,13 +220,16 @@ async function enlarge(src, alt, focus = null) {
 }
 
 function showAnswer(tab, question, { answer, trust, confidence, page, pages_read, pictures }) {
-  const read = pages_read.length ? `Pages read: ${pages_read.join(", ")}.` : "Every page is blank.";
+  const read = pages_read.length ? `The model looked at page${pages_read.length > 1 ? "s" : ""} ${new Intl.ListFormat("en").format(pages_read.map(String))}.` : "Every page is blank.";
   const percent = confidence === null ? "" : ` Its confidence is ${Math.round(100 * confidence)}%.`;
   const paragraphs = trust in TRUST
     ? [answer, `${TRUST[trust]}${percent} ${pictures[0]?.focus ? CHECK : "Check it against the document."}`, `It is from page ${page}. ${read}`]
     : ["I could not find it", "It may still be in the document. Try the words that the page would use.", (answer ? `The model's guess, “${answer}”, is probably wrong.${percent} ` : "") + read];
   tab.part("result").replaceChildren(element("p", { className: "asked" }, question), ...paragraphs.map((text, at) => element("p", { className: ["answer", "trust", "aside"][at] }, text)));
-  if (pictures.length) tab.showPictures(pictures);
+  if (!pictures.length) return;
+  tab.showPictures(pictures);
+  const explain = () => ((tab.form.methods.checked = true), tab.submit());
+  if (!tab.form.methods.checked) tab.part("result").append(element("button", { type: "button", className: "explain", onclick: explain }, "Show how the papers' methods see this page"));
 }
 
 new AskTab();

@@ -1,11 +1,13 @@
 import { call, element } from "./shared.js";
 
-const SOURCES = { xml: "from the invoice's XML", text: "from the document's text", model: "read by the model", correction: "from a correction" };
+const SOURCES = { xml: "from the invoice's XML", text: "from the document's text", ocr: "from the scan's words", model: "read by the model", correction: "from a correction" };
 const PAGES_KEPT = 8;
 
 /** A table's documents, one at a time: its page with a value's box, beside its fields. */
 export class Review {
-  constructor(root) {
+  /** `query` goes with every request, to say which of the server's tables is meant. */
+  constructor(root, query = "") {
+    this.query = query;
     this.documents = [];
     this.shown = null;
     this.pages = new Map();
@@ -13,7 +15,8 @@ export class Review {
     this.turn = Promise.resolve();
     this.count = element("p", { className: "count", role: "status" });
     this.problem = element("p", { className: "error", role: "alert" });
-    this.list = element("select", { ariaLabel: "Document", onchange: () => this.inTurn(() => this.open(Number(this.list.value))) });
+    this.saved = element("p", { className: "saved", role: "status" });
+    this.list = element("select", { ariaLabel: "Document", onchange: () => this.choose(Number(this.list.value)) });
     const step = (text, by) => element("button", { type: "button", onclick: () => this.inTurn(() => this.step(by)) }, text);
     this.picture = element("img", { alt: "The document's page" });
     this.box = element("div", { className: "box", hidden: true });
@@ -24,7 +27,29 @@ export class Review {
     this.body = element("div", { hidden: true },
       element("div", { className: "chooser" }, step("Previous", -1), this.list, step("Next", 1)),
       element("div", { className: "desk" }, element("div", { className: "document" }, this.viewer, this.pager), this.fields));
-    root.replaceChildren(this.count, this.problem, this.body);
+    root.replaceChildren(this.count, this.problem, this.saved, this.body);
+    addEventListener("beforeunload", (event) => this.edited().length && event.preventDefault());
+  }
+
+  call(route, body) {
+    return call(`table/documents${route}${this.query}`, body);
+  }
+
+  /** The forms in which something has been typed and not saved. */
+  edited() {
+    return [...this.fields.querySelectorAll("form")].filter((form) => form.isConnected && form.isEdited());
+  }
+
+  /** Saves all that has been typed, and says whether that worked. Nothing may leave the document before it has. */
+  async flush() {
+    for (let form; (form = this.edited()[0]); ) {
+      if (!(await this.save(form))) return false;
+    }
+    return true;
+  }
+
+  choose(id) {
+    this.inTurn(async () => ((await this.flush()) ? this.open(id, false) : this.showList()));
   }
 
   inTurn(action) {
@@ -33,13 +58,14 @@ export class Review {
 
   /** Fetches the list. The first doubtful document opens, unless one is open already. */
   async update({ takesFocus = true, reopens = false } = {}) {
-    const { name, problem, documents } = await call("table/documents");
+    const { name, problem, documents } = await this.call("");
     Object.assign(this, { name, documents });
     this.problem.textContent = problem;
     this.body.hidden = !documents.length;
     const kept = documents.find((each) => each.id === this.shown?.id);
     const first = kept ?? documents.find((each) => each.doubts) ?? documents[0];
-    if (first && (!kept || reopens || kept.error !== this.shown.error)) await this.open(first.id, takesFocus);
+    if (first && (!kept || kept.error !== this.shown.error)) await this.open(first.id, takesFocus);
+    else if (kept && reopens) this.redraw(await this.call(`/${kept.id}`));
     this.showList();
   }
 
@@ -59,11 +85,15 @@ export class Review {
 
   async step(by) {
     const next = this.documents[this.documents.findIndex((each) => each.id === this.shown.id) + by];
-    if (next) await this.open(next.id);
+    // The button keeps the focus, so that a second Enter accepts nothing.
+    if ((await this.flush()) && next) await this.open(next.id, false);
   }
 
   async open(id, takesFocus = true) {
-    this.shown = await call(`table/documents/${id}`);
+    const view = await this.call(`/${id}`);
+    // Something may have been typed while the next document was on its way.
+    if (!(await this.flush())) return this.showList();
+    this.shown = view;
     const { fields, error, pages } = this.shown;
     const sorted = [...fields.filter((each) => each.doubts.length), ...fields.filter((each) => !each.doubts.length)];
     this.fields.replaceChildren(element("p", { className: "error" }, error), ...sorted.map((each) => this.entry(each)));
@@ -80,7 +110,7 @@ export class Review {
   }
 
   focus(form) {
-    const input = form?.querySelector("input") ?? form?.querySelector("button");
+    const input = form?.querySelector("label > input:not([name]), tr:not([hidden]) input") ?? form?.querySelector("button");
     input?.focus();
     input?.select?.();
   }
@@ -88,10 +118,12 @@ export class Review {
   entry(field) {
     const form = element("form", { className: `field${field.doubts.length ? " flagged" : ""}${field.source === "correction" ? " corrected" : ""}` });
     const accept = element("button", { className: "accept" }, "Accept");
+    const undo = element("button", { type: "button", className: "undo", hidden: !field.can_undo, onclick: () => this.undo(this.shown.id, form.field) }, "Undo");
     const origin = element("small", {}, [field.currency, SOURCES[field.source]].filter(Boolean).join(", "));
+    const error = element("p", { className: "error", role: "alert" });
     form.dataset.name = field.name;
     if (field.columns) {
-      form.append(element("b", {}, field.label), origin, ...this.rows(field), accept);
+      form.append(element("b", {}, field.label), origin, error, ...this.rows(field), accept, undo);
     } else {
       const input = element("input", { value: field.text, autocomplete: "off", spellcheck: false });
       const other = (each) => element("button", {
@@ -99,12 +131,17 @@ export class Review {
         onmouseenter: () => this.showPlace(each),
         onclick: () => ((input.value = each.text), form.requestSubmit()),
       }, each.text);
-      form.append(element("label", {}, element("b", {}, field.label), origin, input), accept);
+      form.append(element("label", {}, element("b", {}, field.label), origin, input), accept, undo, error);
       if (field.others.length) form.append(element("p", { className: "others" }, "Or: ", ...field.others.map(other)));
     }
-    form.append(element("p", { className: "doubts" }, field.doubts.join(" ")), element("p", { className: "error", role: "alert" }));
+    form.append(element("p", { className: "doubts" }, field.doubts.join(" ")));
+    const cells = (line) => Object.fromEntries([...line.querySelectorAll("input")].map((each) => [each.name, each.value]));
+    form.field = field;
+    form.typed = () => (field.columns ? { rows: [...form.querySelectorAll("tbody tr")].map(cells) } : { text: form.querySelector("input").value });
+    form.untouched = JSON.stringify(form.typed());
+    form.isEdited = () => JSON.stringify(form.typed()) !== form.untouched;
     form.addEventListener("focusin", () => this.showPlace(field));
-    form.onsubmit = (event) => (event.preventDefault(), this.inTurn(() => this.save(field, form)));
+    form.onsubmit = (event) => (event.preventDefault(), this.inTurn(() => this.accept(form)));
     // A key that is held down would accept values unseen.
     form.onkeydown = (event) => event.key === "Enter" && event.repeat ? false : undefined;
     return form;
@@ -114,48 +151,94 @@ export class Review {
     const line = (row) => {
       const inputs = Object.entries(columns).map(([name, label]) => element("input", { name, ariaLabel: label, value: row[name] ?? "" }));
       const remove = () => (inputs.forEach((each) => (each.value = "")), (made.hidden = true));
-      const made = element("tr", {}, ...inputs.map((each) => element("td", {}, each)),
+      const made = element("tr", {}, ...inputs.map((each) => element("td", {}, element("label", {}, element("small", {}, each.ariaLabel), each))),
         element("td", {}, element("button", { type: "button", ariaLabel: "Remove this row", onclick: remove }, "×")));
       return made;
     };
     // A deleted row keeps its place, so that the others keep their numbers in the table.
     const body = element("tbody", {}, ...rows.map((row) => Object.assign(line(row), { hidden: !Object.values(row).some(Boolean) })));
-    const head = element("thead", {}, element("tr", {}, ...Object.values(columns).map((label) => element("th", {}, label))));
+    // As in a spreadsheet, Enter moves down. Only the button accepts the whole list.
+    body.onkeydown = (event) => {
+      if (event.key !== "Enter" || !event.target.name) return;
+      event.preventDefault();
+      const column = [...body.querySelectorAll("tr:not([hidden]) input")].filter((each) => each.name === event.target.name);
+      (column[column.indexOf(event.target) + 1] ?? event.target.form.querySelector(".accept")).focus();
+    };
     const add = () => body.appendChild(line({})).querySelector("input").focus();
-    return [element("table", {}, head, body), element("button", { type: "button", onclick: add }, "Add a row")];
+    return [element("table", {}, body), element("button", { type: "button", onclick: add }, "Add a row")];
   }
 
-  async save(field, form) {
+  async accept(form) {
     if (!form.isConnected) return;
-    const cells = (line) => Object.fromEntries([...line.querySelectorAll("input")].map((each) => [each.name, each.value]));
-    const typed = field.columns ? { rows: [...form.querySelectorAll("tbody tr")].map(cells) } : { text: form.querySelector("input").value };
-    let saved;
-    try {
-      saved = await call(`table/documents/${this.shown.id}`, { name: field.name, ...typed });
-    } catch (error) {
-      form.querySelector(".error").textContent = error.message;
-      return;
-    }
-    // Only what has changed is drawn again, so that nothing typed in another field is lost.
-    const [before, forms] = [this.shown, [...this.fields.querySelectorAll("form")]];
-    const now = forms.map((each) => {
-      const [was, is] = [before, saved].map(({ fields }) => fields.find(({ name }) => name === each.dataset.name));
-      if (each !== form && JSON.stringify(was) === JSON.stringify(is)) return each;
-      const made = this.entry(is);
-      each.replaceWith(made);
-      return made;
-    });
-    this.shown = saved;
-    this.problem.textContent = saved.problem;
-    this.documents.find((each) => each.id === saved.id).doubts = saved.doubts;
-    await this.moveOn(now, forms.indexOf(form), field.doubts.length > 0);
+    const at = [...this.fields.querySelectorAll("form")].indexOf(form);
+    const [focused, wasDoubtful] = [document.activeElement, form.field.doubts.length > 0];
+    if (!(await this.save(form))) return;
+    // Whoever has gone on typing or clicking meanwhile stays where they are.
+    const hasStayed = !form.isConnected && [focused, document.body].includes(document.activeElement);
+    if (hasStayed) await this.moveOn([...this.fields.querySelectorAll("form")], at, wasDoubtful);
     this.showList();
+  }
+
+  /** Saves one form's entry, and says whether that worked. */
+  async save(form) {
+    const [{ id }, { name, label, version }, typed] = [this.shown, form.field, form.typed()];
+    let view;
+    try {
+      view = await this.call(`/${id}`, { name, version, ...typed });
+    } catch (error) {
+      await this.refuse(form, error);
+      return false;
+    }
+    form.untouched = JSON.stringify(typed);
+    form.field = view.fields.find((each) => each.name === name);
+    const field = form.field;
+    this.redraw(view, form);
+    this.saved.replaceChildren(`Saved the ${label} of ${view.name} as ${view.understood}. `,
+      element("button", { type: "button", onclick: () => this.undo(id, field) }, "Undo"));
+    return true;
+  }
+
+  async refuse(form, error) {
+    const shown = form.querySelector(".error");
+    shown.textContent = error.message;
+    if (error.status === 409) {
+      form.field = (await this.call(`/${this.shown.id}`)).fields.find((each) => each.name === form.field.name);
+      const present = form.field.rows?.map((row) => Object.values(row).join(" ").trim()).filter(Boolean).join("; ") ?? form.field.text;
+      shown.append(` It is now “${present}”. Accept again to replace that with what you see here.`);
+    }
+    const line = form.querySelectorAll("tbody tr")[error.row];
+    const input = line ? [...line.querySelectorAll("input")].find((each) => each.name === error.column) : null;
+    line?.lastElementChild.append(shown);
+    (input ?? form.querySelector("input"))?.focus();
+    shown.scrollIntoView({ block: "nearest" });
+  }
+
+  undo(id, { name, label, version }) {
+    this.inTurn(async () => {
+      if (!(await this.flush())) return;
+      const view = await this.call(`/${id}`, { name, version, undo: true });
+      if (id === this.shown.id) this.redraw(view);
+      else await this.open(id, false);
+      this.saved.replaceChildren(`The ${label} of ${view.name} is ${view.understood} again.`);
+      await this.update({ takesFocus: false });
+    });
+  }
+
+  /** Draws the `saved` form again, and those whose fields have changed, but none in which something has been typed. */
+  redraw(view, saved = null) {
+    for (const form of this.fields.querySelectorAll("form")) {
+      const field = view.fields.find(({ name }) => name === form.dataset.name);
+      if (!form.isEdited() && (form === saved || JSON.stringify(field) !== JSON.stringify(form.field))) form.replaceWith(this.entry(field));
+    }
+    this.shown = view;
+    this.problem.textContent = view.problem ?? "";
+    this.documents.find((each) => each.id === view.id).doubts = view.doubts;
   }
 
   /** After a doubtful value comes the next doubtful one, in any document. After another comes its neighbour. */
   async moveOn(forms, at, wasDoubtful) {
-    const flagged = [...forms.slice(at + 1), ...forms.slice(0, at + 1)].find((each) => each.classList.contains("flagged"));
-    if (wasDoubtful && flagged) return this.focus(flagged);
+    const flagged = [...forms.slice(at), ...forms.slice(0, at)].find((each) => each.classList.contains("flagged"));
+    if (flagged && (wasDoubtful || flagged === forms[at])) return this.focus(flagged);
     if (!wasDoubtful && forms[at + 1]) return this.focus(forms[at + 1]);
     // A correction may have settled other documents' dates.
     await this.update();
@@ -165,8 +248,8 @@ export class Review {
   }
 
   page(id, number) {
-    const route = `table/documents/${id}/pages/${number}`;
-    if (!this.pages.has(route)) this.pages.set(route, call(route));
+    const route = `/${id}/pages/${number}`;
+    if (!this.pages.has(route)) this.pages.set(route, this.call(route));
     if (this.pages.size > PAGES_KEPT) this.pages.delete(this.pages.keys().next().value);
     return this.pages.get(route).catch((error) => (this.pages.delete(route), Promise.reject(error)));
   }

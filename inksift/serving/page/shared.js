@@ -13,6 +13,6 @@ export async function call(route, body) {
   const post = { method: "POST", body: isForm ? body : JSON.stringify(body), headers: isForm ? {} : { "Content-Type": "application/json" } };
   const response = await fetch(route, body === undefined ? {} : post).catch(() => null);
   const reply = await response?.json().catch(() => null);
-  if (!response?.ok || !reply) throw new Error(reply?.error ?? NO_REPLY);
+  if (!response?.ok || !reply) throw Object.assign(new Error(reply?.error ?? NO_REPLY), reply, { status: response?.status });
   return reply;
 }
