@@ -4,7 +4,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # Modules are compiled as they are first imported. Compiling all that are installed would take minutes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: adapter demo demo-visfocus test
+.PHONY: adapter demo demo-visfocus docs test
 
 demo: .venv/installed
 	$(BIN)/python -m inksift.synthetic.samples build/invoice.png
@@ -19,6 +19,9 @@ adapter: .venv/installed
 	test -f build/documents/ocr.jsonl || $(BIN)/inksift data documents --pages $(PAGES) --output-dir build/documents
 	$(BIN)/inksift train --recipe sheets --data build/documents build/documents/line_items.jsonl \
 		--output-dir build/adapter --resume $(FLAGS)
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 test: .venv/installed
 	$(BIN)/ruff check .
