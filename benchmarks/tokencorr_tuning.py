@@ -27,7 +27,7 @@ from inksift.evaluation.data import by_page, read_questions
 from inksift.evaluation.prediction_file import PredictionFile
 from inksift.evaluation.predictions import predict
 from inksift.evaluation.variants import Variant, load_pipeline
-from inksift.modeling.compression.crop_cache import CropMemory, CropStore
+from inksift.modeling.compression.crop_cache import CropStore
 from inksift.modeling.compression.sequence import IGNORED_LABEL
 from inksift.pipeline.document_qa import InksiftPipeline
 from inksift.training import ChatCollator, add_lora, group_by_page, read_examples
@@ -44,8 +44,6 @@ TUNED_UNDER = {"control": SHEET.compression, "tuned": TOKENCORR.compression}
 
 class SharedEncoder(CropStore):
     """The frozen vision encoder runs once on each crop, in 8 bits, for both trainings and for every setting."""
-
-    seconds_saved = 0.0
 
     def __init__(self, folder, model):
         super().__init__(folder, model.model.vision_model.parameters())
@@ -104,7 +102,7 @@ def tune(source, name, root, rows, epochs=EPOCHS):
         held_out,
         callbacks=[collator],
     )
-    with sharing(model.host.crop_store), contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr):
         trainer.train(checkpoint_to_resume(run, resume=True))
     merged = run / "merged"
     trainer.model.merge_and_unload().save_pretrained(merged)
@@ -113,24 +111,15 @@ def tune(source, name, root, rows, epochs=EPOCHS):
     merged.rename(root / name)
 
 
-@contextlib.contextmanager
-def sharing(encoder):
-    token = CropMemory.in_use.set(encoder)
-    try:
-        yield
-    finally:
-        CropMemory.in_use.reset(token)
-
-
 def answer(source, setting, root, questions):
     """For each draw, the prediction for each question."""
     loaded = load_pipeline(source if setting.model == "untuned" else str(root / setting.model), "cpu", "float32")
     qa = InksiftPipeline(loaded.model, processor=loaded.processor, device="cpu", cached_pages=0, rotate=0)
     names = [f"{setting.compression},int8=true,seed={seed}" for seed in range(setting.draws)]
     variants = [Variant(name, resolve_compression(qa.model.config, name), setting.longest_edge) for name in names]
-    with sharing(SharedEncoder(root / "crops", qa.model)):
-        saved = PredictionFile(root / "predictions.jsonl")
-        return list(predict(qa, questions, variants, saved, max_new_tokens=32, batch_size=8).values())
+    qa.model.host.crop_store = SharedEncoder(root / "crops", qa.model)
+    saved = PredictionFile(root / "predictions.jsonl")
+    return list(predict(qa, questions, variants, saved, max_new_tokens=32, batch_size=8).values())
 
 
 def run(source, root, data, parts, max_pages=None):

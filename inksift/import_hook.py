@@ -1,4 +1,8 @@
-"""An import hook that registers inksift with a library as soon as something else imports that library."""
+"""
+An import hook that registers inksift with a library as soon as something else imports that library.
+
+A plain registration would load torch on `import inksift`, which every worker process and `--help` would pay for.
+"""
 
 import importlib
 import sys

@@ -29,7 +29,7 @@ def page_layouts(model, inputs):
 
 def prefill(qa, page, compression):
     """What the pipeline's reader keeps of `page` for its questions."""
-    options = qa.preprocess([], compression=compression).reading
+    options = qa.query(compression=compression).reading
     return qa.reader._prefill([qa.reader.sheet(page, options)], options)[0]
 
 

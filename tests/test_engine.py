@@ -56,7 +56,7 @@ def test_a_batch_equals_single_calls_around_a_request_that_fails(checkpoint, com
     qa = inksift.pipeline(checkpoint, dtype="float32", compression=compression, cached_pages=0, max_new_tokens=4)
     # Ending on every fourth token makes the answers end at different steps.
     qa.model.generation_config.eos_token_id = list(range(3, 250, 4))
-    options = replace(qa.preprocess([], batch_size=8).reading, score_questions=True)
+    options = replace(qa.query(batch_size=8).reading, score_questions=True)
     monkeypatch.setattr(page_module, "packs_crops", lambda _: on_accelerator)
     asked = st.tuples(st.sampled_from(SIZES), st.lists(st.sampled_from(QUESTIONS), min_size=1, max_size=3))
 
@@ -84,7 +84,7 @@ def test_a_batch_equals_single_calls_around_a_request_that_fails(checkpoint, com
 @pytest.mark.parametrize("name", [*HOSTS, "visfocus", "gemma3", "paligemma"])
 def test_four_pages_take_the_decoders_steps_together(checkpoint):
     qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=3, min_new_tokens=3, compression="none")
-    options, rows = qa.preprocess([], batch_size=4).reading, []
+    options, rows = qa.query(batch_size=4).reading, []
     qa.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
     requests = [Request(qa.reader.sheet(draw_page(seed=seed), options), ["Total?"], options) for seed in range(4)]
     assert all(future.result() for future in qa.engine.submit_all(requests))
@@ -268,7 +268,7 @@ def test_tokens_drafted_from_an_excerpt_save_steps_and_change_no_answer(checkpoi
     qa, steps = inksift.pipeline(checkpoint, dtype="float32"), []
     letters = qa.processor.tokenizer.encode("ab", add_special_tokens=False)
     others = [token for token in range(len(qa.processor.tokenizer)) if token not in letters]
-    options = qa.preprocess([], max_new_tokens=16, suppress_tokens=others, do_sample=False).reading
+    options = qa.query(max_new_tokens=16, suppress_tokens=others, do_sample=False).reading
     sheet = replace(qa.reader.sheet(draw_page(), options), text="aaaaaaaabbbbbbbbabababab")
     qa.model.get_decoder().register_forward_hook(lambda *_: steps.append(1))
 

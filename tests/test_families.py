@@ -75,7 +75,7 @@ def test_processor_takes_a_sheet_as_it_is(qa):
     @settings(max_examples=10)
     @given(st.integers(60, 500), st.integers(60, 500), st.integers(2, 30))
     def is_not_scaled(width, height, print_size):
-        options = qa.preprocess([], compression=f"sift,print_size={print_size}").reading
+        options = qa.query(compression=f"sift,print_size={print_size}").reading
         sheet = qa.reader.sheet(draw_page((width, height)), options).image
         pixels = encode_question(qa.processor, sheet, "Total?")["pixel_values"].numel() // 3
         # Qwen has each patch twice, as two frames. Models with several crops add one of the whole picture.
@@ -212,7 +212,7 @@ def test_only_answers_carry_loss_after_the_pipelines_prompt(qa):
         "86</s>",
         "<\u200b/s></s>2</s>",
     ]
-    sheet = qa.reader.sheet(PAGES[0], qa.preprocess([]).reading).image
+    sheet = qa.reader.sheet(PAGES[0], qa.query().reading).image
     (prompt,) = encode_chats(
         qa.processor, [chat_about(qa.processor, sheet, ["Total?" + families.instruction_of(qa.model.config)])]
     )["input_ids"]

@@ -107,7 +107,7 @@ def test_table_of_levels_gives_the_stock_pixels(qa):
     qa.processor.image_processor.image_mean = (0.1, 0.5, 0.7)
     stock, ours = (
         encode_page_prompt(qa.processor, page),
-        qa.reader.page_inputs(Sheet.of_page(page), qa.preprocess([]).reading),
+        qa.reader.page_inputs(Sheet.of_page(page), qa.query().reading),
     )
     assert all(ours[key].equal(stock[key]) for key in ("input_ids", "pixel_values"))
 

@@ -283,7 +283,7 @@ def test_a_dense_page_gets_a_wider_excerpt_before_its_sheet(probability, looks):
 @pytest.mark.parametrize("name", ["stock_idefics3"])
 def test_the_vision_encoder_skips_the_blank_of_an_excerpt_only(checkpoint):
     qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=1)
-    options, side = qa.preprocess([]).reading, qa.model.config.vision_config.image_size
+    options, side = qa.query().reading, qa.model.config.vision_config.image_size
     for crops in (1, 2):
         page = Image.new("RGB", (crops * side, side), "white")
         page.paste("black", (2, 2, 5, 5))
@@ -377,7 +377,7 @@ def test_every_model_reads_excerpts(checkpoint, monkeypatch):
 @pytest.mark.parametrize("name", ["idefics3", "qwen2_vl"])
 def test_the_model_is_given_the_excerpts_text_before_the_question(checkpoint):
     qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=3)
-    sheet, options = inksift.sift(INVOICE, question=TOTAL), qa.preprocess([], compression="sift").reading
+    sheet, options = inksift.sift(INVOICE, question=TOTAL), qa.query(compression="sift").reading
     picture = inksift.Sheet.of_page(sheet.image)
     excerpt = dataclasses.replace(picture, text=sheet.text)
     with torch.no_grad():
@@ -391,7 +391,7 @@ def test_the_model_is_given_the_excerpts_text_before_the_question(checkpoint):
 @pytest.mark.parametrize("name", ["stock_idefics3"])
 def test_smolvlm_focuses_by_default_and_its_adapter_keeps_the_sheets_it_saw(checkpoint, tmp_path):
     def default(folder):
-        return inksift.pipeline(folder).preprocess([]).reading.compression.method
+        return inksift.pipeline(folder).query().reading.compression.method
 
     model = add_lora(inksift.TokenCorrIdefics3ForConditionalGeneration.from_pretrained(checkpoint))
     model.train().save_pretrained(tmp_path)

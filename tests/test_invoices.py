@@ -384,6 +384,13 @@ def test_two_scanned_invoices_get_a_record_each_under_any_schema(schema):
     assert [(each["pages"], values(each)["total"]) for each in found] == [([1], 170), ([2], 180)]
 
 
+def test_a_receipt_s_address_is_read_from_its_letterhead():
+    head = "Corner Shop Ltd\n(562007-D)\n12 Mill Lane,\n47400 Exampleton\nSelangor\nTel: 123"
+    page = f"{head}\nTotal|8.00\n{FILLER[:100]}"
+    address = extract(laid_out_pdf(page), "receipt", {"address": "47400 Exampleton"})["fields"]["address"]
+    assert address["value"] == "12 Mill Lane, 47400 Exampleton Selangor"
+
+
 def test_receipts_side_by_side_get_a_record_each():
     page = Image.new("RGB", (1200, 600), "white")
     for x, day, total in ((60, 25, 8), (720, 26, 9)):

@@ -140,7 +140,7 @@ def test_the_command_binds_loopback_and_finishes_its_work_on_sigterm(checkpoints
 def test_clients_share_batches_and_a_bad_file_does_not_wait_for_them(serve):
     reader = Batching()
     url, gate = serve(build_service(qa := inksift.pipeline(reader), Limits())), threading.Event()
-    qa.engine.call(lambda: gate.wait(60), qa.preprocess([]).reading)
+    qa.engine.call(lambda: gate.wait(60), qa.query().reading)
     with ThreadPoolExecutor(4) as clients:
         replies = [clients.submit(post, f"{url}/ask", question=str(number)) for number in range(4)]
         wait_for(lambda: len(qa.engine._waiting) == 4)

@@ -102,7 +102,7 @@ def test_workers_give_the_same_answers_and_load_no_torch(checkpoint, tmp_path):
     qa = inksift.pipeline(checkpoint, dtype="float32", max_new_tokens=2, cached_pages=0, return_box=True, batch_size=1)
     requests = [{"image": tmp_path / f"{seed}.pdf", "question": "Total?"} for seed in range(3)]
     assert qa(requests, num_workers=1) == [qa(each) for each in requests]
-    make_sheet = qa.reader.sheet_maker(qa.preprocess([]).reading)
+    make_sheet = qa.reader.sheet_maker(qa.query().reading)
     workers._idle_workers(os.getpid()).clear()
     with Workers(1).open(tmp_path / "0.pdf", DocumentOptions()) as apply:
         assert apply(functools.partial(prepare_page, 1, make_sheet, None, None, True)).sheet

@@ -146,10 +146,14 @@ def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptio
         for number in document.tracker.each("reading", wanted, len(order))
     )
 
-    def read(chunk: list[tuple[int, list[Search]]]) -> Iterator[tuple[Search, int, PageAnswers | None]]:
+    def read(chunk: list[tuple[int, list[Search]]]) -> list[tuple[Search, int, PageAnswers | None]]:
         jobs = [_job(number, asking) for number, asking in chunk]
-        pages = zip(chunk, read_pages(document, jobs, options, ocr), strict=True)
-        return ((search, n, found) for (n, asking), own in pages for search, found in zip(asking, own, strict=True))
+        results = read_pages(document, jobs, options, ocr)
+        return [
+            (search, number, found)
+            for (number, asking), on_page in zip(chunk, results, strict=True)
+            for search, found in zip(asking, on_page, strict=True)
+        ]
 
     # Pages can share a batch only if no search can stop early, since all of them are then read anyway.
     size = 1 if any(each.may_stop for each in searches) else min(document.engine.batch_size(options), _PAGES_AT_ONCE)

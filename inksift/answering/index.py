@@ -55,7 +55,8 @@ class PageIndex:
             for start in range(0, max(len(words) - PASSAGE_WORDS + PASSAGE_STRIDE, 1), PASSAGE_STRIDE)
         ]
         bm25 = None
-        if any(terms := _key_terms([text for _, text in passages])):
+        terms = _key_terms([text for _, text in passages])
+        if any(terms):
             bm25 = import_bm25s().BM25()
             bm25.index(terms, show_progress=False)
         return cls(texts, passages, unread, bm25)
@@ -67,9 +68,11 @@ class PageIndex:
 
     def match(self, question: str) -> np.ndarray:
         """Return each passage's BM25 score for `question`, scaled so that the best match has 1: (passages,)."""
-        if self._bm25 is None or not (terms := _key_terms([question])[0]):
+        terms = _key_terms([question])[0]
+        if self._bm25 is None or not terms:
             return np.zeros(len(self.passages))
-        return (scores := self._bm25.get_scores(terms)) / max(scores.max(), 1e-9)
+        scores = self._bm25.get_scores(terms)
+        return scores / max(scores.max(), 1e-9)
 
 
 def _key_terms(texts: Sequence[str]) -> list[list[str]]:

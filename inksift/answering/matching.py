@@ -69,7 +69,8 @@ def relaxed_accuracy(prediction: str, answers: Sequence[str], docowl: bool) -> f
 
 
 def _is_near(prediction: str, answer: str) -> bool:
-    given, right = _number(prediction), _number(answer)
+    given = _number(prediction)
+    right = _number(answer)
     if given is not None and right:
         return abs(given - right) / abs(right) <= RELAXATION
     return prediction.lower() == answer.lower()

@@ -46,13 +46,17 @@ class Pages:
     """
 
     def __init__(self, apply: Apply, engine: Engine, tracker: ProgressTracker, shared: LruCache[PreparedPage]) -> None:
-        self._apply, self._shared, self._own = apply, shared, LruCache[PreparedPage](KEPT_PAGES)
+        self._apply = apply
+        self._shared = shared
+        self._own = LruCache[PreparedPage](KEPT_PAGES)
         self.engine, self.reader, self.tracker = engine, engine.reader, tracker
         self.name, self.numbers, self.count = apply(operator.methodcaller("outline"))
         self._digest, self._whole = "", self
         self._panel: Box | None = None
         self._recognized: Mapping[int, tuple[Word, ...]] = {}
-        self._room, self._has_room, self._lock = contextlib.ExitStack(), False, threading.Lock()
+        self._room = contextlib.ExitStack()
+        self._has_room = False
+        self._lock = threading.Lock()
 
     def __enter__(self) -> "Pages":
         return self

@@ -39,13 +39,16 @@ def find_printed(answer: str, words: Sequence[Word]) -> TextMatch | None:
     another sign is a different value and never matches. Return `None` if nothing is similar enough, or if two texts
     tie.
     """
-    if not (wanted := bare(answer)):
+    wanted = bare(answer)
+    if not wanted:
         return None
-    keys, runs = [bare(word.text) for word in words], dict[str, list[Sequence[Word]]]()
+    keys = [bare(word.text) for word in words]
+    runs = dict[str, list[Sequence[Word]]]()
     for start in (start for start, key in enumerate(keys) if key):
         joined = ""
         for end in range(start, len(words)):
-            if len(joined := joined + keys[end]) > len(wanted) / NEARLY:
+            joined = joined + keys[end]
+            if len(joined) > len(wanted) / NEARLY:
                 break
             is_near = keys[end] and len(joined) >= NEARLY * len(wanted) and _figures(joined) == _figures(wanted)
             if is_near and _has_the_sign(answer, " ".join(word.text for word in words[start : end + 1])):

@@ -91,11 +91,13 @@ def shortlist(index: PageIndex, question: str, page_count: int, search: SearchOp
 
 def _by_text(index: PageIndex, question: str, reranker: str) -> list[RankedPage]:
     """Rank all pages by the score of their best passage. Ties go to the earlier page, and blank ones come last."""
-    matches, relevance = index.match(question), dict[int, float]()
+    matches = index.match(question)
+    relevance = dict[int, float]()
     scores = UNSEEN + WORD_WEIGHT * matches
     if reranker and index.passages:
         chosen = sorted({0, *np.argsort(-matches, kind="stable")[:RERANKED_PASSAGES].tolist()})
-        if (logits := rerank(reranker, question, [index.passages[at][1] for at in chosen])) is not None:
+        logits = rerank(reranker, question, [index.passages[at][1] for at in chosen])
+        if logits is not None:
             scores[chosen] += logits.clip(min=UNSEEN) - UNSEEN
             scores[[at for at in chosen if index.passages[at][0] == 1]] += FIRST_PAGE_BONUS
             for at, logit in sorted(zip(chosen, logits.tolist(), strict=True), key=lambda pair: pair[1]):

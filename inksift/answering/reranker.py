@@ -22,7 +22,8 @@ def rerank(name: str, question: str, passages: Sequence[str]) -> np.ndarray | No
     Return their logits, (passages,), or `None` if the model cannot be loaded.
     """
     with _LOCK, torch.inference_mode():
-        if (loaded := _load(name)) is None:
+        loaded = _load(name)
+        if loaded is None:
             return None
         tokenizer, model = loaded
         limits = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS, "split_special_tokens": True}

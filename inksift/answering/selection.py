@@ -179,9 +179,8 @@ def best_answers(answers: list[Answer], top_k: int, min_score: float = 0, min_co
     ranked = sorted(answers, key=lambda each: (each.is_absent, not each.text, -(each.score or 0)))
     if (min_score or min_confidence) and any(each.text and each.score is None for each in ranked):
         raise ValueError(f"min_{'score' if min_score else 'confidence'} needs scores, which this model does not give")
-    if kept := [
-        each for each in ranked if (each.score or 0) >= min_score and (each.confidence or 0) >= min_confidence
-    ]:
+    kept = [each for each in ranked if (each.score or 0) >= min_score and (each.confidence or 0) >= min_confidence]
+    if kept:
         return kept[:top_k]
     withheld = ranked[0] if ranked else Answer("", 0.0, None, Cost(), confidence=0.0)
     return [replace(withheld, text="", page=None, page_size=None, box=None, excerpt=None, rotation=0)]

@@ -36,7 +36,7 @@ class TokenCorrIdefics3Config(AutoImportMixin, CompressionHostConfigMixin, Idefi
     model_type = "tokencorr_idefics3"
     auto_import = ("AutoConfig", "TokenCorrIdefics3Config")
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["cache", "compression", "image_outputs"]
-    # Calibrated on SmolVLM-500M-Instruct: see docs/compression.md.
+    # Calibrated on SmolVLM-500M-Instruct: see docs/tokencorr.md.
     compression_defaults: ClassVar[Mapping[str, Any]] = {
         "drop_blank_cells": True,
         "similarity_threshold": 0.65,

@@ -160,7 +160,8 @@ class Document:
             return [" ".join(text for text, _ in self.word_boxes) for _ in numbers]
         texts = []
         for part in self._parts:
-            if indices := [part.numbers.index(number) for number in numbers if number in part.numbers]:
+            indices = [part.numbers.index(number) for number in numbers if number in part.numbers]
+            if indices:
                 with errors_named(part.name):
                     texts += part.decoder.texts(indices)
         return texts
@@ -245,7 +246,8 @@ def open_document(
                     file = io.BytesIO(file.read())
                 decoder = _decoder(file, options, own_name, frames)
             parts.append(_Part(own_name, decoder, range(count + 1, count + len(decoder) + 1), file))
-            if (count := count + len(decoder)) > MAX_PAGES:
+            count = count + len(decoder)
+            if count > MAX_PAGES:
                 raise ValueError(f"{name}: has more than the limit of {MAX_PAGES:,} pages")
         with errors_named(name):
             if not count:
@@ -316,7 +318,8 @@ def parse_ranges(pages: Any) -> list[tuple[int, int | None]]:
 
 
 def _parse_range(text: str) -> tuple[int, int | None]:
-    if not (match := _RANGE.fullmatch(text)):
+    match = _RANGE.fullmatch(text)
+    if not match:
         raise TypeError(text)
     first, dash, last = match.groups()
     return int(first), int(last) if last else None if dash else int(first)

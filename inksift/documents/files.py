@@ -58,7 +58,8 @@ def _download(url: str, timeout: float) -> io.BytesIO:
     too_slow, content = f"the download is too slow for the timeout of {timeout:g} seconds", io.BytesIO()
     with httpx2.Client(follow_redirects=True, timeout=timeout, verify=ssl.create_default_context()) as client:
         # The client's timeout applies to each read, so a server that trickles its headers would never exceed it.
-        watchdog, start = threading.Timer(timeout, client.close), time.monotonic()
+        watchdog = threading.Timer(timeout, client.close)
+        start = time.monotonic()
         watchdog.start()
         try:
             with client.stream("GET", url) as response:

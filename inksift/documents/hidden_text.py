@@ -31,7 +31,8 @@ def hidden_characters(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> s
     with and without the suspect runs, and a character is hidden if its pixels do not change. A page without suspects
     is not rendered.
     """
-    if not (suspects := list(_suspects(page))):
+    suspects = list(_suspects(page))
+    if not suspects:
         return set()
     with_them, bitmap = _drawn(page)
     for run in suspects:
@@ -40,7 +41,9 @@ def hidden_characters(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> s
     for run in suspects:
         raw.FPDFPageObj_SetIsActive(run, True)
 
-    addresses, to_pixels, hidden = {_address(run.raw) for run in suspects}, bitmap.get_posconv(page).to_bitmap, set()
+    addresses = {_address(run.raw) for run in suspects}
+    to_pixels = bitmap.get_posconv(page).to_bitmap
+    hidden = set()
     for index in range(text.count_chars()):
         is_suspect = _address(raw.FPDFText_GetTextObject(text, index)) in addresses
         if is_suspect and chr(min(raw.FPDFText_GetUnicode(text, index), 0x10FFFF)).isalnum():
@@ -108,7 +111,8 @@ def _bounds(each: pypdfium2.PdfObject) -> Bounds:
 
 
 def _is_filled(each: pypdfium2.PdfObject) -> bool:
-    fill, stroke = ctypes.c_int(), ctypes.c_int()
+    fill = ctypes.c_int()
+    stroke = ctypes.c_int()
     return each.type == raw.FPDF_PAGEOBJ_PATH and raw.FPDFPath_GetDrawMode(each, fill, stroke) and bool(fill.value)
 
 

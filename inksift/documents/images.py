@@ -100,7 +100,8 @@ class ImagePages:
                 yield
 
     def _seek(self, image: Image.Image, index: int) -> None:
-        if (frame := self._frames[index]) is not None:
+        frame = self._frames[index]
+        if frame is not None:
             image.seek(frame)
         check_size(*image.size, is_photo=image.format in _JPEG)
 
@@ -159,7 +160,8 @@ def _identify(file: BinaryIO) -> Image.Image:
         return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
     except UnidentifiedImageError as error:
         file.seek(0)
-        if not (head := file.read(12)):
+        head = file.read(12)
+        if not head:
             cause = "it is empty"
         elif head[4:].startswith(_HEIC) and "HEIF" not in Image.OPEN:
             cause = "HEIC needs the extra inksift[heif]"

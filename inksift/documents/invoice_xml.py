@@ -72,4 +72,5 @@ class XmlInvoice:
 
     def render(self, index: int) -> tuple[Image.Image, tuple[int, int], tuple[()]]:
         """Return a white image of one pixel, its size, and no words."""
-        return (page := Image.new("RGB", (1, 1), "white")), page.size, ()
+        page = Image.new("RGB", (1, 1), "white")
+        return page, page.size, ()

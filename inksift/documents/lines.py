@@ -129,6 +129,7 @@ def block_under(top: TextSpan, lines: Sequence[Line]) -> Iterator[TextSpan]:
     for line in itertools.islice(lines, lines.index(top.line) + 1, None):
         if line.page != top.line.page or line.words[0].box[1] - bottom > _BLOCK_GAP * height:
             return
-        if top.overlap(cell := max(line.cells(), key=top.overlap)) > 0:
+        cell = max(line.cells(), key=top.overlap)
+        if top.overlap(cell) > 0:
             bottom = cell.box[3]
             yield cell

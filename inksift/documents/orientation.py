@@ -23,7 +23,8 @@ WEIGHTS = importlib.resources.files(__package__) / "orientation.safetensors"
 
 def upright_turn(page: Image.Image) -> int:
     """Return the clockwise turn that brings `page` upright: 0, 90, 180 or 270 degrees. In doubt it is 0."""
-    if len(patches := letter_patches(page)) < FEWEST_PATCHES:
+    patches = letter_patches(page)
+    if len(patches) < FEWEST_PATCHES:
         return 0
     votes = _votes(patches)
     best = int(votes.mean(0).argmax())
@@ -42,7 +43,8 @@ def letter_patches(page: Image.Image) -> np.ndarray:
         light print on dark gives the same as dark on light.
     """
     grey = np.asarray(page.convert("L"))
-    if (scale := math.sqrt(ANALYSIS_PIXELS / grey.size)) < 1 and min(grey.shape) * scale >= 1:
+    scale = math.sqrt(ANALYSIS_PIXELS / grey.size)
+    if scale < 1 and min(grey.shape) * scale >= 1:
         grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     paper = cv2.resize(cv2.medianBlur(np.ascontiguousarray(grey[::4, ::4]), 11), grey.shape[::-1])
     contrast = cv2.absdiff(grey, paper)

@@ -146,14 +146,16 @@ class PdfPages:
             The RGB image, whose longer side is `LONGEST_EDGE`, its (width, height), and the words of its text layer.
         """
         with self.page(index) as page:
-            if fonts := _missing_fonts(page):
+            fonts = _missing_fonts(page)
+            if fonts:
                 text = f"the font {min(fonts)} is neither in the file nor on this machine, so its words are missing"
                 warnings.warn(f"{self._name}, page {index + 1}: {text}", stacklevel=1)
             # The rendered size is rounded up, so the epsilon keeps a floating-point error from adding a pixel.
             scale = (LONGEST_EDGE - 1e-6) / max(page.get_size())
             bitmap = page.render(scale=scale, extra_flags=raw.FPDF_RENDER_LIMITEDIMAGECACHE)
             with contextlib.closing(bitmap):
-                image, words = bitmap.to_pil().convert("RGB"), tuple(placed_words(page, bitmap))
+                image = bitmap.to_pil().convert("RGB")
+                words = tuple(placed_words(page, bitmap))
         return image, image.size, words
 
 
@@ -243,7 +245,8 @@ def _check_pictures_under(page: pikepdf.Object, seen: set[tuple[int, int]]) -> N
     """Check the size of every image and mask that `page` uses, including in its forms, patterns and annotations."""
     waiting: list[Any] = [page.get("/Resources"), page.get("/Annots")]
     while waiting:
-        if not isinstance(found := waiting.pop(), pikepdf.Object) or found.objgen in seen:
+        found = waiting.pop()
+        if not isinstance(found, pikepdf.Object) or found.objgen in seen:
             continue
         if found.is_indirect:
             seen.add(found.objgen)
@@ -261,7 +264,8 @@ def _missing_fonts(page: pypdfium2.PdfPage) -> set[str]:
 
     ASCII letters are not checked, since PDFium has Latin fonts of its own.
     """
-    text, missing = page.get_textpage(), set()
+    text = page.get_textpage()
+    missing = set()
     for index in range(text.count_chars()):
         letter = chr(raw.FPDFText_GetUnicode(text, index))
         if letter.isascii() or not letter.isalpha() or not (run := text.get_textobj(index)):

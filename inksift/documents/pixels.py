@@ -34,7 +34,8 @@ def in_8_bits(image: Image.Image, is_negative: bool = False) -> Image.Image:
     Returns:
         The copy in RGB, or in RGBA if the image has transparency.
     """
-    factor, mode = reduction(image.size), "RGBA" if image.has_transparency_data else "RGB"
+    factor = reduction(image.size)
+    mode = "RGBA" if image.has_transparency_data else "RGB"
     rows = factor * max(_STRIP_PIXELS // (factor * image.width), 1)
     boxes = [(0, top, image.width, min(top + rows, image.height)) for top in range(0, image.height, rows)]
     # Pillow would clip greys of over 8 bits to white. Scanners store 10 or 12 bits in 16, so the scale is taken from

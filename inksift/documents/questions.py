@@ -29,7 +29,8 @@ def as_instruction(text: str) -> str:
 
 def parse_question(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
     """Validate a labelled `row`, and return its `"question"` and its `"answers"`, which may be a text or a list."""
-    if missing := [key for key in ("question", "answers") if key not in row]:
+    missing = [key for key in ("question", "answers") if key not in row]
+    if missing:
         raise ValueError(f'"{missing[0]}" is missing')
     check_question(row["question"])
     answers = [row["answers"]] if isinstance(row["answers"], str) else row["answers"]
@@ -50,7 +51,8 @@ def read_question_list(path: Path) -> list[str]:
     questions = []
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
         try:
-            if question := line.decode("utf-8-sig").strip():
+            question = line.decode("utf-8-sig").strip()
+            if question:
                 check_question(question)
                 questions.append(question)
         except ValueError as error:

@@ -150,7 +150,8 @@ def _placed_words(text: str, places: list[float], outline: np.ndarray) -> Iterat
     first = 0
     for spelt in text.split():
         last = first + len(spelt) - 1
-        start, end = max(places[first] - margin, 0), min(places[last] + margin, 1)
+        start = max(places[first] - margin, 0)
+        end = min(places[last] + margin, 1)
         corners = outline[0] + np.array([start * along, end * along, start * along + down, end * along + down])
         x0, y0, x1, y1 = np.concatenate([corners.min(0), corners.max(0)]).round().astype(int).tolist()
         yield Word(spelt, (x0, y0, x1, y1), is_drawn=False)

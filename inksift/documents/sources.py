@@ -220,7 +220,8 @@ def _array_to_picture(array: Any) -> Image.Image:
         array = (array.float() if array.is_floating_point() else array).detach().cpu()
     values = np.moveaxis(np.asarray(array), 0, -1) if is_first else np.asarray(array)
     if values.dtype != np.uint8:
-        least, most = float(values.min()), float(values.max())
+        least = float(values.min())
+        most = float(values.max())
         if not 0 <= least <= most <= (65535 if values.dtype.kind in "iu" else 255):
             raise ValueError(f"has values from {least:g} to {most:g}, where a picture's run from 0 to 1 or to 255")
         full_scale = 1 if most <= 1 else 2 ** max(int(most).bit_length(), 8) - 1

@@ -22,7 +22,8 @@ _SLANT = 15
 def plain_text(page: pypdfium2.PdfPage) -> str:
     """Return the text of `page` without its hidden words, or an empty string if the text is gibberish."""
     text = page.get_textpage()
-    if hidden := hidden_characters(page, text):
+    hidden = hidden_characters(page, text)
+    if hidden:
         whole = " ".join(spelt for spelt, indices in _split(text) if hidden.isdisjoint(indices))
     else:
         whole = text.get_text_range().translate(dict.fromkeys(map(ord, LINE_END_HYPHENS)))
@@ -36,7 +37,8 @@ def placed_words(page: pypdfium2.PdfPage, bitmap: pypdfium2.PdfBitmap) -> Iterat
     Words outside the bitmap, such as those that a crop box cuts off, are left out. So are a slanted watermark and
     words that are struck out.
     """
-    text, to_pixels = page.get_textpage(), bitmap.get_posconv(page).to_bitmap
+    text = page.get_textpage()
+    to_pixels = bitmap.get_posconv(page).to_bitmap
     hidden = hidden_characters(page, text)
     visible = [(spelt, indices) for spelt, indices in _split(text) if hidden.isdisjoint(indices)]
     crossed_out = list(strokes(page))
@@ -74,7 +76,8 @@ def _without_raised_figures(text: pypdfium2.PdfTextPage, spelt: str, indices: li
 
 
 def _is_watermark(text: pypdfium2.PdfTextPage, index: int) -> bool:
-    pypdfium2.raw.FPDFText_GetMatrix(text, index, matrix := pypdfium2.raw.FS_MATRIX())
+    matrix = pypdfium2.raw.FS_MATRIX()
+    pypdfium2.raw.FPDFText_GetMatrix(text, index, matrix)
     return _SLANT < math.degrees(math.atan2(matrix.b, matrix.a)) % 90 < 90 - _SLANT
 
 

@@ -125,7 +125,8 @@ def _run(step: Callable[[], Result], name: str) -> Result:
             1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
         )
     try:
-        error = (future := submit(executor, step)).exception(STEP_SECONDS)
+        future = submit(executor, step)
+        error = future.exception(STEP_SECONDS)
         if isinstance(error, loky.BrokenProcessPool):
             raise error
     except loky.BrokenProcessPool as error:

@@ -1,11 +1,9 @@
 """Answering labelled questions under several settings, page by page."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,6 @@ from ..answering.answer import Query
 from ..answering.ranking import SearchOptions
 from ..documents.document import open_document
 from ..documents.sources import PageOf
-from ..modeling.compression.crop_cache import CropMemory
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.lru_cache import digest_of
 from ..readers.reader import Reader
@@ -67,34 +64,33 @@ def predict(
     limit |= {} if instruction is None else {"instruction": instruction}
     results: Results = {variant.name: {} for variant in variants}
     pages, search = list(by_page(questions).items()), search or SearchOptions()
-    step = qa.engine.batch_size(qa.preprocess([], batch_size=batch_size).reading) * qa.reader.concurrency
+    step = qa.engine.batch_size(qa.query(batch_size=batch_size).reading) * qa.reader.concurrency
     with tqdm(total=len(questions) * len(variants), unit="answer") as progress:
-        # The variants take turns on a batch of pages, so that they share its pass through the vision encoder.
+        # The variants take turns on a batch of pages, so that a stopped run can already compare them.
         for some in (dict(pages[start : start + step]) for start in range(0, len(pages), step)):
             described = {image: _described(image, search) for image in some}
-            with _sharing_the_encoder(variants) as memory:
-                for variant in variants:
-                    settings = shared | variant_settings(variant) | limit
-                    requests = {
-                        question: {"settings": settings | own} | page | {"question": question.text}
-                        for image, (own, page) in described.items()
-                        for question in some[image]
-                    }
-                    missing: dict[Path | PageOf, dict[str, Row]] = {}
-                    for question, request in (pair for pair in requests.items() if pair[1] not in saved):
-                        missing.setdefault(question.image, {})[question.text] = request
-                    arguments = variant.call_arguments | limit | dataclasses.asdict(search)
-                    rows = _answer(qa, missing, memory, batch_size=batch_size, **arguments) if missing else []
-                    saved.add([{"model": model, "variant": variant.name} | row for row in rows])
-                    results[variant.name] |= {question: saved[request] for question, request in requests.items()}
-                    progress.update(sum(map(len, some.values())))
+            for variant in variants:
+                settings = shared | variant_settings(variant) | limit
+                requests = {
+                    question: {"settings": settings | own} | page | {"question": question.text}
+                    for image, (own, page) in described.items()
+                    for question in some[image]
+                }
+                missing: dict[Path | PageOf, dict[str, Row]] = {}
+                for question, request in (pair for pair in requests.items() if pair[1] not in saved):
+                    missing.setdefault(question.image, {})[question.text] = request
+                arguments = variant.call_arguments | limit | dataclasses.asdict(search)
+                rows = _answer(qa, missing, batch_size=batch_size, **arguments) if missing else []
+                saved.add([{"model": model, "variant": variant.name} | row for row in rows])
+                results[variant.name] |= {question: saved[request] for question, request in requests.items()}
+                progress.update(sum(map(len, some.values())))
     return results
 
 
 def model_settings(qa: InksiftPipeline) -> tuple[str, dict[str, Any]]:
     """Return the name of the model in `qa`, and the settings that identify that model in a saved prediction."""
     if isinstance(qa.model, Reader):
-        body = qa.preprocess([]).reading.generate_kwargs.get("extra_body")
+        body = qa.query().reading.generate_kwargs.get("extra_body")
         return repr(qa.model), {"server": repr(qa.model)} | ({"extra_body": digest_of(body)} if body else {})
     return qa.model.name_or_path, {"model_sha256": _model_digest(qa), "dtype": str(qa.dtype).removeprefix("torch.")}
 
@@ -109,19 +105,16 @@ def _described(image: Path | PageOf, search: SearchOptions) -> tuple[dict[str, A
     return settings, {"image": str(image), "image_sha256": hashlib.sha256(Path(str(image)).read_bytes()).hexdigest()}
 
 
-def _answer(
-    qa: InksiftPipeline, requests: dict[Path | PageOf, dict[str, Row]], memory: CropMemory, **kwargs: Any
-) -> list[Row]:
+def _answer(qa: InksiftPipeline, requests: dict[Path | PageOf, dict[str, Row]], **kwargs: Any) -> list[Row]:
     """
     Answer `requests`, which are keyed by page and question, and return each one merged with its result.
 
-    They are read together, so the elapsed time is divided evenly among them. A reused pass of the vision encoder is
-    counted as if it had run again.
+    They are read together, so the elapsed time is divided evenly among them.
     """
-    start = time.perf_counter() + memory.seconds_saved
+    start = time.perf_counter()
     by_document = qa.map_documents(functools.partial(_answer_document, qa), requests.items(), **kwargs)
     rows = [row for each in by_document for row in each]
-    seconds = round((time.perf_counter() + memory.seconds_saved - start) / len(rows), 4)
+    seconds = round((time.perf_counter() - start) / len(rows), 4)
     return [row | {"seconds": seconds} for row in rows]
 
 
@@ -135,22 +128,6 @@ def _answer_document(qa: InksiftPipeline, query: Query, asked: tuple[Path | Page
         | ({"signals": best.signals._asdict()} if best.signals else {})
         for request, (best, *_), (result, *_) in zip(requests.values(), answers, qa.postprocess(answers), strict=True)
     ]
-
-
-@contextlib.contextmanager
-def _sharing_the_encoder(variants: list[Variant]) -> Iterator[CropMemory]:
-    """Cache the vision encoder's output within the block, if several of `variants` can share it."""
-    # Prefer a cache that the caller has set up, since it may also serve other pages and models.
-    if (given := CropMemory.in_use.get()) is not None:
-        yield given
-        return
-    selecting = [variant.compression for variant in variants if variant.compression.selects_tokens]
-    memory = CropMemory({layer for each in selecting for layer in (each.low_layer, each.deep_layer) if layer})
-    token = CropMemory.in_use.set(memory if sum(each.compression.is_active for each in variants) > 1 else None)
-    try:
-        yield memory
-    finally:
-        CropMemory.in_use.reset(token)
 
 
 def variant_settings(variant: Variant) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ..extraction.choosing import WORKED_OUT
 from ..extraction.record import Field, Record
 from ..extraction.rules import Rule
 from ..tables.result_table import plain, replace_file
-from .field_table import ExtractedDocument
+from .field_records import ExtractedDocument
 from .remote import readable
 
 _MARK = b'<meta name="generator" content="inksift review 1">'

@@ -56,7 +56,9 @@ def run_layers(
     Returns:
         The attention weights of each recorded layer, (heads, length, cached + length).
     """
-    cached, layers, weights = cache.get_seq_length(), list(decoder.layers[:depth]), []
+    cached = cache.get_seq_length()
+    layers = list(decoder.layers[:depth])
+    weights = []
     if positions is None:
         positions = cached + torch.arange(embeds.shape[1], device=embeds.device)[None]
     mask = create_causal_mask(config=decoder.config, inputs_embeds=embeds, attention_mask=None, cache=cache)
@@ -138,7 +140,8 @@ def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None,
         bias = mask if mask.is_floating_point() else bias.where(mask, torch.finfo(query.dtype).min)
     grouped = (query * scaling).unflatten(1, (key.shape[1], -1))
     for start in range(0, queries, QUERY_BLOCK):
-        rows, seen = slice(start, start + QUERY_BLOCK), slice(keys - queries + start + QUERY_BLOCK)
+        rows = slice(start, start + QUERY_BLOCK)
+        seen = slice(keys - queries + start + QUERY_BLOCK)
         block = grouped[:, :, :, rows]
         scores = (block.flatten(2, 3) @ key[:, :, seen].mT).unflatten(2, block.shape[2:4])
         weights = scores.add_(bias[:, :, None, rows, seen]).softmax(-1)

@@ -57,7 +57,8 @@ class CompressedGenerationMixin(CompressionSettingMixin, CacheLengthMixin):
         """
         if inputs is not None:
             kwargs["input_ids"] = inputs
-        config, seen = self.config.resolve_compression(compression), tokens_seen(kwargs.get("cache"))
+        config = self.config.resolve_compression(compression)
+        seen = tokens_seen(kwargs.get("cache"))
         images = pop_images(kwargs)
         if "pixel_values" in images:
             if kwargs.get("mm_encoder_outputs"):

@@ -13,7 +13,7 @@ from transformers.utils import can_return_tuple, torch_compilable_check
 from transformers.utils.deprecation import deprecate_kwarg
 
 from ..configuration.compression import CompressionConfig, CompressionLike
-from .compression.crop_cache import CropMemory, CropStore
+from .compression.crop_cache import CropStore
 from .compression.encoder import VisionEncoder
 from .compression.grid import PageLayout
 from .compression.outputs import CompressionReport, EncodedImages
@@ -114,7 +114,9 @@ class CompressionHostMixin(CompressionSettingMixin):
 
     def encode_pages(self, config: CompressionConfig, prompts: Prompts, images: dict[str, Any]) -> EncodedPages:
         """Run the vision encoder on all pages of a call together, and choose their cells without the question."""
-        encoder, crops, layouts = self.vision_encoder(), self._crops(images), self.page_layouts(prompts, images)
+        encoder = self.vision_encoder()
+        crops = self._crops(images)
+        layouts = self.page_layouts(prompts, images)
         _check_count(prompts.is_image, self.tokens_per_crop() * len(crops))
         laid_out = sum(layout.crops for layout in layouts)
         if laid_out != len(crops):
@@ -124,7 +126,7 @@ class CompressionHostMixin(CompressionSettingMixin):
             raise ValueError(f"compression: {config.to_string()} skips blank paper, which does not work under FSDP")
         weight = next(encoder.layers[0].parameters())
         crops = crops.to(prompts.embeds.device if weight.is_meta else weight.device, prompts.embeds.dtype)
-        store = self.crop_store if self.training else CropMemory.in_use.get()
+        store = self.crop_store
         # Activation checkpointing makes even a frozen encoder's embeddings require gradients, so turn those off.
         is_frozen = self.training and not any(each.requires_grad for each in self.vision_model.parameters())
         with torch.set_grad_enabled(torch.is_grad_enabled() and store is None and not is_frozen):
@@ -178,7 +180,8 @@ class CompressionHostMixin(CompressionSettingMixin):
         self, encoded: EncodedImages, is_image: Tensor, keep: Tensor, computed_patches: Tensor | None = None
     ) -> EncodedImages:
         """Add the tokens to `keep`, bool (batch, length), to `encoded`, with their report."""
-        counts, tokens = is_image.sum(-1), self.tokens_per_crop()
+        counts = is_image.sum(-1)
+        tokens = self.tokens_per_crop()
         crops = counts[:, None] // tokens
         is_crop = torch.arange(int(crops.max()), device=crops.device) < crops
         patches = is_crop * math.prod(self.vision_encoder().grid.shape)

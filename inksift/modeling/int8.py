@@ -88,7 +88,8 @@ def has_vnni() -> bool:
 def _packed_product(integers: Tensor, weights: Tensor, weight_steps: Tensor) -> Tensor:
     """Multiply int8 (tokens, inputs) by prepacked `weights` with scales (outputs,), to float32 (tokens, outputs)."""
     # oneDNN is fast only on unsigned inputs, and flipping the sign bit adds 128.
-    unsigned, zeros = integers.view(torch.uint8) ^ 128, torch.zeros_like(weight_steps, dtype=torch.long)
+    unsigned = integers.view(torch.uint8) ^ 128
+    zeros = torch.zeros_like(weight_steps, dtype=torch.long)
     plain_output: tuple[Any, ...] = (1.0, 0, torch.float32, "none", [], "")
     return torch.ops.onednn.qlinear_pointwise(unsigned, 1.0, 128, weights, weight_steps, zeros, None, *plain_output)
 

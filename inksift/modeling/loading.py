@@ -158,7 +158,8 @@ def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
     """
     adapter = Checkpoint(model, hub) if adapter_base(model, hub) else None
     model, hub = _holder_of(CONFIG_NAME, model, hub)
-    if kind := _CONVERTERS.get(PreTrainedConfig.get_config_dict(model, **hub._asdict())[0].get("model_type")):
+    kind = _CONVERTERS.get(PreTrainedConfig.get_config_dict(model, **hub._asdict())[0].get("model_type"))
+    if kind:
         raise ValueError(f"{model}: not an inksift checkpoint; run `inksift convert {kind}` on it first")
     config = AutoConfig.from_pretrained(model, trust_remote_code=False, **hub._asdict())
     if config.model_type in STOCK_TYPES:
@@ -172,7 +173,8 @@ def load_config(model: str, hub: HubOptions = USUAL_HUB) -> PreTrainedConfig:
         raise ValueError(f"{model}: a {config.model_type} model, where one from images and text to text is needed")
     if adapter and has_file(adapter.name, SETTINGS_NAME, **adapter.hub._asdict()):
         saved = json.loads(Path(cached_file(adapter.name, SETTINGS_NAME, **adapter.hub._asdict())).read_bytes())
-        if (version := saved.pop("inksift_settings", None)) != SETTINGS_VERSION:
+        version = saved.pop("inksift_settings", None)
+        if version != SETTINGS_VERSION:
             raise ValueError(f"{adapter.name}: {SETTINGS_NAME} has format {version}, which needs a newer inksift")
         config.update(saved)
     return config

@@ -114,7 +114,8 @@ def pack_decoder(model: Any, in_16_bits: bool = True) -> None:
     # Only the names are listed, so that each float32 weight is freed as soon as it has been replaced.
     names = [name for name, layer in model.named_modules() if id(layer) in wanted and int8.suits_int8(layer)]
     for name in (name for name in names if name.endswith(_LAYER_NAMES)):
-        if (layer := model.get_submodule(name)).weight is model.get_input_embeddings().weight:
+        layer = model.get_submodule(name)
+        if layer.weight is model.get_input_embeddings().weight:
             continue
         narrow = _narrowed(layer.weight.detach()) if in_16_bits else None
         if narrow is not None or reorders or _int8_pays():

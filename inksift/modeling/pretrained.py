@@ -51,10 +51,12 @@ def adapter_base(model: str, hub: HubOptions = USUAL_HUB) -> Checkpoint | None:
     """
     place = Path(model, hub.subfolder)
     name, options = (str(place), hub._replace(subfolder="")) if place.is_dir() else (model, hub)
-    if (path := find_adapter_config_file(name, **options._asdict())) is None:
+    path = find_adapter_config_file(name, **options._asdict())
+    if path is None:
         return None
     try:
-        base = (config := json.loads(Path(path).read_bytes()))["base_model_name_or_path"]
+        config = json.loads(Path(path).read_bytes())
+        base = config["base_model_name_or_path"]
     except (ValueError, KeyError) as error:
         raise ValueError(f"{path}: is damaged") from error
     if not base or (Path(base).is_absolute() and not Path(base).exists()):

@@ -82,7 +82,8 @@ class QuestionProbe:
         later_half = slice(self._depth // 2, None)
         with self.cache.borrowed():
             layers = run_layers(self._host.text_model, text, self.cache, self._depth, later_half)
-        is_image, seen = self.prompt.is_image.cpu(), self.prompt.keep.cpu()
+        is_image = self.prompt.is_image.cpu()
+        seen = self.prompt.keep.cpu()
         weights = torch.zeros(seen.shape).masked_scatter(seen, pointed_attention(layers))
         by_crop = (each[is_image].view(-1, self._host.tokens_per_crop()) for each in (weights, seen))
         return seen.masked_scatter(is_image, self._choose_in_crops(*by_crop)).to(self.prompt.keep.device)
@@ -94,7 +95,8 @@ class QuestionProbe:
         A crop's closing tokens are not cells, and are always kept.
         """
         assert self._config.keep_ratio is not None
-        grid, cells = self._host.vision_encoder().grid, slice(seen.shape[1] - self._host.closing_tokens)
+        grid = self._host.vision_encoder().grid
+        cells = slice(seen.shape[1] - self._host.closing_tokens)
         keep, start = seen.clone(), 0
         for layout in self._layouts:
             page = slice(start, start := start + layout.crops), cells
@@ -124,7 +126,8 @@ def keep_for_questions(
     Returns:
         A narrowed copy of `prompts.keep`, bool (batch, length).
     """
-    keep, remaining = prompts.keep.clone(), iter(layouts)
+    keep = prompts.keep.clone()
+    remaining = iter(layouts)
     for row, is_image in enumerate(prompts.is_image):
         pages: list[PageLayout] = []
         while sum(page.crops for page in pages) * host.tokens_per_crop() < is_image.sum():

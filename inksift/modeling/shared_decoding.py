@@ -90,7 +90,9 @@ class _Answers:
     """
 
     def __init__(self, model: Any, shared: SharedRows, endings: Sequence[Text], drafted_tokens: int) -> None:
-        self._head, self._shared, self._endings = model.get_output_embeddings(), shared, endings
+        self._head = model.get_output_embeddings()
+        self._shared = shared
+        self._endings = endings
         self._drafted_tokens = drafted_tokens
         self._texts = [list(each.ids) for each in endings]
         # For each answer, the drafted tokens that it has not reached yet, each with the logits that follow it.

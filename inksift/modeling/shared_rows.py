@@ -184,7 +184,8 @@ class SharedRows:
         distances = places[..., None] - self._places[:, None]
         # Padding sees at least itself, so that no softmax is over nothing.
         seen = ((keys == _PREFIX) | (keys == owners[..., None])) & (distances >= 0)
-        if not (window := getattr(config, "sliding_window", None)):
+        window = getattr(config, "sliding_window", None)
+        if not window:
             return self._as_mask(seen)
         near = self._as_mask(seen & (distances < window))
         if getattr(config, "layer_types", None):
@@ -212,7 +213,8 @@ def _side_by_side(caches: Sequence[PreallocatedCache]) -> PreallocatedCache:
     """Stack `caches` as the rows of one cache, padded on the right. A single cache is returned itself."""
     if len(caches) == 1:
         return caches[0]
-    batch, longest = PreallocatedCache(), max(cache.get_seq_length() for cache in caches)
+    batch = PreallocatedCache()
+    longest = max(cache.get_seq_length() for cache in caches)
     for index, layers in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
         sides = layers[0].keys, layers[0].values
         zeros = (each.new_zeros(()).expand(len(caches), each.shape[1], longest, each.shape[3]) for each in sides)

@@ -88,7 +88,8 @@ def pipeline(
     hub = HubOptions(**{name: loading.pop(name) for name in HubOptions._fields if name in loading})
     # Only the families that Transformers or inksift has are loaded, and they need no code from the Hub.
     loading.pop("trust_remote_code", None)
-    name, placement = os.fspath(model), loading.get("device_map")
+    name = os.fspath(model)
+    placement = loading.get("device_map")
     device = choose_device("cpu" if placement in ("cpu", {"": "cpu"}) else device)
     dtype = next(filter(None, [dtype, *(loading.pop(key, None) for key in _DTYPES)]), None)
     compression = None if compression is None else CompressionConfig.parse(compression)
@@ -98,7 +99,8 @@ def pipeline(
         kwargs["compression"] = compression
     dtype = choose_dtype(device, dtype, config)
     resolve_compression(config, compression)
-    processor, loaded = load_processor(name, config, hub), load_model(name, config, compression, dtype, hub, **loading)
+    processor = load_processor(name, config, hub)
+    loaded = load_model(name, config, compression, dtype, hub, **loading)
     if device.type == "cpu" and isinstance(config, CompressionHostConfigMixin):
         # OpenMP keeps a pool for each thread that has computed, and a second pool slows the engine's by a third. This
         # one ends with its thread.

@@ -104,8 +104,10 @@ class InksiftPipeline(Pipeline):
         with _STARTING:
             if key not in self._engines:
                 # Questions extend a page's cache in place, so no two engines may share one.
-                self._page_cache, is_own = PageCache(self._page_cache.pages.capacity), isinstance(self.model, Reader)
-                reader = self.model if is_own else reader_for(self.model, self.processor, self._page_cache)
+                self._page_cache = PageCache(self._page_cache.pages.capacity)
+                reader = self.model
+                if not isinstance(reader, Reader):
+                    reader = reader_for(self.model, self.processor, self._page_cache)
                 self._engines = {key: Engine(reader)}
             return self._engines[key]
 
@@ -176,9 +178,12 @@ class InksiftPipeline(Pipeline):
         settings = self._sanitize_parameters(word_boxes=word_boxes, **kwargs)[0]
         if question is not None or isinstance(image, Mapping | None) or is_single_source(image):
             request = image if isinstance(image, Mapping) else {"image": image, "question": question}
-            if not isinstance(questions := request.get("question"), list | tuple):
+            questions = request.get("question")
+            if not isinstance(questions, list | tuple):
                 return self._answer_list([_checked(request)], settings)[0]
-            first = _checked({**request, "question": questions[0]}) if questions else {}
+            if not questions:
+                return []
+            first = _checked({**request, "question": questions[0]})
             image = [{**first, "question": each} for each in questions]
         if isinstance(image, list | tuple):
             return self._answer_list([_checked(request) for request in image], settings)
@@ -213,15 +218,14 @@ class InksiftPipeline(Pipeline):
         {'fields': {'total': {'value': Decimal('86.20'), 'text': '$86.20', ...}, ...}, 'review': ['date']}
         ```
         """
-        extractor, settings = (
-            Extractor(load_schema(schema), parse_locale(locale)),
-            self._sanitize_parameters(**kwargs)[0],
-        )
-        if unused := [name for name in _FOR_ANSWERS if name in settings]:
+        extractor = Extractor(load_schema(schema), parse_locale(locale))
+        settings = self._sanitize_parameters(**kwargs)[0]
+        unused = [name for name in _FOR_ANSWERS if name in settings]
+        if unused:
             raise ValueError(
                 f"extract does not take {unused[0]}: each field has one value, with its confidence and box"
             )
-        query = self.preprocess([], **settings)
+        query = self.query(**settings)
         return file_result(self.read_records(extractor, dataclasses.replace(query, source=image)))
 
     def read_records(self, extractor: Extractor, query: Query) -> list[Extraction]:
@@ -244,7 +248,7 @@ class InksiftPipeline(Pipeline):
         Yields:
             The results of `work`, in order unless `ahead` is `None`. Closing the iterator stops the work.
         """
-        query = dataclasses.replace(self.preprocess([], **settings), workers=self.workers(settings.get("num_workers")))
+        query = dataclasses.replace(self.query(**settings), workers=self.workers(settings.get("num_workers")))
         reading = self.engine.batch_size(query.reading) * self.reader.concurrency
         arguments = functools.partial(work, query), items, reading + max(reading, query.workers.count)
         try:
@@ -264,12 +268,15 @@ class InksiftPipeline(Pipeline):
         given = _given(kwargs | flat | {"generate_kwargs": kept_apart})
         # These raise for a bad setting before a stream is read, and spell out what was given as an iterator.
         Workers(given.get("num_workers", 0))
-        document = self.preprocess([], **given).document
+        document = self.query(**given).document
         return given | {name: getattr(document, name) for name in _PER_REQUEST if name in given}, {}, {}
 
     def _answer_list(self, requests: list[RequestDict], settings: dict[str, Any]) -> list[Any]:
-        if len(documents := list(_by_document(requests))) <= 1:
-            return self._results(self.preprocess([], **settings), requests) if requests else []
+        documents = list(_by_document(requests))
+        if not documents:
+            return []
+        if len(documents) == 1:
+            return self._results(self.query(**settings), requests)
         return list(itertools.chain(*self.map_documents(self._results, documents, len(documents), **settings)))
 
     def _answer_stream(self, stream: Iterable[Any], settings: dict[str, Any]) -> Iterator[Any]:
@@ -292,50 +299,73 @@ class InksiftPipeline(Pipeline):
         return self.postprocess(self.forward(_asking(query, requests)), query.return_box)
 
     def preprocess(self, requests: Sequence[RequestDict], **settings: Any) -> Query:
-        """
-        Build the `Query` for `requests`, which share a document, from a call's `settings` and the pipeline's defaults.
+        """Build the `Query` for `requests`, which share a document, under a call's `settings`."""
+        return _asking(self.query(**settings), requests)
 
-        With no requests, the query holds only the settings.
+    def query(self, **settings: Any) -> Query:
         """
-        # As in the stock pipelines, a call's `generation_config` takes the place of all defaults for generation.
-        replaced = (
-            {*vars(GenerationConfig()), "generate_kwargs"} - {"top_k"} if "generation_config" in settings else ()
-        )
-        given = {name: value for name, value in self._defaults.items() if name not in replaced}
-        given |= _given(settings)
+        Resolve a call's `settings` against the pipeline's defaults.
+
+        Returns:
+            A query without a document or questions, for an application to fill in.
+        """
+        given = self._with_defaults(settings)
         if given.pop("handle_impossible_answer", False) and "min_score" not in given:
             given.setdefault("min_confidence", UNSURE_BELOW)
         given.setdefault("rotate", "auto")
-        if (edge := given.get("downscale")) is not None:
-            check_downscale("the model", None if isinstance(self.model, Reader) else self.model.config, edge)
-            given.setdefault("compression", "none")
-            if self.processor is not None and enlarges_pages(self.processor):
-                given["processor_kwargs"] = {**given.get("processor_kwargs", {}), "size": {"longest_edge": edge}}
-                edge = None
+        longest_edge = self._resolve_downscale(given)
+        opening = {name: given[name] for name in (*_PER_REQUEST, "timeout") if name in given}
+        search = {name: given[name] for name in _FOR_THE_SEARCH if name in given}
+        return Query(
+            source="",
+            questions=(),
+            reading=self._reading_options(given),
+            document=DocumentOptions(**opening, longest_edge=longest_edge),
+            min_score=given.get("min_score", 0),
+            min_confidence=given.get("min_confidence", 0),
+            search=SearchOptions(**search),
+            tracker=ProgressTracker(given.get("progress")),
+            ocr=given.get("ocr"),
+            return_box=given.get("return_box", False),
+        )
+
+    def _with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
+        defaults = self._defaults
+        if "generation_config" in settings:
+            # As in the stock pipelines, it takes the place of all defaults for generation.
+            replaced = {*vars(GenerationConfig()), "generate_kwargs"} - {"top_k"}
+            defaults = {name: value for name, value in defaults.items() if name not in replaced}
+        return defaults | _given(settings)
+
+    def _resolve_downscale(self, given: dict[str, Any]) -> int | None:
+        """Add to `given` what its `downscale` implies, and return the edge to which pages have to be scaled here."""
+        edge = given.get("downscale")
+        if edge is None:
+            return None
+        config = None if isinstance(self.model, Reader) else self.model.config
+        check_downscale("the model", config, edge)
+        given.setdefault("compression", "none")
+        if self.processor is None or not enlarges_pages(self.processor):
+            return edge
+        given["processor_kwargs"] = {**given.get("processor_kwargs", {}), "size": {"longest_edge": edge}}
+        return None
+
+    def _reading_options(self, given: dict[str, Any]) -> ReadingOptions:
         generation = {name: value for name, value in given.items() if name not in _OURS}
         sequences = generation_setting("num_return_sequences", given, given.get("generation_config"))
-        reading = ReadingOptions(
+        device = self.device.type
+        batch_size = CPU_BATCH_SIZE if device == "cpu" else BATCH_SIZE
+        autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        return ReadingOptions(
             self.reader.resolve_compression(given.get("compression")),
             top_k=given.get("top_k", sequences or 1),
-            batch_size=given.get("batch_size", CPU_BATCH_SIZE if self.device.type == "cpu" else BATCH_SIZE),
+            batch_size=given.get("batch_size", batch_size),
             limits_memory="batch_size" not in given,
             processor_kwargs=given.get("processor_kwargs", {}),
             generate_kwargs=generation | given.get("generate_kwargs", {}),
             instruction=given.get("instruction"),
-            autocast=torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind := self.device.type) else None,
+            autocast=autocast,
         )
-        document = DocumentOptions(
-            **{name: given[name] for name in (*_PER_REQUEST, "timeout") if name in given}, longest_edge=edge
-        )
-        search = SearchOptions(**{name: given[name] for name in _FOR_THE_SEARCH if name in given})
-        least = given.get("min_score", 0), given.get("min_confidence", 0)
-        tracker, ocr, return_box = (
-            ProgressTracker(given.get("progress")),
-            given.get("ocr"),
-            given.get("return_box", False),
-        )
-        query = Query("", (), document, reading, *least, search, tracker, ocr=ocr, return_box=return_box)
-        return _asking(query, requests) if requests else query
 
     def _forward(self, query: Query) -> list[list[Answer]]:
         return answer(self.engine, query, self._page_cache)
@@ -406,7 +436,13 @@ def _as_dict(found: Answer, with_box: bool) -> dict[str, Any]:
     result: dict[str, Any] = {"answer": found.text, "score": found.score, "page": found.page}
     result |= {"confidence": found.confidence, "pages_read": list(found.pages_read)}
     if with_box:
-        result |= {"rotation": found.rotation} if found.rotation else {}
-        result |= {"box": found.box and list(found.box), "page_size": found.page_size and list(found.page_size)}
-    counts = {name: count for name, count in dataclasses.asdict(found.cost).items() if name != "crop_shares"}
-    return result | {"compression": counts} | ({"truncated": True} if found.truncated else {})
+        if found.rotation:
+            result["rotation"] = found.rotation
+        result["box"] = found.box and list(found.box)
+        result["page_size"] = found.page_size and list(found.page_size)
+    counts = dataclasses.asdict(found.cost)
+    del counts["crop_shares"]
+    result["compression"] = counts
+    if found.truncated:
+        result["truncated"] = True
+    return result

@@ -1,7 +1,9 @@
 """Importing this module makes inksift's models known to the Auto classes and to `transformers.pipeline`."""
 
+import warnings
 from typing import Any
 
+import torch
 from transformers import (
     AutoConfig,
     AutoImageProcessor,
@@ -16,6 +18,7 @@ from transformers import (
 from ..configuration.defaults import TASK
 from ..configuration.docowl import TokenCorrDocOwlConfig
 from ..modeling.generation import CompressedGenerationMixin
+from ..modeling.hardware import choose_dtype
 from ..modeling.loading import MODEL_CLASSES, is_stock_family, load_processor
 from ..processing.docowl_images import TokenCorrDocOwlImageProcessor
 from ..transformers_internals import count_as_causal, replace_pipeline_class
@@ -50,7 +53,12 @@ class PipelineRouter(DocumentQuestionAnsweringPipeline):
         for part in (each for each in processor.get_attributes() if each.endswith("tokenizer")):
             for argument in ("dtype", "device_map", "quantization_config"):
                 getattr(processor, part).init_kwargs.pop(argument, None)
-        return InksiftPipeline(model, processor=processor, **kwargs)
+        qa = InksiftPipeline(model, processor=processor, **kwargs)
+        if qa.device.type == "cpu" and qa.dtype not in (torch.float32, choose_dtype(qa.device)):
+            # Transformers loads a checkpoint's own dtype, and the model may be the caller's, so it is not converted.
+            advice = f'This CPU emulates {qa.dtype}, which is many times slower: pass dtype="float32"'
+            warnings.warn(advice, stacklevel=3)
+        return qa
 
 
 for config, family in MODEL_CLASSES.items():

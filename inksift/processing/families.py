@@ -29,7 +29,8 @@ def usual_crops(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
         page: The page's (width, height), which only other `Sizing` functions need.
     """
     size = setting("crop_size") if setting("do_center_crop") else setting("size")
-    if (crop := setting("max_image_size")) and size.get("longest_edge"):
+    crop = setting("max_image_size")
+    if crop and size.get("longest_edge"):
         side = crop["longest_edge"]
         return Crops.squares(side, -(-size["longest_edge"] // side) if setting("do_image_splitting") else 1)
     if size and size.get("height"):
@@ -44,7 +45,9 @@ def _tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Cro
     """
     if not setting("crop_to_patches"):
         return usual_crops(setting, page)
-    size, least, most = setting("size"), setting("min_patches"), setting("max_patches")
+    size = setting("size")
+    least = setting("min_patches")
+    most = setting("max_patches")
 
     def is_kept(rows: int, columns: int) -> bool:
         repeats = math.gcd(rows, columns)
@@ -58,7 +61,8 @@ def _tiles_by_shape(setting: Callable[[str], Any], page: tuple[int, int]) -> Cro
 
 def _tiles_by_size(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     """Return the grids of a processor that picks the smallest one that holds the image."""
-    side, most = setting("size")["height"], setting("max_image_tiles")
+    side = setting("size")["height"]
+    most = setting("max_image_tiles")
     return Crops((side, side), tuple(grid for grid in Crops.squares(side, most).grids if math.prod(grid) <= most))
 
 
@@ -70,7 +74,8 @@ def _listed_grids(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops
 
 def _free_grid(setting: Callable[[str], Any], page: tuple[int, int]) -> Crops:
     """Return grids for dynamic resolution. Cost grows with the pixels, so a sheet is held to about its page's cost."""
-    token, least = setting("patch_size") * setting("merge_size"), setting("size")["shortest_edge"]
+    token = setting("patch_size") * setting("merge_size")
+    least = setting("size")["shortest_edge"]
     most = min(setting("size")["longest_edge"], max(min(math.prod(page) / PAGE_SHARE, _MOST_FREE_PIXELS), 2 * least))
     side = token * max(min(_TOKENS_A_STEP, int(math.sqrt(most) / token / 4)), 1)
     counts = range(1, 2 * int(math.sqrt(most) / side) + 2)

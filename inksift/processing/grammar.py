@@ -11,5 +11,6 @@ def grammar_of(pattern: str) -> str:
 
 def check_pattern(pattern: str) -> None:
     """Raise `ValueError` if `pattern` is not a regular expression that constrained decoding supports."""
-    if error := llguidance.LLMatcher.validate_grammar(grammar_of(pattern)):
+    error = llguidance.LLMatcher.validate_grammar(grammar_of(pattern))
+    if error:
         raise ValueError(f"the pattern is not a plain regular expression: {' '.join(error.split())[:200]}")

@@ -71,7 +71,6 @@ def warn_of_unknown_characters(tokenizer: Any, texts: Sequence[str], consequence
     """Warn if `texts` have characters that `tokenizer` lacks. `consequence` ends the message, after "so"."""
     characters = sorted(set("".join(texts)))
     spelt = tokenizer(characters, add_special_tokens=False)["input_ids"] if characters else []
-    if unknown := [
-        character for character, ids in zip(characters, spelt, strict=True) if tokenizer.unk_token_id in ids
-    ]:
+    unknown = [character for character, ids in zip(characters, spelt, strict=True) if tokenizer.unk_token_id in ids]
+    if unknown:
         warnings.warn(f"The vocabulary lacks {' '.join(map(repr, unknown))}, so {consequence}", stacklevel=3)

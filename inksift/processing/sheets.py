@@ -57,7 +57,8 @@ class SheetMaker:
             compression: The resolved compression, which gives `sift` and `print_size`.
             processor_kwargs: A call's arguments for the processor, which may override those two and the geometry.
         """
-        if (sizing := sizing_of(processor.image_processor)) is None:
+        sizing = sizing_of(processor.image_processor)
+        if sizing is None:
             return cls(False, 0)
         kwargs, geometry = processor_kwargs, geometry_of(processor, processor_kwargs)
         if kwargs.get("sift", compression.sift) and geometry["do_resize"] is not False:
@@ -108,7 +109,8 @@ def sift_images(processor: Any, images: Any, print_size: int, kwargs: Mapping[st
     def sheets(given: Any) -> Any:
         if isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 4:
             return [sheets(each) for each in given]
-        return sift_page(page := load_page(given), print_size, usual_crops(setting, page.size)).image
+        page = load_page(given)
+        return sift_page(page, print_size, usual_crops(setting, page.size)).image
 
     return None if images is None else sheets(images), _unscaled(processor, kwargs)
 

@@ -98,7 +98,8 @@ class CachedReader(GenerativeReader):
         caches = [[*filter(None, [each.options.own_pages]), self.cache.pages] for each in requests]
         pages = {}
         for key, own in zip(keys, caches, strict=True):
-            if page := next(filter(None, (cache.find(key) for cache in own)), None):
+            page = next(filter(None, (cache.find(key) for cache in own)), None)
+            if page:
                 pages[key] = page
         missing = {key: index for index, key in enumerate(keys) if key not in pages}
         pages |= zip(missing, prefill(list(missing.values())) if missing else (), strict=True)

@@ -43,7 +43,8 @@ class ChatReader(CachedReader):
         options, state = requests[0].options, self.state()
         unfit = (*OWN_FEEDING, "token_healing", "cache_implementation")
         self._refuse(options, unfit, "whose questions go on from the page's cache; call the model's generate()")
-        longest, found = max(len(each.questions) for each in requests), [list[list[Reading]]() for _ in requests]
+        longest = max(len(each.questions) for each in requests)
+        found = [list[list[Reading]]() for _ in requests]
         # Under the `question` method each question has a cache of its own, so a page's questions take turns.
         step = 1 if options.compression.follows_question else max(longest, 1)
         with matrix_products(options.compression.is_active):
@@ -101,7 +102,8 @@ class ChatReader(CachedReader):
 
     def _for_question(self, page: ProbedPage, ending: Tensor) -> PrefilledPage:
         """Prefill `page` with only the image tokens that the question in `ending`, (1, length), selects."""
-        keep, cache = page.probe.choose(ending), PreallocatedCache()
+        keep = page.probe.choose(ending)
+        cache = PreallocatedCache()
         kept = keep[page.probe.prompt.is_image]
         images = EncodedImages(**{**page.images, "kept": (kept,)})
         self.model(page.ids, mm_encoder_outputs={"image": images}, cache=cache, use_cache=True, logits_to_keep=1)
@@ -112,7 +114,9 @@ class ChatReader(CachedReader):
     def _prefilled(self, sheets: Sequence[Sheet], options: ReadingOptions) -> list[PrefilledPage]:
         """Prefill `sheets` as one batch, and give each page its own cache."""
         prompts = [self.page_inputs(sheet, options) for sheet in sheets]
-        cache, host, pages = PreallocatedCache(), self.model.host, []
+        cache = PreallocatedCache()
+        host = self.model.host
+        pages = []
         # An excerpt has too few tokens for 8-bit products to repay their rounding.
         is_excerpt = any(sheet.text for sheet in sheets)
         with int8_products(bool(options.compression.int8) and not is_excerpt):

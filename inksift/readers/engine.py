@@ -54,9 +54,11 @@ class Engine:
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self._waiting: deque[_Job] = deque()
-        self._lock, self._turns = Lock(), Semaphore(reader.concurrency)
+        self._lock = Lock()
+        self._turns = Semaphore(reader.concurrency)
         self._threads = ThreadPoolExecutor(reader.concurrency, "inksift-engine")
-        self._room, self._held = Condition(), list[float]()
+        self._room = Condition()
+        self._held = list[float]()
         # The limit on a batch after one has not fitted in the device's memory, and the batches since it was set.
         self._ceiling: int | None = None
         self._fitted = 0

@@ -169,10 +169,12 @@ class GenerativeReader(Reader):
         """
         needed: dict[str, Any] = {"output_logits": True, "return_dict_in_generate": True, "use_cache": True}
         needed["num_return_sequences"] = count = self._sequences(options)
-        most_new, most = self._setting("max_new_tokens", options), self._setting("max_length", options)
+        most_new = self._setting("max_new_tokens", options)
+        most = self._setting("max_length", options)
         if most_new is None and most is None:
             needed["max_new_tokens"] = most_new = MAX_NEW_TOKENS
-        if (config := copy.deepcopy(options.generate_kwargs.get("generation_config"))) is not None:
+        config = copy.deepcopy(options.generate_kwargs.get("generation_config"))
+        if config is not None:
             config.update(**needed)
             needed = {"generation_config": config}
         if self._setting("stop_strings", options):
@@ -203,7 +205,8 @@ class GenerativeReader(Reader):
     ) -> Generated:
         """Build the answer from generated `tokens` and their log-probabilities, `steps`. Padding may follow it."""
         length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))
-        is_cut, start = is_at_limit and length == len(tokens), self._answer_start(tokens[:length])
+        is_cut = is_at_limit and length == len(tokens)
+        start = self._answer_start(tokens[:length])
         if start is None:
             raise ValueError(f"{self.model.name_or_path}: {no_answer(len(tokens), is_cut)}")
         # A pattern can force the end token where the model would have gone on, so that token is left out of the score.
@@ -219,7 +222,9 @@ class GenerativeReader(Reader):
     def _answer_start(self, tokens: list[int]) -> int | None:
         """Return the index of the first token after any reasoning, or `None` if there is only reasoning."""
         with PROCESSOR_LOCK:
-            if (answer := after_thought(whole := self.processor.tokenizer.decode(tokens))) == whole:
+            whole = self.processor.tokenizer.decode(tokens)
+            answer = after_thought(whole)
+            if answer == whole:
                 return 0
             # One character may span several tokens, so suffixes are decoded, and not single tokens.
             ends = (self.processor.tokenizer.decode(tokens[at:]).strip() for at in range(len(tokens)))

@@ -1,9 +1,12 @@
 """A least-recently-used cache that also limits its memory."""
 
 import hashlib
+import math
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
+
+import cachetools
 
 MAX_BYTES_PER_PAGE = 200_000_000
 
@@ -16,18 +19,23 @@ class LruCache(Generic[Kept]):
 
     Args:
         capacity: The most values to keep, or 0 to turn the cache off.
-        size: Returns a value's size in bytes. If the largest value exceeds `MAX_BYTES_PER_PAGE`, proportionally fewer
-            are kept, but at least one.
+        size: Returns a value's size in bytes. A value counts once for each `MAX_BYTES_PER_PAGE`, but one always fits.
     """
 
     def __init__(self, capacity: int, size: Callable[[Kept], int] = lambda _: 0) -> None:
-        self.capacity, self._size, self._lock = capacity, size, threading.Lock()
-        self._kept: dict[str, Kept] = {}
+        def weight(value: Kept) -> int:
+            return min(max(math.ceil(size(value) / MAX_BYTES_PER_PAGE), 1), capacity)
+
+        self.capacity = capacity
+        self._lock = threading.Lock()
+        self._kept: cachetools.LRUCache[str, Kept] = cachetools.LRUCache(capacity, weight)
 
     def get(self, key: object, make: Callable[[], Kept]) -> Kept:
         """Return the value under `key`. On a miss, call `make` and store its result."""
-        if (found := self.find(key)) is None:
-            self.keep(key, found := make())
+        found = self.find(key)
+        if found is None:
+            found = make()
+            self.keep(key, found)
         return found
 
     def find(self, key: object) -> Kept | None:
@@ -38,26 +46,17 @@ class LruCache(Generic[Kept]):
         """
         if not self.capacity:
             return None
-        name = digest_of(key)
         with self._lock:
-            if name in self._kept:
-                return self._kept.setdefault(name, self._kept.pop(name))
-            self._make_room()
-            return None
+            found = self._kept.get(digest_of(key))
+            if found is None and self._kept.currsize >= self.capacity:
+                self._kept.popitem()
+            return found
 
     def keep(self, key: object, made: Kept) -> None:
         """Store `made` under `key`, unless that key already has a value."""
         if self.capacity:
-            name = digest_of(key)
             with self._lock:
-                if name not in self._kept:
-                    self._make_room()
-                    self._kept[name] = made
-
-    def _make_room(self) -> None:
-        largest = max(map(self._size, self._kept.values()), default=1) or 1
-        room = min(self.capacity, self.capacity * MAX_BYTES_PER_PAGE // largest) - 1
-        self._kept = dict(list(self._kept.items())[-room:]) if room > 0 else {}
+                self._kept.setdefault(digest_of(key), made)
 
 
 def digest_of(key: object) -> str:

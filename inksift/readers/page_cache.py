@@ -92,9 +92,12 @@ class PageCache:
 
 def model_state(model: Any) -> object:
     """Return a value that changes when `model` is trained or moved, or when its adapters change."""
-    weights, adapters, waiting = list[object](), list[object](), [model]
+    weights = list[object]()
+    adapters = list[object]()
+    waiting = [model]
     while waiting:
-        waiting += (layer := waiting.pop()).children()
+        layer = waiting.pop()
+        waiting += layer.children()
         weights += map(version_of, layer.parameters(recurse=False))
         if "merged_adapters" in vars(layer):
             scaling = getattr(layer, "scaling", None)

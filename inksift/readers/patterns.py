@@ -27,7 +27,9 @@ class PatternProcessor(LogitsProcessor):
     """
 
     def __init__(self, tokenizer: Any, ends: Sequence[int], patterns: Sequence[str | None]) -> None:
-        self._tokenizer, self._ends, self._patterns = tokenizer, tuple(ends), patterns
+        self._tokenizer = tokenizer
+        self._ends = tuple(ends)
+        self._patterns = patterns
         self._start: int | None = None
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:

@@ -66,7 +66,9 @@ class ServerReader(Reader):
             raise ValueError('a server needs the OpenAI client: pip install "inksift[openai]"') from error
         if not isinstance(concurrency, int) or concurrency < 1:
             raise ValueError(f"concurrency must be a whole number, 1 or more, got {concurrency!r}")
-        self.model, self.address, self.concurrency = model, public_address(base_url), concurrency
+        self.model = model
+        self.address = public_address(base_url)
+        self.concurrency = concurrency
         is_own = is_openai(base_url)
         # The client insists on a key, which a local server does not need.
         key = api_key or os.environ.get("OPENAI_API_KEY" if is_own else "INKSIFT_API_KEY") or NO_KEY
@@ -93,7 +95,8 @@ class ServerReader(Reader):
             ValueError: If `options` has a processor argument, or a generation argument that the API lacks.
             OSError: If a request fails, or its reply has no answer.
         """
-        if unknown := [*options.generate_kwargs.keys() - _ARGUMENTS.keys(), *options.processor_kwargs]:
+        unknown = [*options.generate_kwargs.keys() - _ARGUMENTS.keys(), *options.processor_kwargs]
+        if unknown:
             raise ValueError(f"{min(unknown)} is not supported by a server; put its own arguments in extra_body")
         body: dict[str, Any] = {"max_tokens": MAX_NEW_TOKENS}
         body |= {_ARGUMENTS[name]: value for name, value in options.generate_kwargs.items()}
@@ -165,7 +168,8 @@ def _probability(answer: str, choice: Any) -> float | None:
 
 
 def _data_url(sheet: Sheet) -> str:
-    sheet.image.save(picture := io.BytesIO(), "PNG", compress_level=3)
+    picture = io.BytesIO()
+    sheet.image.save(picture, "PNG", compress_level=3)
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
 
 

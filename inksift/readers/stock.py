@@ -95,7 +95,9 @@ class StockReader(CachedReader):
         return {"position_ids": torch.cat([torch.arange(places.shape[-1]).to(places)[None, None], places])}
 
     def _row(self, request: Request, state: str) -> PageQuestions:
-        page, asked, prompts = None, [], self._prompts(request)
+        page = None
+        asked = []
+        prompts = self._prompts(request)
         for question, prompt, inner in zip(request.questions, prompts, self._inner_ids(request), strict=True):
             inputs = self._on_device(self._encode(request, prompt))
             inputs |= self._positions(inputs)

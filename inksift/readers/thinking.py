@@ -18,7 +18,8 @@ def after_thought(text: str) -> str:
 
 def first_token_of(answer: str, tokens: Sequence[bytes]) -> int | None:
     """Return the index of the token where the last occurrence of `answer` starts, or `None` if there is none."""
-    if (start := b"".join(tokens).rfind(answer.encode())) < 0:
+    start = b"".join(tokens).rfind(answer.encode())
+    if start < 0:
         return None
     return sum(end <= start for end in itertools.accumulate(map(len, tokens)))
 

@@ -134,7 +134,7 @@ class DemoTable:
 
         self._tracker.check()
         self._status = where
-        query = self._qa.preprocess([], password=review.options.password)
+        query = self._qa.query(password=review.options.password)
         query = replace(query, tracker=replace(self._tracker, callback=show), workers=self._qa.workers())
         result = attempt(lambda source: work(self._qa, replace(query, source=source), []), file)
         self._tracker.check()

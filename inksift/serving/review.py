@@ -21,7 +21,8 @@ from ..documents.document import DocumentOptions, open_document
 from ..extraction.record import Field
 from ..extraction.schema import FieldSpec
 from ..extraction.values import Parsed, parse
-from ..jobs.field_table import ExtractedDocument, FieldTable, OutdatedView
+from ..jobs.field_records import ExtractedDocument, OutdatedView
+from ..jobs.field_table import FieldTable
 from ..jobs.remote import digest, readable
 from ..jobs.review_page import in_plain_words
 from ..tables.field_cells import as_cells

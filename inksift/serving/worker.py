@@ -54,7 +54,7 @@ class RequestPool:
             form: The client's settings, from which the query is built.
             on_step: Called with each progress step, outside the event loop's thread.
         """
-        query = self._qa.preprocess([], **form.arguments())
+        query = self._qa.query(**form.arguments())
         query = replace(query, tracker=ProgressTracker(on_step), workers=self._processes, page_limit=MOST_PAGES_READ)
         try:
             return await asyncio.wrap_future(self._threads.submit(call, query))

@@ -71,7 +71,9 @@ def _find_figures(ink: Ink, marks: np.ndarray) -> np.ndarray:
 def _find_graphs(marks: np.ndarray, rules: tuple[np.ndarray, np.ndarray], words: Words, side: float) -> np.ndarray:
     """Return the boxes, (graphs, 4), of axes and of stacks of grid lines that hold more drawing than words."""
     across, down = (np.ascontiguousarray(grown(each, 2 * STEP, 2 * STEP)[::STEP, ::STEP]) for each in rules)
-    frames, level, upright = list(STEP * _boxes(across | down)), STEP * _boxes(across), STEP * _boxes(down)
+    frames = list(STEP * _boxes(across | down))
+    level = STEP * _boxes(across)
+    upright = STEP * _boxes(down)
     for left, width in np.unique(level[:, ::2], axis=0):
         tops = level[(abs(level[:, ::2] - (left, width)) <= 2 * STEP).all(1), 1]
         if len(tops) >= FEWEST_GRID_LINES:

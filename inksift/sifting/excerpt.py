@@ -78,7 +78,8 @@ def choose_excerpt(relevance: Relevance | None, extent: Extent = NARROW) -> Exce
     if relevance is None or relevance.scores.max() < LEAST_SCORE:
         return None
     cells, scores = relevance.cells, relevance.scores
-    is_chosen, lengths = np.zeros(len(cells), bool), np.array([len(cell.text) + 2 for cell in cells])
+    is_chosen = np.zeros(len(cells), bool)
+    lengths = np.array([len(cell.text) + 2 for cell in cells])
     is_chosen[list(relevance.sources)] = True
     # A caption's value, or the rest of a sentence, may be in the next line.
     under = next(block_under(cells[int(scores.argmax())], list(dict.fromkeys(cell.line for cell in cells))), None)

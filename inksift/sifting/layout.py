@@ -146,7 +146,8 @@ def spans(ink: np.ndarray, start: int, length: int, crop: int) -> list[tuple[ran
     scale, play = length / len(ink), EDGE_PLAY * crop
     edges = np.arange(-start % crop, length, crop)
     edges = edges[(edges > 4 * play) & (edges < length - 4 * play)]
-    sources, targets = quiet_places(ink, edges / scale, play / scale), [0, *edges.tolist(), length]
+    sources = quiet_places(ink, edges / scale, play / scale)
+    targets = [0, *edges.tolist(), length]
     if len(sources) < len(targets):
         sources, targets = [0, len(ink)], [0, length]
     pairs = zip(itertools.pairwise(sources), itertools.pairwise(targets), strict=True)

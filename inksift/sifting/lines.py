@@ -109,7 +109,8 @@ def find_rules(strokes: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray
     Return two masks of the same shape: the horizontal lines, and the vertical ones.
     """
     length, thickness = (int(share * side) // 2 * 2 + 3 for share in (SHORTEST_RULE, THICKEST_RULE))
-    thick, border = np.zeros_like(strokes), math.ceil(BORDER * side)
+    thick = np.zeros_like(strokes)
+    border = math.ceil(BORDER * side)
     thick[border:-border, border:-border] = _opened(strokes, thickness, thickness)[border:-border, border:-border]
     thin = strokes & ~thick
     # A scanned rule wavers by a pixel.

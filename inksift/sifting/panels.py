@@ -26,7 +26,8 @@ def find_panels(ink: Ink, size: tuple[int, int]) -> tuple[Box, ...]:
     is_ink = ink.contrast[::_STEP, ::_STEP] > 3 * ink.grain
     for axis, gutter in enumerate(_GUTTERS):
         profile = is_ink.sum(axis=axis)
-        inked, cuts = np.flatnonzero(profile > _STRAY_PIXELS), [0, len(profile)]
+        inked = np.flatnonzero(profile > _STRAY_PIXELS)
+        cuts = [0, len(profile)]
         gaps = np.diff(inked)
         for at in sorted(np.flatnonzero(gaps > gutter * ink.side / _STEP), key=lambda at: -gaps[at]):
             trial = sorted([*cuts, int(inked[at] + inked[at + 1] + 1) // 2])

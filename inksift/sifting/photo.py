@@ -24,9 +24,12 @@ SKEW_SAMPLES = 8000
 
 def without_desk(ink: Ink) -> Ink:
     """Return `ink` with the area around the paper cleared, except for words there. With no desk it is unchanged."""
-    if (paper := _find_paper(ink.background)) is None:
+    paper = _find_paper(ink.background)
+    if paper is None:
         return ink
-    size, textures, outline = ink.contrast.shape[::-1], texture(ink.contrast), np.ones((7, 7), np.uint8)
+    size = ink.contrast.shape[::-1]
+    textures = texture(ink.contrast)
+    outline = np.ones((7, 7), np.uint8)
     keep = cv2.erode(paper, outline)
     desk = 1 - cv2.dilate(paper, outline)
     if not (desk & (textures > 0)).any():
@@ -60,7 +63,8 @@ def _find_paper(background: np.ndarray) -> np.ndarray | None:
         if not len(darker) or not len(levels) or levels.mean() - darker.mean() < DESK_CONTRAST:
             return None
         bright = cv2.morphologyEx((brightness > split).view(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))
-        if not (shapes := cv2.findContours(bright, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]):
+        shapes = cv2.findContours(bright, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        if not shapes:
             return None
         shape = max(shapes, key=cv2.contourArea)
         paper = cv2.fillConvexPoly(np.zeros_like(bright), cv2.convexHull(shape), (1,))

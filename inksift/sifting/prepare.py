@@ -57,7 +57,8 @@ def prepare_page(
     """
     page = document.page(number)
     image = page.image if panel is None else only_panel(page.image, panel, page.size)
-    sheet = None if is_blank(ink := page_ink(image)) else make_sheet(image, ink)
+    ink = page_ink(image)
+    sheet = None if is_blank(ink) else make_sheet(image, ink)
     if sheet is not None:
         # The digest is cached on the sheet, so computing it here spares the model's thread the work.
         _ = sheet.digest

@@ -68,7 +68,8 @@ def relevance_of(words: Sequence[Word], question: str) -> Relevance | None:
     cells = [cell for line in lines_of(0, (_levelled(word, levelling) for word in words)) for cell in line.cells()]
     if not cells:
         return None
-    terms, boxes = key_terms(question), np.array([cell.box for cell in cells], float)
+    terms = key_terms(question)
+    boxes = np.array([cell.box for cell in cells], float)
     is_entry = np.array([len(cell.words) <= LONGEST_ENTRY for cell in cells])
     matches, shares = match_terms(terms, [cell.text for cell in cells])
     rarities = np.log1p(len(cells) / (1 + np.count_nonzero(matches, axis=1))) / np.log1p(len(cells))

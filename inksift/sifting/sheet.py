@@ -89,7 +89,8 @@ class Sheet:
         """
         x0, y0, x1, y1 = box
         strip = max(self._strips, key=lambda each: min(x1, each.left + len(each.xs)) - max(x0, each.left))
-        xs, ys = _edges(strip.xs, x0 - strip.left, x1 - strip.left), _edges(strip.ys, y0, y1)
+        xs = _edges(strip.xs, x0 - strip.left, x1 - strip.left)
+        ys = _edges(strip.ys, y0, y1)
         corners = (np.array([(x, y) for x in xs for y in ys]) - self._levelling[:, 2]) @ self._levelling[:, :2]
         return np.array([corners.min(0), corners.max(0)]).round().clip(0, self.page_size).astype(int).ravel().tolist()
 

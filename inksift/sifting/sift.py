@@ -133,7 +133,8 @@ def sift_page(page: Image.Image, print_size: int, crops: Crops, ink: Ink | None 
     analysis = _analyze(ink or find_ink(reduced), factor)
     whole_page = math.sqrt(PAGE_SHARE * crops.most_pixels / math.prod(reduced.shape[:2]))
     needed = _needed_scale(analysis, print_size, whole_page, crops)
-    content, strokes = (len(analysis.columns), len(analysis.rows)), int(analysis.words.strokes.sum())
+    content = (len(analysis.columns), len(analysis.rows))
+    strokes = int(analysis.words.strokes.sum())
     layout = choose_layout(content, needed, strokes, crops)
     # Drawing from the full-resolution page is worth its time only if the sheet enlarges the downscaled one.
     pixels, detail = (np.asarray(page), factor) if factor > 1 and max(layout.scale) > 1 else (reduced, 1)
@@ -145,7 +146,8 @@ def _analyze(ink: Ink, factor: int) -> PageAnalysis:
     ink = without_desk(ink)
     paper, marks = ink.paper, find_marks(ink.strokes(), ink.side)
     # A frame or a rule may lie at another angle than the print, so only the words count.
-    if skew := find_skew(marks.strokes & marks.words.mask(marks.strokes.shape)):
+    skew = find_skew(marks.strokes & marks.words.mask(marks.strokes.shape))
+    if skew:
         ink = Ink(turned(ink.contrast, skew), turned(ink.background, skew, paper), ink.grain)
         marks = find_marks(ink.strokes(), ink.side, turned(marks.frame, skew))
     size = _body(marks.words.heights, marks.words) if len(marks.words) else ink.side / 60
@@ -176,7 +178,8 @@ def _draw(
     """Draw the sheet from the deskewed `pixels`, (height, width, 3), at `detail` times the analysis's resolution."""
     for axis, kept in enumerate((analysis.rows, analysis.columns)):
         pixels = pixels.take((detail * kept[:, None] + np.arange(detail)).ravel(), axis, mode="clip")
-    content, image = Image.fromarray(pixels), Image.new("RGB", layout.size, analysis.paper)
+    content = Image.fromarray(pixels)
+    image = Image.new("RGB", layout.size, analysis.paper)
     row_ink = cv2.reduce(analysis.strokes, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
     wanted = np.arange(1, layout.folds) * len(row_ink) / layout.folds
     folds = quiet_places(row_ink, wanted, EDGE_PLAY * len(row_ink) / layout.folds)
@@ -185,7 +188,8 @@ def _draw(
     for index, (first, last) in enumerate(itertools.pairwise(folds)):
         left = index * layout.size[0] // layout.folds
         column_ink = cv2.reduce(analysis.strokes[first:last], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
-        width, height = len(column_ink) * layout.scale[0], len(row_ink) / layout.folds * layout.scale[1]
+        width = len(column_ink) * layout.scale[0]
+        height = len(row_ink) / layout.folds * layout.scale[1]
         across = spans(column_ink, left, max(round(width), 1), crops.size[0])
         down = spans(row_ink[first:last], top, max(round(height), 1), crops.size[1])
         for (columns, xs), (rows, ys) in itertools.product(across, down):

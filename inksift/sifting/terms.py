@@ -71,7 +71,8 @@ class Term:
 
 def key_terms(question: str) -> list[Term]:
     """Return the terms of `question`, without the stop words of its language unless they are in quotation marks."""
-    words, quoted = dict.fromkeys(_split(question)), _split(" ".join(_QUOTED.findall(question)))
+    words = dict.fromkeys(_split(question))
+    quoted = _split(" ".join(_QUOTED.findall(question)))
     fillers, descriptions, topics = _vocabulary()
     stop_words = max(_stop_words(), key=lambda own: len(own.intersection(words)))
     terms = []
@@ -94,7 +95,8 @@ def match_terms(terms: Sequence[Term], texts: Sequence[str]) -> tuple[np.ndarray
     split = [set(_split(text)) for text in texts]
     words = [word for own in split for word in own]
     owners = np.repeat(np.arange(len(texts)), [len(own) for own in split])
-    matches, is_matched = np.zeros((len(terms), len(texts))), np.zeros(len(words), bool)
+    matches = np.zeros((len(terms), len(texts)))
+    is_matched = np.zeros(len(words), bool)
     for row, term in zip(matches, terms, strict=True):
         likeness = _likeness([term.text], words)
         if term.topic is not None:

@@ -32,7 +32,8 @@ _YOURS = Captions(
 )
 # A letterhead's other lines have a company's name or number, a way to reach it, or the document's title.
 _NO_ADDRESS = regex.compile(
-    rf"(?i:[:@]|www\.|\d{{6}}|\b(?:tel|fax|phone|gst|vat|invoice|receipt|bill)\b)|^\(.*\)$|\ (?:{_LEGAL_FORMS})$|\ (?i:bhd)",
+    rf"""(?i:[:@]|www\.|\d{{6}}|\b(?:tel|fax|phone|gst|vat|invoice|receipt|bill|bhd)\b)
+    |^\(.*\)$|\ (?:{_LEGAL_FORMS})$""",
     regex.VERBOSE,
 )
 _BLOCK_LINES, _HEAD_LINES, _FOOT_LINES = 7, 12, 6

@@ -307,7 +307,7 @@ def _in_sum(
     values: list[Decimal] = sorted(amounts, key=abs, reverse=True)[:_MOST_AMOUNTS]
     others = [each for each in rules if each != rule]
     for total in values:
-        pairs = ((part, total - part - rounding) for rounding in dict.fromkeys([0, *roundings]) for part in values)
+        pairs = ((part, total - part - rounding) for rounding in {Decimal(0), *roundings} for part in values)
         parts = (each for each in pairs if each[1] in amounts and max(map(abs, each)) < abs(total))
         sums = [dict(zip(names, (total, *each), strict=True)) for each in parts]
         if sums := [each for each in sums if not any(other.holds(each) is False for other in others)]:

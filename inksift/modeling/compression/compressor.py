@@ -1,16 +1,7 @@
 """
 The Token-level Correlation-guided Compressor: Algorithms 1 and 2 of TokenCorr.
 
-DocOwl's defaults are the paper's. SmolVLM's were chosen without labels, on FUNSD training pages, so that a crop's
-information density comes nearest to its share of ink. Where the paper is silent, the choices are these:
-
-- Attention is the mean over heads, with CLS in the softmax and then removed. Keys are all heads concatenated.
-- In an encoder without CLS, every seventh patch stands in for it.
-- Whole cells are selected by their summed attention, or patches are packed in raster order into whole cells.
-- A kept patch gains its 3 nearest by deep keys, times their raw attention, after the final norm.
-- Draws are Gumbel top-k from a seed, so that an answer does not depend on the batch. They are fresh in training.
-- Kept cells stay at their original distances, which scores better on SmolVLM than renumbering them.
-- Quartiles are interpolated, counts are rounded, and a crop keeps at least one cell.
+`docs/tokencorr.md` explains the method, and lists our choices where the paper is silent.
 """
 
 import torch

@@ -1,13 +1,10 @@
-"""Caches of the vision encoder's output: on disk between epochs, or in memory while settings are compared."""
+"""A disk cache of the vision encoder's output, which spares later epochs a frozen encoder's work."""
 
 import hashlib
 import os
 import shutil
-import time
 from collections.abc import Collection, Iterable
-from contextvars import ContextVar
 from pathlib import Path
-from typing import ClassVar
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -62,37 +59,3 @@ def _digest_tensors(tensors: Iterable[Tensor], context: str = "") -> str:
     for tensor in tensors:
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-class CropMemory:
-    """
-    An in-memory cache of `encode_crops`, for comparing settings on a vision encoder that does not change.
-
-    The attribute `seconds_saved` adds up the time that the reused passes originally took.
-
-    Args:
-        layers: Every layer whose statistics may be asked for. They are recorded together, so that one pass serves
-            every setting.
-    """
-
-    # The cache that models use in the current thread outside training, if any.
-    in_use: ClassVar[ContextVar["CropMemory | None"]] = ContextVar("crop_memory", default=None)
-
-    def __init__(self, layers: Collection[int]) -> None:
-        self.layers, self.seconds_saved = layers, 0.0
-        self._entries: dict[str, tuple[Tensor, dict[int, LayerStatistics], float]] = {}
-
-    def encode_crops(
-        self, encoder: VisionEncoder, pixels: Tensor, stand_ins: Tensor, observed_layers: Collection[int] = ()
-    ) -> tuple[Tensor, dict[int, LayerStatistics]]:
-        """Return what the function `encode_crops` does, from memory if possible. It may hold extra layers."""
-        key = _digest_tensors([pixels, stand_ins], type(encoder).__name__)
-        if key in self._entries and self._entries[key][1].keys() >= set(observed_layers):
-            self.seconds_saved += self._entries[key][2]
-        else:
-            start = time.perf_counter()
-            features, statistics = encode_crops(encoder, pixels, stand_ins, self.layers if observed_layers else ())
-            # Reading a value waits for an accelerator to finish, so that the timing is right.
-            features[0, 0, 0].item()
-            self._entries[key] = features, statistics, time.perf_counter() - start
-        return self._entries[key][:2]

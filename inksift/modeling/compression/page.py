@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...configuration.compression import CompressionConfig
 from .compressor import compress_crops, gather_evidence
-from .crop_cache import CropMemory, CropStore
+from .crop_cache import CropStore
 from .encoder import LayerStatistics, VisionEncoder, encode_crops
 from .grid import PageLayout
 from .selection import Evidence
@@ -41,7 +41,7 @@ def encode_pages(
     config: CompressionConfig,
     blank_crops: BlankCropCache,
     training: bool = False,
-    store: CropStore | CropMemory | None = None,
+    store: CropStore | None = None,
 ) -> EncodedPages:
     """
     Encode the crops of several pages together, and choose the cells to keep.
@@ -76,7 +76,7 @@ def encode_pages(
     computed = torch.zeros_like(stand_ins, dtype=torch.bool).scatter(1, stand_ins, True) & needed[:, None]
     # Crops for the disk cache are encoded one at a time, so that its entries do not depend on the batch.
     # Otherwise training takes them in one pass, since every process must run a sharded layer equally often.
-    step = len(pixels) if (training or packs_crops(pixels.device)) and not isinstance(store, CropStore) else 1
+    step = len(pixels) if (training or packs_crops(pixels.device)) and store is None else 1
     groups = needed.nonzero()[:, 0].split(step) if needed.any() else ()
     encode = encode_crops if store is None else store.encode_crops
     encoder = encoder.in_int8() if config.int8 else encoder
@@ -93,10 +93,8 @@ def encode_pages(
         for number in observed
     ]
     has_ink = encoder.grid.by_cell(torch.cat([plan.near_ink for plan in plans])).any(-1)
-    keep, origins = (
-        torch.ones_like(has_ink),
-        torch.arange(computed.shape[1], device=pixels.device).repeat(len(pixels), 1),
-    )
+    keep = torch.ones_like(has_ink)
+    origins = torch.arange(computed.shape[1], device=pixels.device).repeat(len(pixels), 1)
     evidence, start = [], 0
     for layout in layouts:
         # The global view is kept whole.

@@ -64,7 +64,8 @@ def decode_kept(
         The decoder's output, whose hidden states and attentions cover all the caller's tokens.
     """
     keep = None if keep is None or keep.all() else keep
-    kept, rows = KeptTokens.of(cache), len(tokens.embeds)
+    kept = KeptTokens.of(cache)
+    rows = len(tokens.embeds)
     if kept is None and keep is None:
         return decode(tokens)
     if kept is not None and tokens.position_ids is not None and _is_built(tokens.attention_mask):

@@ -39,7 +39,8 @@ def _route(hidden: Tensor, modalities: Modalities | None, for_text: nn.Module, f
     if modalities is None:
         return for_text(hidden)
     flat = hidden.flatten(0, 1)
-    text, image = for_text(flat[modalities.text]), for_image(flat[modalities.image])
+    text = for_text(flat[modalities.text])
+    image = for_image(flat[modalities.image])
     routed = text.new_empty(len(flat), text.shape[-1])
     routed[modalities.text], routed[modalities.image] = text, image.to(text.dtype)
     return routed.unflatten(0, hidden.shape[:2])

@@ -348,7 +348,8 @@ class VisFocusForConditionalGeneration(AdapterFolderMixin, PreTrainedModel, Gene
         flags = {name: generation_setting(name, kwargs, *configs) for name in _RECORDING_FLAGS}
         memory = kwargs.pop("encoder_outputs", None) or self.encode(**given, **flags)
 
-        if (prefix := kwargs.get("decoder_input_ids")) is not None:
+        prefix = kwargs.get("decoder_input_ids")
+        if prefix is not None:
             # Otherwise a start token would go before a prefix that opens with padding or with a task token.
             kwargs["decoder_start_token_id"] = prefix[:, 0].tolist()
         room = self._room_after(1 if prefix is None else prefix.shape[1])

@@ -83,7 +83,8 @@ class Swinv2Block(nn.Module):
         window = min(self.window, *grid)
         shift = window // 2 if self.shifted and min(grid) > self.window else 0
         page = hidden.unflatten(1, grid)
-        if any(padding := [-side % window for side in grid]):
+        padding = [-side % window for side in grid]
+        if any(padding):
             page = nn.functional.pad(page, (0, 0, 0, padding[1], 0, padding[0]))
         page = page.roll((-shift, -shift), (1, 2)) if shift else page
 
