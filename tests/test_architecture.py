@@ -51,7 +51,7 @@ def test_private_names_stay_in_their_folder():
             elif isinstance(node, ast.alias):
                 used.setdefault(node.name, set()).add(path.parts[0])
     private = (name for name in used.keys() & defined.keys() if re.fullmatch(r"_[a-zA-Z]\w*", name))
-    assert {name for name in private if used[name] - defined[name]} <= {"_fields"}  # A NamedTuple's.
+    assert {name for name in private if used[name] - defined[name]} <= {"_fields", "_make"}  # A NamedTuple's.
 
 
 def run_python(program, *arguments):

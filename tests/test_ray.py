@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -14,6 +15,8 @@ from accelerate.utils import patch_environment
 import inksift
 from inksift.cli.main import main
 from inksift.jobs.on_ray import actor_shape, block_shape, local_settings
+from inksift.tables.result_table import STAMP
+from inksift.tables.store import open_store
 
 from .commands import wait_for
 from .scripted_reader import Scripted, marked_page
@@ -46,7 +49,10 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster,
         ]
 
     def written():
-        return len(Path("ray.jsonl").read_text().splitlines()) if Path("ray.jsonl").exists() else 0
+        if not Path("ray.jsonl").exists():
+            return 0
+        with open_store(Path("ray.jsonl")) as store:
+            return len(store.rows())
 
     monkeypatch.chdir(tmp_path)
     Path("scans").mkdir()
@@ -69,7 +75,8 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_nothing(cluster,
     subprocess.run(on_ray, check=True, timeout=300)
     assert main([*job, "local.jsonl"]) == 0
     assert rows_of("ray.jsonl") == [
-        row | {"score": row["score"] and pytest.approx(row["score"], rel=1e-3)} for row in rows_of("local.jsonl")
+        row | {"score": row["score"] and pytest.approx(row["score"], rel=1e-3), STAMP: mock.ANY}
+        for row in rows_of("local.jsonl")
     ]
 
 
@@ -96,7 +103,7 @@ def test_inputs_may_be_at_an_fsspec_url(run, tmp_path, page_file):
     )
     assert run("batch", *sources, *flags)[0] == 0
     local, remote = rows_of(tmp_path / "o.jsonl")
-    assert remote == local | {"file": f"zip://in/a.png::{tmp_path / 'scans.zip'}"}
+    assert remote == local | {"file": f"zip://in/a.png::{tmp_path / 'scans.zip'}", STAMP: mock.ANY}
     assert "2 done before" in run("batch", *sources, *flags)[2]
     assert "memory://none: no such file" in run("batch", "memory://none", *flags)[2]
 

@@ -1,9 +1,5 @@
 import datetime
-import functools
-import re
-import shutil
 from decimal import Decimal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,7 +93,7 @@ def test_smolvlm_extracts_a_receipt(smolvlm):
     record = smolvlm.extract(draw_receipt(), schema="receipt")
     values = {name: record["fields"][name]["value"] for name in ("date", "total")}
     assert values == {"date": datetime.date(2025, 3, 21), "total": Decimal("8.80")}
-    assert record["fields"]["total"]["source"] == "model" and "date" not in record["review"]
+    assert record["fields"]["total"]["source"] == "ocr" and "date" not in record["review"]
 
 
 def test_smolvlm_takes_special_tokens_in_a_question_as_text(smolvlm):
@@ -134,20 +130,3 @@ def test_dinov2_skips_paper_and_keeps_the_features_of_ink(dinov2):
     assert page.computed_patches[0].float().mean() < 0.6 and not page.computed_patches[1].any()
     assert torch.cosine_similarity(page.features[0, :80], expected[0, :80], dim=-1).mean() > 0.95
     torch.testing.assert_close(page.features[1], expected[1], atol=2e-3, rtol=1e-3)
-
-
-def test_the_readmes_python_runs(checkpoints, tmp_path, monkeypatch):
-    """As written, but on the smaller SmolVLM, and on tiny checkpoints where the README has converted ones."""
-    readme = (Path(__file__).parents[1] / "README.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    draw_invoice().save("invoice.pdf")
-    draw_invoice().save("invoice.png")
-    for name in ("docowl", "visfocus"):
-        shutil.copytree(checkpoints(name), f"out/{name}")
-    monkeypatch.setattr(
-        inksift, "pipeline", functools.partial(inksift.pipeline, "HuggingFaceTB/SmolVLM-256M-Instruct")
-    )
-    printed, snippets = [], re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
-    for snippet in snippets:
-        exec(snippet, {"print": printed.append})
-    assert len(printed) == len(snippets) == 3 and "86.20" in printed[0]

@@ -105,7 +105,7 @@ def test_workers_give_the_same_answers_and_load_no_torch(checkpoint, tmp_path):
     make_sheet = qa.reader.sheet_maker(qa.query().reading)
     workers._idle_workers(os.getpid()).clear()
     with Workers(1).open(tmp_path / "0.pdf", DocumentOptions()) as apply:
-        assert apply(functools.partial(prepare_page, 1, make_sheet, None, None, True)).sheet
+        assert apply(functools.partial(prepare_page, 1, make_sheet, None, True)).sheet
         assert apply(lambda _: {"torch", "transformers"} & sys.modules.keys()) == set()
 
 

@@ -125,7 +125,7 @@ class FieldRecords(Output):
     def documents(self) -> list[ExtractedDocument]:
         """Return the corrected documents, compared with each other to settle dates and flag duplicates."""
         with self.opened() as store:
-            return self._documents(store, store.rows(is_hidden=False))
+            return self._documents(store, store.rows(is_deleted=False))
 
     def reloaded(self, document: ExtractedDocument) -> ExtractedDocument:
         """Return `document` with its latest corrections. It is not compared with the others again."""

@@ -88,7 +88,7 @@ class FieldTable(FieldRecords):
                 "settings": row.cells.get("settings"),
             }
             firsts[row.file, row.content] += len(entries)
-            version = self._version(store, row, sheet, versions, cells, export)
+            version = self._version_for(store, row, sheet, versions, cells, export)
             lines, link = matches[row.id].lines if row.id in matches else [], self._link(store, row)
             for own, line in itertools.zip_longest(lines_for(version, len(lines), columns), lines):
                 changed = self._to_write(table, own, line.values, line) if line else own
@@ -111,7 +111,7 @@ class FieldTable(FieldRecords):
         table, versions = self.tables[sheet], store.versions(sheet)
         matches = match_lists(table, versions)
         age = max((each.version.export for each in matches.values()), default=0)
-        for row in store.rows(is_hidden=False):
+        for row in store.rows(is_deleted=False):
             match = matches.get(row.id)
             # All of a document's lines have been deleted only if the table is new enough to have had them.
             had = [each for each in versions.get(row.id, ()) if each.export <= age]

@@ -78,10 +78,10 @@ class Output:
         migrate(store, self.tables)
         if not self.path.exists():
             # To delete a table is to start anew.
-            store.execute("UPDATE rows SET is_hidden = 1")
+            store.execute("UPDATE rows SET is_deleted = 1")
         self._exports_before = int(store.meta("exports") or 0)
         self._take_in(store)
-        if made_with and store.one("SELECT 1 FROM rows WHERE NOT is_hidden"):
+        if made_with and store.one("SELECT 1 FROM rows WHERE NOT is_deleted"):
             self._check_settings(made_with, self._same_settings)
         store.set_meta("settings", self.settings)
 
@@ -137,8 +137,8 @@ class Output:
             replaced = (row for row in earlier if row.content == content or self._has_failed(store, row))
             row = next(replaced, StoredRow(own, key, content, {}))
             row.content, row.cells = content, cells | {"settings": self.settings}
-            row.since = None if row.is_hidden else row.since
-            row.is_found = row.is_hidden = False
+            row.since = None if row.is_deleted else row.since
+            row.is_found = row.is_deleted = False
             store.save(row)
         self._unfinished.discard(own)
 
@@ -185,7 +185,7 @@ class Output:
             self._take_in(store)
             export = int(store.meta("exports") or 0) + 1
             store.set_meta("exports", str(export))
-            rows = [row for row in store.rows(is_hidden=False) if row.since is not None or row.file < before_file]
+            rows = [row for row in store.rows(is_deleted=False) if row.since is not None or row.file < before_file]
         for sheet, table in self.tables.items():
             # Versions are committed before a table names them.
             with self.opened() as store:
@@ -221,7 +221,7 @@ class Output:
         matches = self._matches(versions)
         for row in rows:
             cells, match = shown[row.id], matches.get(row.id)
-            stamp = self._version(store, row, MAIN, versions, cells, export).stamp
+            stamp = self._version_for(store, row, MAIN, versions, cells, export).stamp
             changed = cells | {STAMP: stamp}
             if match:
                 changed = self._to_write(table, changed, match.version.cells, match.line)
@@ -233,7 +233,7 @@ class Output:
                     plain(cells.get("review")).split(", "),
                 )
 
-    def _version(
+    def _version_for(
         self, store: Store, row: StoredRow, sheet: str, versions: Versions, cells: Row, export: int
     ) -> Version:
         """Return the version in which `row` has `cells`. One that the user has edited is never written again."""
@@ -279,13 +279,13 @@ class Output:
         age = max((each.version.export for each in matches.values()), default=self._exports_before)
         for row in rows:
             if match := matches.get(row.id):
-                if row.is_hidden:
-                    row.is_hidden, row.since = False, None
+                if row.is_deleted:
+                    row.is_deleted, row.since = False, None
                     store.save(row)
                 self._take_in_line(store, row, match, shown()[row.id] if match.others else {})
-            elif not row.is_hidden and row.since is not None:
+            elif not row.is_deleted and row.since is not None:
                 # A copy that is older than a row never had it. To delete the newest row, remove its file too.
-                row.is_hidden = versions[row.id][0].export <= age or self._is_gone(store, row)
+                row.is_deleted = versions[row.id][0].export <= age or self._is_gone(store, row)
                 store.save(row)
         self._adopt(store, rows, matches, versions)
 
@@ -366,7 +366,7 @@ class Output:
         return self.layout.is_error(row.cells) and self.layout.is_error(self._corrected(store, row))
 
     def _is_done(self, store: Store, row: StoredRow, content: str) -> bool:
-        return not row.is_hidden and content in ("", row.content) and not self._has_failed(store, row)
+        return not row.is_deleted and content in ("", row.content) and not self._has_failed(store, row)
 
     def _on_found(self, store: Store, row: StoredRow) -> None:
         """Let a subclass complete `row`, which has just been made from a line of the table."""

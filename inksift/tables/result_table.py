@@ -308,13 +308,14 @@ class TextTable(ResultTable):
         elif added and not self.lines[-1].text.endswith("\n"):
             self.lines[-1].text += ending
         self.lines += added
-        text = ending + "".join(line.text for line in added) if added else ""
-        if is_edited or not self._content or text.encode(self._encoding, "replace").decode(self._encoding) != text:
-            whole = self._mark + self._head + "".join(line.text for line in self.lines)
-            self._content, self._encoding = whole.encode(), "utf-8"
-        else:
-            # A table that the user saved in another encoding keeps it, as long as that can encode the new rows.
-            self._content += text.encode(self._encoding)
+        if is_edited or not self._content or not _can_encode(added, self._encoding):
+            # A table that the user saved in another encoding keeps it, as long as that can encode all its rows.
+            if self._encoding == "ascii" or not _can_encode(self.lines, self._encoding):
+                self._encoding = "utf-8"
+            mark = self._mark if self._encoding.startswith("utf") else ""
+            self._content = (mark + self._head + "".join(line.text for line in self.lines)).encode(self._encoding)
+        elif added:
+            self._content += (ending + "".join(line.text for line in added)).encode(self._encoding)
         return self._content if added or is_edited or not self.is_saved else None
 
     def _widen(self) -> bool:
@@ -444,6 +445,11 @@ class JsonLinesTable(TextTable):
 
     def _format(self, values: Row) -> str:
         return json.dumps(values) + "\n"
+
+
+def _can_encode(lines: Sequence[TableLine], encoding: str) -> bool:
+    text = "".join(line.text for line in lines)
+    return text.encode(encoding, "replace").decode(encoding) == text
 
 
 def replace_file(path: Path, content: bytes) -> None:

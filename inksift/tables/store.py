@@ -23,7 +23,7 @@ _TABLES = """
     meta (key TEXT PRIMARY KEY, value TEXT)
     files (id INTEGER PRIMARY KEY, label TEXT UNIQUE, name TEXT, place BLOB UNIQUE)
     documents (content TEXT PRIMARY KEY, result TEXT)
-    rows (file, key, content, cells, is_found, is_hidden, since, id INTEGER PRIMARY KEY AUTOINCREMENT)
+    rows (file, key, content, cells, is_found, is_deleted, since, id INTEGER PRIMARY KEY AUTOINCREMENT)
     versions (stamp TEXT UNIQUE, row, sheet, export, cells)
     log (row, content, key, name, old, cells, seen, entered, undoes, lesson, id INTEGER PRIMARY KEY)
 """
@@ -50,7 +50,7 @@ class StoredRow:
         content: The digest of the file when it was read, or an empty string if that is unknown.
         cells: The row's cells. Those of extracted fields come from the stored result instead.
         is_found: Whether the row was in the table before it was in the store, so that its cells are all that is known.
-        is_hidden: Whether the user has deleted the row from the table.
+        is_deleted: Whether the user has deleted the row from the table.
         since: The number of the export since which the table has had the row, or `None` if it has yet to get it.
         id: The row's id in the store, or 0 until it is saved.
     """
@@ -60,7 +60,7 @@ class StoredRow:
     content: str
     cells: Row
     is_found: bool = False
-    is_hidden: bool = False
+    is_deleted: bool = False
     since: int | None = None
     id: int = 0
 
