@@ -272,6 +272,14 @@ def test_an_older_copy_takes_nothing_back_and_a_clash_keeps_both_values(output):
     assert (column(output, "issuer")[1], any(column(output, "review"))) == ("First", False)
 
 
+def test_versions_with_equal_checksums_stay_apart(monkeypatch):
+    monkeypatch.setattr("inksift.tables.store._digest", lambda *_: "0" * 8)
+    add(1, 2)
+    run()
+    enter("out.xlsx", "buyer", "Reviewed", at=1)
+    assert typed("out.xlsx") == {("scans/2.xml", "buyer"): "Reviewed"} and len(set(column("out.xlsx", STAMP))) == 2
+
+
 def test_a_deleted_row_is_hidden_until_that_is_undone():
     add(1, 2)
     run()
@@ -371,10 +379,11 @@ def test_a_spreadsheet_s_own_spelling_is_no_correction():
     add("1E5")
     run("out.csv")
     copy = Copy("out.csv")
-    copy.sheets["documents"][0] |= {"invoice_number": 100000, "due_date": "4/18/24", "date": "3/4/24", "net": 1217.4}
-    copy.sheets["documents"][0] |= {"credit_note": "FALSE", "file (part)": "1.0"}
+    copy.sheets["documents"][0] |= {"invoice_number": 100000, "due_date": "4/18/24", "date": 45355, "net": 1217.4}
+    copy.sheets["documents"][0] |= {"credit_note": "FALSE", "file (part)": "1.0", "buyer": "Muster\xa0Kunden AG"}
+    copy.sheets["documents"].append({"file": "Total", "total": 1448.71})
     copy.save()
-    assert typed("out.csv") == {}
+    assert [each.log for each in reopen(Path("out.csv")).documents()] == [[]]
 
 
 def test_new_rows_go_above_a_table_s_totals_and_into_its_sums():

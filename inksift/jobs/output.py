@@ -327,7 +327,8 @@ class Output:
         for line in table.lines:
             if line in taken or not line.cell("file") or (line.cell(STAMP), line.cell("file")) in copied:
                 continue
-            if not any(plain(self.layout.flat(line.values).get(name)) for name in (*self.layout.results, "settings")):
+            # A line of sums, or a heading, has no words but in its first column.
+            if not any(map(str.isalpha, "".join(line.cell(name) for name in self.layout.columns if name != "file"))):
                 continue
             if line.cell("settings").startswith("model="):
                 self._check_settings(line.cell("settings"), accepted)

@@ -355,7 +355,9 @@ class CsvTable(TextTable):
         """Return whether `cell` stands for `value`, allowing for what a spreadsheet does when it saves a CSV."""
         written, found = plain(self._spelt(value)), plain(cell)
         is_mangled = "?" in found and not written.isascii() and loosely(written) == loosely(found)
-        return written == found or is_mangled or (isinstance(value, str) and is_coerced(written, found))
+        return (
+            written.split() == found.split() or is_mangled or (isinstance(value, str) and is_coerced(written, found))
+        )
 
     def _widen(self) -> bool:
         if not (added := self.lacking):

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import hashlib
+import itertools
 import json
 import os
 import sqlite3
@@ -180,9 +181,11 @@ class Store:
         return by_row
 
     def add_version(self, row: StoredRow, sheet: str, number: int, export: int, cells: Row) -> Version:
-        """Save the `cells` that `export` shows in `sheet` as the version with this `number` of `row`."""
+        """Save the `cells` that `export` shows in `sheet` as a version of `row`, numbered from `number` up."""
         # No spreadsheet takes this for a number or a date, and no other table's line has it by chance.
-        stamp = f"r{_digest(row.file, row.key, row.content)[:8]}-{number}-{_digest(sheet, cells)[:4]}"
+        identity, checksum = _digest(row.file, row.key, row.content)[:8], _digest(sheet, cells)[:4]
+        stamps = (f"r{identity}-{each}-{checksum}" for each in itertools.count(number))
+        stamp = next(each for each in stamps if not self.one("SELECT 1 FROM versions WHERE stamp = ?", each))
         self._insert("versions", [stamp, row.id, sheet, export, dumps(cells)])
         return Version(stamp, row.id, sheet, export, cells)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import babel
 import babel.numbers
+from openpyxl.utils.datetime import from_excel
 
 from ..documents.words import normalized
 from ..extraction.schema import FieldSpec, Term
@@ -76,6 +77,9 @@ def _whole(kind: str, text: str, locale: babel.Locale | None, mark: str | None =
 def _date(text: str, locale: babel.Locale | None) -> Parsed | None:
     # Programs add midnight to a date that they save.
     text = re.sub(r"[ T]0?0:00[:.0Z]*$", "", text)
+    if re.fullmatch(r"[2-6]\d{4}", text):
+        # A spreadsheet saves a date that has lost its format as a count of days.
+        return Parsed(from_excel(int(text)).date(), doubt="it was read as a spreadsheet's count of days")
     found = _whole("date", text, locale)
     if found and re.fullmatch(r"\d\d\W+(0?[1-9]|1[0-2])\W+([0-2]\d|3[01])", text):
         return replace(found, doubt="the year may be first or last")

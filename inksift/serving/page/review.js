@@ -27,7 +27,7 @@ export class Review {
     this.body = element("div", { hidden: true },
       element("div", { className: "chooser" }, step("Previous", -1), this.list, step("Next", 1)),
       element("div", { className: "desk" }, element("div", { className: "document" }, this.viewer, this.pager), this.fields));
-    root.replaceChildren(this.count, this.problem, this.saved, this.body);
+    root.replaceChildren(this.count, this.problem, this.body, this.saved);
     addEventListener("beforeunload", (event) => this.edited().length && event.preventDefault());
   }
 
