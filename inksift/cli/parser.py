@@ -215,7 +215,7 @@ def _add_speed(command: argparse.ArgumentParser) -> None:
 def _add_job(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("files", metavar="PATH", nargs="+", help="files, or folders to search, here or at fsspec URLs")
-    add("--strict", action="store_true", help="end with status 1 if any file has an error")
+    add("--strict", action="store_true", help="end with status 1 if any file has an error or is skipped")
     add("--ray", metavar="ADDRESS", nargs="?", const="", help="run on this Ray cluster, or on a new local one")
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import babel
 import babel.numbers
-from openpyxl.utils.datetime import from_excel
 
 from ..documents.words import normalized
 from ..extraction.schema import FieldSpec, Term
 from ..extraction.values import Parsed, find_values
 from .result_table import plain
 
+_DAY_ZERO = datetime.date(1899, 12, 30)
 _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
 
 
@@ -79,7 +79,7 @@ def _date(text: str, locale: babel.Locale | None) -> Parsed | None:
     text = re.sub(r"[ T]0?0:00[:.0Z]*$", "", text)
     if re.fullmatch(r"[2-6]\d{4}", text):
         # A spreadsheet saves a date that has lost its format as a count of days.
-        return Parsed(from_excel(int(text)).date(), doubt="it was read as a spreadsheet's count of days")
+        return Parsed(_DAY_ZERO + datetime.timedelta(int(text)), doubt="it was read as a spreadsheet's count of days")
     found = _whole("date", text, locale)
     if found and re.fullmatch(r"\d\d\W+(0?[1-9]|1[0-2])\W+([0-2]\d|3[01])", text):
         return replace(found, doubt="the year may be first or last")
