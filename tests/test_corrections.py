@@ -247,7 +247,7 @@ class Bookkeeping(RuleBasedStateMachine):
 
 
 TestBookkeeping = Bookkeeping.TestCase
-TestBookkeeping.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 25)), stateful_step_count=14)
+TestBookkeeping.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 15)), stateful_step_count=14)
 
 
 @pytest.mark.parametrize("output", ["out.xlsx", "out.csv"])

@@ -26,8 +26,8 @@ export class Review {
     this.fields = element("div", { className: "fields" });
     this.body = element("div", { hidden: true },
       element("div", { className: "chooser" }, step("Previous", -1), this.list, step("Next", 1)),
-      element("div", { className: "desk" }, element("div", { className: "document" }, this.viewer, this.pager), this.fields));
-    root.replaceChildren(this.count, this.problem, this.body, this.saved);
+      element("div", { className: "desk" }, element("div", { className: "document" }, this.viewer, this.pager, this.saved), this.fields));
+    root.replaceChildren(this.count, this.problem, this.body);
     addEventListener("beforeunload", (event) => this.edited().length && event.preventDefault());
   }
 
