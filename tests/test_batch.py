@@ -15,7 +15,7 @@ from inksift.cli.main import main
 from inksift.documents.pdf import PdfPages
 from inksift.jobs.batch import QuestionJob, local_runner, run_job
 from inksift.jobs.output import MAIN, Output
-from inksift.tables.result_table import open_table
+from inksift.tables.text_tables import open_table
 
 from .commands import wait_for
 from .scripted_reader import Scripted

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from inksift.jobs import batch
 from inksift.jobs.listing import list_files
 from inksift.jobs.output import MAIN, Output
-from inksift.tables.result_table import STAMP, open_table
+from inksift.tables.result_table import STAMP
+from inksift.tables.text_tables import open_table
 
 NAMES = ["out.csv", "out.jsonl"]
 

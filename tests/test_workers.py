@@ -24,7 +24,7 @@ from inksift.jobs import batch
 from inksift.jobs.listing import list_files
 from inksift.jobs.output import MAIN, Output
 from inksift.sifting.prepare import prepare_page
-from inksift.tables.result_table import open_table
+from inksift.tables.text_tables import open_table
 
 from .scripted_reader import Batching, marked_page
 from .tiny_models import draw_page

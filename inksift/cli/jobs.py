@@ -31,7 +31,7 @@ from ..modeling.hardware import choose_device
 from ..pipeline.document_qa import InksiftPipeline
 from ..readers.lru_cache import digest_of
 from ..readers.server import public_address
-from ..tables.result_table import open_table
+from ..tables.text_tables import open_table
 from .ask import CUT, check, load
 from .bar import FolderBar
 

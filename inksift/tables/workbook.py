@@ -17,7 +17,8 @@ from typing import Any
 import babel
 import openpyxl
 
-from .result_table import STAMP, Change, ResultTable, TableLayout, TableLine, open_table, plain
+from .result_table import STAMP, Change, ResultTable, TableLayout, TableLine, plain
+from .text_tables import open_table
 from .xlsx import SheetEditor
 
 MAX_WORKBOOK_BYTES = 200_000_000

@@ -29,7 +29,7 @@ from ...jobs.output import MAIN, Output
 from ...modeling.hardware import is_out_of_memory
 from ...pipeline import pipeline
 from ...synthetic.samples import draw_invoice
-from ...tables.result_table import open_table
+from ...tables.text_tables import open_table
 from ..variants import Variant
 from .processes import conditions, peak_memory
 from .stock_model import StockModel
