@@ -65,6 +65,8 @@ def test_a_page_s_python_runs_from_top_to_bottom(page, desk):
     names = {"__name__": __name__}
     for snippet in snippets(page, "python"):
         exec(compile(snippet, str(page), "exec"), names)
+    # That would miss a snippet whose fence is indented or misspelt.
+    assert len(snippets(page, "python")) == len(re.findall(r"(?i)``` *py", page.read_text(encoding="utf-8")))
 
 
 @pytest.mark.parametrize("notebook", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)

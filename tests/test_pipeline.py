@@ -141,6 +141,12 @@ def test_bfloat16_is_chosen_only_where_the_processor_has_it(monkeypatch, feature
     assert choose_dtype(torch.device("cpu")) == dtype
 
 
+def test_a_dtype_that_the_processor_emulates_gets_a_warning(checkpoints, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    with pytest.warns(UserWarning, match="emulates torch.bfloat16"):
+        transformers.pipeline(TASK, model=str(checkpoints("docowl")), dtype=torch.bfloat16)
+
+
 @pytest.mark.parametrize("device", ["toaster", "cuda:99"])
 def test_missing_device_is_named(device):
     with pytest.raises(ValueError, match=device):

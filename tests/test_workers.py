@@ -167,3 +167,14 @@ def test_bad_numbers_are_named(page_file):
     for setting in ({"num_workers": -1}, {"batch_size": 0}):
         with pytest.raises(ValueError, match=f"{next(iter(setting))} must be a whole number"):
             inksift.pipeline(Batching())(page_file, "Total?", **setting)
+
+
+def test_a_worker_that_loads_something_large_is_kept(page_file):
+    def hold(megabytes, document):
+        sys.held = b"x" * megabytes * 10**6
+        # loky looks at a worker's memory at most once a second.
+        time.sleep(1.1)
+        return os.getpid()
+
+    with Workers(1).open(page_file, DocumentOptions()) as apply:
+        assert len({apply(functools.partial(hold, megabytes)) for megabytes in (0, 400, 0)}) == 1

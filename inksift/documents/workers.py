@@ -25,6 +25,8 @@ IDLE_SECONDS = 60
 _FEWEST_WORKERS, _MOST_WORKERS, _CORES_A_WORKER = 2, 16, 8
 # The workers already run in parallel, so no library needs threads of its own.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+# loky restarts a worker that grows by this many bytes. By default, it would take loading the recogniser for a leak.
+_ENVIRONMENT = _ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "2e9"}
 
 Result = TypeVar("Result")
 
@@ -122,7 +124,7 @@ def _run(step: Callable[[], Result], name: str) -> Result:
         executor = idle.pop()
     except IndexError:
         executor = loky.ProcessPoolExecutor(
-            1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+            1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT
         )
     try:
         future = submit(executor, step)
