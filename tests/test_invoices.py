@@ -187,6 +187,70 @@ def test_a_blank_or_a_value_that_the_page_speaks_against_is_flagged(lines, name)
     assert name in extract(short_invoice(*lines), "invoice")["review"]
 
 
+ITEM_LINES = ["Description|Qty|Price|Total", "Logo|1|100.00|100.00", "Cards|1|100.00|100.00", "Site|2|100.00|200.00"]
+
+
+def test_the_items_column_does_not_give_its_heading_s_field():
+    record = extract(short_invoice(*ITEM_LINES, "Subtotal|||400.00", "Tax|||10%", "Total|||440.00"), script={})
+    assert values(record)["total"] == 440
+    page = ["Date|Description|Amount", "20 May 2024|Filing fee|45.00", "", "Sent 31 May 2024", FILLER[:100]]
+    assert values(extract(laid_out_pdf("\n".join(page))))["date"] is None
+
+
+def test_a_total_that_a_later_one_adds_to_is_flagged_although_the_model_and_the_items_agree():
+    file = short_invoice(*ITEM_LINES, "", "", "", "Total|||400.00", "Levy|||44.00", "Total|||444.00")
+    assert "total" in extract(file, script={"otal": "400.00"})["review"]
+
+
+def test_two_items_above_the_tax_s_caption_are_not_the_net_and_the_tax():
+    lines = ["Accounts|1,440.00", "Return|400.00", "Subtotal|1,840.00", "VAT|not charged"]
+    assert values(extract(short_invoice(*lines), "invoice", {}))["tax"] is None
+
+
+def test_a_row_that_names_its_rate_of_tax_is_an_item():
+    table = ["Description|Qty|Price|Taxes|Amount", "Chair|8|120.00|VAT 20%|960.00", "Table|2|310.00|VAT 20%|620.00"]
+    record = extract(short_invoice(*table, "Subtotal||||1,580.00", "VAT 20%||||316.00", "Total||||1,896.00"))
+    assert [row["amount"] for row in values(record)["items"]] == [960, 620]
+
+
+def letter(*head):
+    rest = ["Invoice number:|471102", "Invoice date:|14 March 2024", *ITEM_LINES, "Total|||400.00", FILLER[:100]]
+    return laid_out_pdf("\n".join([*head, "", "", "", *rest]))
+
+
+SELLER = ["Atelier Morgenrot", "Lindenweg 3", "04109 Leipzig"]
+
+
+@pytest.mark.parametrize(
+    "addressee",
+    [
+        *(["Bayside Ltd", "14 Esplanade", town] for town in ("Brighton VIC 3186", "903 26 Umea", "4450-718 Porto")),
+        ["To:", "Bayside Ltd"],
+        ["Bill to", "Accounts team", "Bayside Ltd"],
+        ["Bill to:|Bayside Ltd, PO Box 4412"],
+    ],
+)
+@pytest.mark.parametrize("said", ["Bayside Ltd", "Bayside", "Invoice number", "04109 Leipzig"])
+def test_the_model_makes_no_issuer_of_the_buyer_a_caption_or_an_address(addressee, said):
+    record = extract(letter(*SELLER, "", *addressee), "invoice", {"issued": said})
+    assert (values(record)["issuer"], values(record)["buyer"]) == ("Atelier Morgenrot", "Bayside Ltd")
+    assert "issuer" in record["review"]
+
+
+def test_the_model_bears_out_a_name_whose_legal_form_it_leaves_out():
+    issuer = extract(short_invoice("Total|12.00"), "invoice", {"issued": "Beispiel Handel"})["fields"]["issuer"]
+    assert (issuer["value"], "doubts" in issuer) == ("Beispiel Handel GmbH", False)
+    assert "issuer" in extract(short_invoice("Total|12.00"), "invoice", {"issued": "Beispiel"})["review"]
+
+
+def test_a_missing_buyer_and_an_issuer_beside_another_address_are_flagged():
+    assert "buyer" in extract(letter(*SELLER), "invoice", {})["review"]
+    both = letter(
+        "Bakkerij De Molen|||Studio Veldkamp", "Dorpsstraat 5|||Kanaalweg 21", "7511 AB Enschede|||3526 KL Utrecht"
+    )
+    assert "issuer" in extract(both, "invoice", {"issued": "Bakkerij De Molen"})["review"]
+
+
 def test_an_item_s_figures_are_read_and_never_guessed():
     table = ["Description|Code|Qty|Discount|Amount", "Fries|20041000|6|10%|54.00", "Peas|07102100|2||8.00"]
     rows = values(extract(short_invoice(*table, "||||62.00", "Rounding|||0.00", "Total||||62.00")))["items"]

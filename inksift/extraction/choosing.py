@@ -176,6 +176,9 @@ def _with_sums(name: str, tallies: Mapping[str, dict[Any, Choice]], rules: Seque
             for key, each in choices.items():
                 if _adds_up(rule, figures | {name: each}) and not _is_refuted(name, each, whole, rules, likeliest):
                     gains[key] = max(gains.get(key, 0), trust)
+        # An amount that is not printed is the last resort.
+        if gains.keys() & tallies[name].keys():
+            gains = {key: gain for key, gain in gains.items() if key in tallies[name]}
         for key, gain in gains.items():
             choices[key] = Choice(
                 choices[key].candidate, choices[key].evidence | Evidence.SUM, choices[key].weight + gain

@@ -20,7 +20,7 @@ from .choosing import merged
 from .drafts import Draft, draft_documents
 from .flagging import record_of
 from .record import Extraction
-from .schema import Schema
+from .schema import Schema, Term
 from .sources.corrections import LearnedRule
 from .sources.model import ModelSource
 
@@ -105,9 +105,9 @@ class Extractor:
     def _with_model(self, document: Pages, query: Query, cache: PageCache, draft: Draft) -> Draft:
         """Add to `draft` the model's candidates for the fields that it leaves open."""
         part = document.part(draft.part.numbers, draft.part.region, draft.recognized)
-        read = ModelSource(part, query, cache, draft.text).read(
-            draft.open_fields(self.schema), draft.choices(self.schema)
-        )
+        parties = frozenset(filter(None, map(self.schema.name_of, (Term.SELLER, Term.BUYER))))
+        source = ModelSource(part, query, cache, draft.text, parties)
+        read = source.read(draft.open_fields(self.schema), draft.choices(self.schema))
         amounts = (each.text for name in self.schema.amounts for each in read.get(name, ()))
         # Nobody who writes a decimal comma puts the month first.
         if draft.is_day_first is None and usual_decimal_mark(amounts) == ",":

@@ -54,8 +54,8 @@ def _doubted_blanks(draft: Draft, schema: Schema, values: Mapping[str, Any]) -> 
 def _field(spec: FieldSpec, choice: Choice | None, candidates: Sequence[Candidate]) -> Field:
     if choice is None:
         unread = max(candidates, key=lambda each: each.probability).text if candidates else ""
-        # Few invoices lack a net, a tax or a buyer, so a model that gave none has more likely missed it.
-        is_expected = not spec.optional or (unread and spec.term in (Term.NET, Term.TAX, Term.BUYER))
+        # An invoice names its buyer, often without a caption. Few lack a net or a tax that the model has sought.
+        is_expected = not spec.optional or spec.term == Term.BUYER or (unread and spec.term in (Term.NET, Term.TAX))
         return Field(text=unread, doubts=("not found",)) if is_expected else Field()
     best = choice.candidate
     confidence = round(1 / (1 + math.exp(_SLOPE * (_EVEN_MARGIN - choice.margin))), 3) if best.is_scored else None

@@ -19,7 +19,7 @@ LANGUAGES = ("en", "de", "fr", "nl", "es", "it")
 LOCAL_SIGNS = {"RM": "MYR", "Rp": "IDR", "zł": "PLN", "Kč": "CZK", "Ft": "HUF", "lei": "RON", "円": "JPY", "元": "CNY"}
 LOCAL_SIGNS |= {"Rs": "INR", "kr": "SEK", "Fr": "CHF", "Euro": "EUR", "EURO": "EUR", "euro": "EUR", "euros": "EUR"}
 LOCAL_SIGNS |= {"US$": "USD", "C$": "CAD", "S$": "SGD", "AU$": "AUD", "₽": "RUB", "₺": "TRY", "฿": "THB"}
-LOCAL_SIGNS |= {"Rupees": "INR", "руб": "RUB"}  # noqa: RUF001
+LOCAL_SIGNS |= {"Rupees": "INR", "TL": "TRY", "руб": "RUB"}  # noqa: RUF001
 SHARED_SIGNS = ("$", "¥", "Rs", "Rupees", "kr", "Fr")
 
 

@@ -12,7 +12,8 @@ fields:
       vendedor, proveedor, emisor, fornitore, venditore, cedente, cedente prestatore,
       fornecedor, emitente, sprzedawca, wystawca, dodavatel, dodávateľ, eladó, szállító, számlakibocsátó,
       furnizor, säljare, leverantör, sælger, leverandør, selger, myyjä, satıcı, πωλητής, εκδότης,
-      поставщик, продавец, исполнитель, 請求元, 発行者, 销售方, 銷售方]
+      поставщик, продавец, исполнитель, 請求元, 発行者, 销售方, 销售方信息, 銷售方]
+    loose_captions: [from]
   invoice_number:
     type: identifier
     term: BT-1
@@ -26,15 +27,15 @@ fields:
       számla sorszáma/száma, sorszám, factura nr, număr/nr factură, laskun numero, laskunumero, lasku nro,
       αριθμός τιμολογίου, счет no, счет фактура no, счет на оплату no, номер счета, 請求書番号, 請求番号, 請求書no,
       发票号码, 發票號碼]
-    loose_captions: [invoice, tax/commercial invoice, credit note/memo, document/receipt number/no/#, number,
+    loose_captions: [invoice, tax/commercial invoice, receipt, credit note/memo, document/receipt number/no/#, number,
       rechnung, handelsrechnung, teilrechnung, schlussrechnung, rechnungskorrektur, korrekturrechnung, gutschrift,
       beleg nummer/nr, facture, avoir, numéro, factuur, creditnota, factura, fattura, numero/n documento,
-      fatura, faktura, számla, lasku, τιμολόγιο, счет, 伝票番号]
+      fatura, faktura, faktura vat, számla, lasku, τιμολόγιο, счет, statement number/no, 伝票番号, 請求書]
   date:
     type: date
     term: BT-2
     question: What is the invoice date?
-    captions: [invoice/inv/issue/billing/bill/document date, date of issue/invoice, date issued, issued on/at,
+    captions: [invoice/inv/issue/billing/bill/document/statement date, date of issue/invoice, date issued, issued on/at,
       credit note date, rechnungs/beleg/ausstellungs/gutschrifts datum,
       date de facture/facturation, date de la facture, date d émission, date facture, émise/émis le, factuur datum,
       fecha de factura/emisión/expedición, fecha factura/emisión, data fattura/emissione/documento, data di emissione,
@@ -53,7 +54,7 @@ fields:
       total amount incl/including/with vat/tax, invoice amount,
       gesamt/rechnungs/brutto/end betrag/summe, gesamt/summe/gesamtbetrag/gesamtsumme/rechnungsbetrag/rechnungssumme brutto,
       summe gesamt, brutto gesamt,
-      gesamt/summe/gesamtbetrag/gesamtsumme/total inkl mwst/ust, total/montant ttc, montant total ttc,
+      gesamt/summe/betrag/gesamtbetrag/gesamtsumme/total inkl mwst/ust, total/montant ttc, montant total ttc,
       totaal/totaalbedrag incl/inclusief btw, factuur bedrag/totaal, totaalbedrag,
       total factura, importe total, total con iva, total iva incluido, totale fattura/documento, importo totale,
       valor total, total com iva, total da fatura, razem/wartość/suma/kwota brutto,
@@ -85,12 +86,14 @@ fields:
     term: BT-44
     optional: true
     question: Who is the invoice addressed to?
-    captions: [buyer, customer, client, bill/billed/invoice/invoiced/sold to, billing/invoice address, customer name,
+    captions: [buyer, customer, client, bill/billed/invoice/invoiced/issued/sold to, billing/invoice address, customer name,
       käufer, käufer leistungsempfänger, kunde, rechnungs empfänger/adresse/anschrift, rechnung an,
       acheteur, destinataire, facturé/facturer à, adresse de facturation, klant, koper, factuuradres,
       cliente, comprador, facturar a, destinatario, cessionario, cessionario committente, spett le, spettabile,
       adquirente, nabywca, odběratel, odberateľ, vevő, cumpărător, köpare, kund, kunde, kjøper, ostaja,
-      asiakas, alıcı, πελάτης, покупатель, плательщик, заказчик, 請求先, 购买方, 購買方]
+      asiakas, alıcı, πελάτης, покупатель, плательщик, заказчик, 請求先, 购买方, 购买方信息,
+      購買方]
+    loose_captions: [to, firma, sayin, exmo/exmos sr/srs, exmo s sr s]
   due_date:
     type: date
     term: BT-9
@@ -98,7 +101,7 @@ fields:
     captions: [due date/on/by, payment due, payment due date/by, pay/payable by/before, due/payable on or before, date due,
       fälligkeit, fälligkeitsdatum, fällig am/bis, zahlbar/zahlungsziel bis, zahlbar bis zum, zahlungsziel, netto bis,
       échéance, date d échéance, date limite de paiement/règlement, à payer avant le, vervaldatum, betalen voor,
-      vencimiento, fecha de vencimiento, scadenza, data scadenza, data di scadenza,
+      vencimiento, fecha de vencimiento, scadenza, scadenze, data scadenza, data di scadenza,
       vencimento, data de vencimento, termin płatności/zapłaty, datum splatnosti, splatnost,
       fizetési határidő, esedékesség, scadență, data scadenței, förfallodatum, förfallodag, forfaldsdato, forfallsdato,
       betalingsdato, eräpäivä, vade/ödeme tarihi, son ödeme tarihi, срок оплаты, оплатить до, 支払期限, お支払期限,
@@ -111,7 +114,7 @@ fields:
     question: What is the net amount before tax?
     captions: [net amount/total, total net, total/subtotal/amount excl/excluding/ex/before/without vat/tax/gst,
       taxable amount, netto betrag/summe, summe/gesamt/gesamtbetrag/rechnungsbetrag/rechnungssumme/zwischensumme netto,
-      rechnungssumme/summe/betrag ohne ust/mwst, total/montant ht, montant total ht, total net ht, total hors taxe/taxes,
+      rechnungssumme/summe/betrag ohne ust/mwst, total/montant ht, montant total ht, total net ht, total/montant hors taxe/taxes,
       totaal/subtotaal/bedrag excl/exclusief btw, exclusief btw, base imponible, total sin iva, imponibile, totale imponibile,
       taxable value, total sem iva, base tributável, razem/wartość/suma netto,
       celkem/celkom/spolu/základ bez dph, základ daně/dane, nettó összesen/érték/összeg, total fără tva,
@@ -132,7 +135,7 @@ fields:
     loose_captions: [tax, taxes, vat, gst, sales tax, mwst, ust, umsatzsteuer, mehrwertsteuer,
       zzgl/enthaltene/inkl mwst/ust/umsatzsteuer,
       tva, btw, iva, imposta,
-      cgst, sgst, igst, utgst, hst, pst, qst, dph, áfa, moms, mva, alv, kdv, φπα, ндс, 消費税]
+      cgst, sgst, igst, utgst, hst, pst, qst, ppn, dph, áfa, moms, mva, alv, kdv, φπα, ндс, 消費税]
   currency:
     type: currency
     term: BT-5
@@ -180,14 +183,15 @@ helpers:
   paid:
     type: amount
     term: BT-113
-    captions: [paid, amount/total/already paid, payment/payments received/made, less payment/payments/deposit, deposit,
+    captions: [paid, payment, amount/total/already paid, payment/payments received/made, less payment/payments/deposit, deposit,
       advance, prepaid, previous/prior/outstanding balance, previous unpaid balance, balance forward,
       anzahlung, anzahlungen, bereits bezahlt/gezahlt, acompte, acomptes, déjà payé/réglé, aanbetaling, reeds betaald,
       anticipo, acconto, zapłacono, zaliczka, záloha, előleg, förskott, 前回請求額, 入金額]
   rounding:
     type: amount
     term: BT-114
-    captions: [rounding, round/rounded/rounding off, rounding adj/adjustment, rundung, arrondi, afronding, redondeo,
+    captions: [rounding, round/rounded/rounding off, rounding adj/adjustment, rundung, rundungsdifferenz,
+      arrondi, afronding, redondeo,
       arrotondamento, zaokrouhlení, kerekítés, öresavrundning, öresutjämning, avrundning]
 rules:
   - total == net + tax or total == net + tax + rounding

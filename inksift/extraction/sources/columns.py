@@ -128,19 +128,29 @@ class _Table:
         """
         rows, given = list[_RowLine](), 0
         header = None if self.headers else _Header([], {})
-        for line in [*self.text.lines, None]:
-            if (line is None or line in self.ends) and len(rows) > given:
+        for line in self.text.lines:
+            row = None
+            if header and not _is_carried_over(line):
+                heads = sorted(header.columns.get(self.numeric[-1], ()), key=lambda cell: -cell.box[2])
+                if from_right < max(len(heads), 1):
+                    row = self._row(line, header, heads[from_right:][:1])
+            # A row may name its rate of tax, which does not make it a line of totals.
+            is_end = line in self.ends and not (row and self._multiplies_out(row))
+            may_be_end = row is not None and len(rows) > 1 and self._is_sum_of(row, rows)
+            if (is_end or may_be_end) and len(rows) > given:
                 given = len(rows)
                 yield rows[:]
-            elif line and line in self.headers:
+            if line in self.headers:
                 header = self.headers[line]
-            elif line and header and line not in self.ends and not _is_carried_over(line):
-                heads = sorted(header.columns.get(self.numeric[-1], ()), key=lambda cell: -cell.box[2])
-                if from_right < max(len(heads), 1) and (row := self._row(line, header, heads[from_right:][:1])):
-                    if len(rows) > max(given, 1) and self._is_sum_of(row, rows):
-                        given = len(rows)
-                        yield rows[:]
-                    rows.append(row)
+            elif row and not is_end:
+                rows.append(row)
+        if len(rows) > given:
+            yield rows
+
+    def _multiplies_out(self, line: _RowLine) -> bool:
+        """Return whether `line` has a figure in each numeric column, and they satisfy the rules of a row."""
+        is_full = all(line.row[name] for name in self.numeric)
+        return is_full and bool(self.spec.rules) and not line.broken
 
     def _is_sum_of(self, line: _RowLine, above: Sequence[_RowLine]) -> bool:
         """Return whether `line` may be a line of totals without a known caption, since it adds up those `above`."""

@@ -1,7 +1,8 @@
 """Candidates from a model, which bears out the values that the words suggest and finds those that they do not."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...answering.answer import Query, answer_in
@@ -18,6 +19,7 @@ from ..choosing import Candidate, Candidates, Choice, Evidence, value_key
 from ..row_text import MAX_ROW_TOKENS, parse_rows, rows_question
 from ..schema import FieldSpec, Term
 from ..values import Parsed, find_values, is_account_number, is_checked, parse
+from .parties import is_name, without_legal_form
 from .printed_text import PrintedText
 
 # With a lower probability than this, the model has invented a value that merely fits the pattern.
@@ -27,7 +29,8 @@ UNPRINTED = 0.4
 # A long text is less probable without being less right, so its probability is normalised to this many characters.
 _STRETCH = 12
 _READINGS = 3
-_AGAINST_A_CAPTION = 0.5
+# The share of a vote that a second opinion has. Where the two differ, the layout is more often right.
+_SECOND_OPINION = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,14 @@ class ModelSource:
         query: The settings for reading them. Its questions are ignored.
         cache: The cache of pages, which calls share.
         text: The document's words.
+        parties: The fields that hold the seller's and the buyer's names.
     """
 
     document: Pages
     query: Query
     cache: PageCache
     text: PrintedText
+    parties: frozenset[str]
 
     def read(self, specs: Mapping[str, FieldSpec], known: Mapping[str, Choice]) -> Candidates:
         """
@@ -66,6 +71,9 @@ class ModelSource:
             name: [self._candidate(plain[name], answer, share, mark) for answer, share in own if answer.text]
             for name, own in answers.items()
         }
+        names = [each.candidate for name, each in known.items() if name in self.parties]
+        for name in read.keys() & self.parties:
+            read[name] = [_spelt_out(each, names) for each in read[name]]
         rows = {name: list(self._rows(name, spec)) for name, spec in specs.items() if spec.fields}
         return _without_copies(read, plain, known) | rows
 
@@ -83,10 +91,7 @@ class ModelSource:
         options = self._options([(question, _form_of(specs[name])) for name, question in questions.items()])
         found = itertools.chain(*read_pages(self.document, jobs, options, ocr=False)) if jobs else ()
         pairs = zip(itertools.chain(*by_page.values()), found, strict=True)
-        # Where the two differ, the model has more often found a name, and the caption any other value.
-        named = {name for name, spec in specs.items() if spec.type == "text" and spec.term != Term.SELLER_ADDRESS}
-        shares = {name: 1 if name in named else _AGAINST_A_CAPTION for name in suggested}
-        return {name: [(each, shares[name]) for each in own.answers[:1]] if own else [] for name, own in pairs}
+        return {name: [(each, _SECOND_OPINION) for each in own.answers[:1]] if own else [] for name, own in pairs}
 
     def _searches(self, specs: Mapping[str, FieldSpec]) -> dict[str, list[tuple[Answer, float]]]:
         """Ask all wordings of the questions for `specs`. Return each field's answers with their share of a vote."""
@@ -143,6 +148,8 @@ class ModelSource:
             return Parsed(any(Captions({True: spec.captions}).in_text(text)))
         if spec.type == "identifier" and spec.term and is_account_number(text):
             return None
+        if spec.term in (Term.SELLER, Term.BUYER) and self.text.lines and not is_name(self.text, text):
+            return None
         if spec.type == "date" and (dates := list(find_values("date", normalized(text), self.text.locale))):
             return dates[-1 if spec.range_end else 0][0]
         parsed = parse(spec.type, text, self.text.locale, spec.choices, spec.pattern, mark)
@@ -196,26 +203,33 @@ def _form_of(spec: FieldSpec) -> str | None:
     return f"(?:{spec.regex})(?: ?- ?(?:{spec.regex}))?" if spec.type == "date" else spec.regex
 
 
+def _spelt_out(reading: Candidate, names: Sequence[Candidate]) -> Candidate:
+    """Give `reading` the value of the printed name whose legal form it leaves out, if it is such a name."""
+    for name in names:
+        if reading.value and bare(reading.value) == bare(without_legal_form(name.value)):
+            return replace(reading, parsed=name.parsed)
+    return reading
+
+
 def _without_copies(read: Candidates, specs: Mapping[str, FieldSpec], known: Mapping[str, Choice]) -> Candidates:
     """
-    Drop the readings of unsuggested fields that repeat a required field's value or a likelier reading of another.
+    Drop the readings that repeat another field's known value or likelier reading, unless it is known as their own.
 
     Asked for what is not there, a model copies something else. Amounts may repeat: without tax, the net is the total.
     """
-    weights = [(name, each.value, 1.0) for name, each in known.items()]
+    weights = [(name, each.value, math.inf) for name, each in known.items()]
     for name, own in read.items():
         weights += [
             (name, each.value, each.probability if specs[name].optional else 1 + each.probability) for each in own
         ]
 
     def is_copy(name: str, own: Candidate) -> bool:
+        key = value_key(own.value)
+        if specs[name].type in ("amount", "integer", "yes_no"):
+            return False
+        if name in known and value_key(known[name].value) == key:
+            return False
         weight = own.probability if specs[name].optional else 1 + own.probability
-        others = (each for other, value, each in weights if other != name and value_key(value) == value_key(own.value))
-        return any(each > weight for each in others)
+        return any(each > weight for other, value, each in weights if other != name and value_key(value) == key)
 
-    may_repeat = {
-        name for name, spec in specs.items() if name in known or spec.type in ("amount", "integer", "yes_no")
-    }
-    return {
-        name: [each for each in own if name in may_repeat or not is_copy(name, each)] for name, own in read.items()
-    }
+    return {name: [each for each in own if not is_copy(name, each)] for name, own in read.items()}

@@ -1,12 +1,13 @@
-"""Finding the seller's and the buyer's names in a text layer. They often have no caption, so position counts too."""
+"""Finding the seller's and the buyer's names in a page's words. They often have no caption, so position counts too."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import regex
 
 from ...answering.printed import bare
-from ...documents.lines import TextSpan, block_under
+from ...documents.lines import Line, TextSpan, block_under
 from ...documents.words import box_around
 from ..captions import Captions
 from ..choosing import Candidate, Candidates, Evidence
@@ -17,13 +18,25 @@ from .text import AT_CAPTION, WEAKER
 
 _LEGAL_FORMS = r"""
     g?GmbH(?:\ &\ Co\.?\ KG)?|GMBH|mbH|AG|KG|OHG|GbR|UG|SE|e\.\ ?[KV]\.
-    |(?i:Ltd|Limited|Inc|Corp|Corporation|LLC|LLP|PLC|Sdn\.?\ Bhd)\.?
-    |S\.?A\.?R\.?L\.?|S\.?A\.?S\.?U?|EURL|S\.?A\.?|S\.?L\.?U?|[BN]\.?V\.?|V\.?O\.?F\.?|(?i:S\.?r\.?l|S\.p\.A)\.?|SpA|AB|A/S|Oy
+    |(?i:Ltd\.?\ Şti|Ltd|Limited|Inc|Corp|Corporation|L\.?L\.?C|LLP|PLC|Sdn\.?\ Bhd)\.?
+    |S\.?A\.?R\.?L\.?|S\.?A\.?S\.?U?|EURL|S\.?A\.?|S\.?L\.?U?|[BN]\.?V\.?|V\.?O\.?F\.?|(?i:S\.?r\.?l|S\.p\.A)\.?|SpA
+    |AB|A/S|ApS|Oy|(?i:Lda|Ltda|Kft|Zrt|Sp\.\ z\ o\.\ ?o|s\.\ ?r\.\ ?o)\.?
 """
-_COMPANY = regex.compile(rf"[\p{{Lu}}\d][^,:|•·]{{1,60}}?,?\ (?:{_LEGAL_FORMS})(?!\w)", regex.VERBOSE)
-_POSTCODE = regex.compile(
-    r"(?<![\w.,/-])(?:(?:[A-Z]{1,2}-)?\d{4,5} ?\p{Lu}\p{L}|[A-Z]{2},? \d{5}|[A-Z]{1,2}\d\w? \d[A-Z]{2})"
+_COMPANY = regex.compile(
+    rf"""[\p{{Lu}}\d][^,:|•·]{{1,60}}?,?\ (?:{_LEGAL_FORMS})(?!\w)
+    |\w*(?:株式会社|有限会社|合同会社|有限公司)\w*""",
+    regex.VERBOSE,
 )
+_POSTCODE = regex.compile(
+    r"""(?<![\w.,/-])(?:
+        (?:[A-Z]{1,2}-)?(?:\d{4,5}|\d{3}\ \d\d|\d\d-\d{3}|\d{4}-\d{3})\ ?\p{Lu}\p{L}  # Before the town
+        |[A-Z]{2},?\ \d{5}|(?:NSW|VIC|QLD|SA|WA|TAS|NT|ACT),?\ \d{4}  # After the state
+        |[A-Z]{1,2}\d\w?\ \d[A-Z]{2}|[A-Z]\d[A-Z]\ \d[A-Z]\d  # Britain and Canada
+    )""",
+    regex.VERBOSE,
+)
+# In Japanese, an honorific follows the name of the addressee.
+_HONOURED = regex.compile(r"(.+?) ?(?:御中|様)")
 # The weight of each hint that a name is the seller's: first that it heads the page, and then that it recurs in the
 # footer, a return address or a web address.
 _AT_THE_TOP, _FURTHER_SIGN = 0.55, 0.35
@@ -36,7 +49,9 @@ _NO_ADDRESS = regex.compile(
     |^\(.*\)$|\ (?:{_LEGAL_FORMS})$""",
     regex.VERBOSE,
 )
-_BLOCK_LINES, _HEAD_LINES, _FOOT_LINES = 7, 12, 6
+_NO_NAME = regex.compile(r"(?i)[:@]|\d{3}|www\.|\badd?res|anschrift|dirección|indirizzo")
+_BLOCK_LINES, _HEAD_LINES, _FOOT_LINES, _ADDRESS_LINES = 7, 12, 6, 4
+_NAME_WORDS = 8
 
 
 def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candidates:
@@ -49,10 +64,8 @@ def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candi
     names = {spec.term: name for name, spec in specs.items() if spec.term in (Term.SELLER, Term.BUYER)}
     if not text.lines or not names:
         return {}
-    sellers, buyers = (
-        [found for each in text.captions if each.name == names.get(term) and (found := _at_caption(text, each))][:1]
-        for term in (Term.SELLER, Term.BUYER)
-    )
+    sellers = _at_captions(text, names.get(Term.SELLER))
+    buyers = _at_captions(text, names.get(Term.BUYER)) or _honoured(text)
     captions = (each.place for each in text.captions if each.name == names.get(Term.BUYER) and not each.place.before)
     # The first line under the buyer's caption may be a person, and the second their company.
     theirs = {cell.text for each in captions for cell in itertools.islice(block_under(each, text.lines), 2)}
@@ -60,6 +73,19 @@ def party_candidates(text: PrintedText, specs: Mapping[str, FieldSpec]) -> Candi
     likeliest = sorted(sellers, key=lambda each: -each.probability)[:1]
     by_term = {Term.SELLER: sellers, Term.BUYER: buyers or _except(_addressees(text), likeliest)}
     return {name: by_term[term] for term, name in names.items() if term}
+
+
+def is_name(text: PrintedText, name: str) -> bool:
+    """Return whether `name` can be a party's, since it is no caption of `text`, and no number or address."""
+    is_caption = bare(name) in text.caption_texts
+    has_letters = regex.search(r"\p{L}{2}", name)
+    is_short = len(name.split()) <= _NAME_WORDS
+    return bool(has_letters) and is_short and not (is_caption or _NO_NAME.search(name) or _POSTCODE.search(name))
+
+
+def without_legal_form(name: str) -> str:
+    """Return a company's `name` without an ending such as "Ltd"."""
+    return regex.sub(rf",?\ (?:{_LEGAL_FORMS})$", "", name, flags=regex.VERBOSE)
 
 
 def address_candidates(text: PrintedText) -> list[Candidate]:
@@ -113,20 +139,55 @@ def _is_yours(text: PrintedText, number: Candidate) -> bool:
     return any(found and any(_YOURS.in_text(before.rstrip("\t").rpartition("\t")[2])) for before, found, _ in lines)
 
 
+def _at_captions(text: PrintedText, field: str | None) -> list[Candidate]:
+    """Return the name at the first caption of `field` that has one. Loose captions, such as "To", come last."""
+    captions = sorted((each for each in text.captions if each.name == field), key=lambda each: each.is_loose)
+    names = (_at_caption(text, each) for each in captions)
+    return [each for each in names if each][:1]
+
+
+def _honoured(text: PrintedText) -> list[Candidate]:
+    for cell in (cell for line in text.lines[:_HEAD_LINES] for cell in line.cells()):
+        match = _HONOURED.fullmatch(cell.text)
+        if match:
+            return [_candidate(text, cell.part(match.span(1)), AT_CAPTION)]
+    return []
+
+
 def _at_caption(text: PrintedText, caption: Caption) -> Candidate | None:
     """Return the name after the caption's colon, or in the block under it, which may begin with the party's IDs."""
     place = caption.place
     if place.before or not regex.match(r" ?(?::(?! ?\d)|$|\(|/)", place.rest_of_cell):
         return None
-    beside = regex.match(r" ?:[ \t]([^\t]+)", place.after.text)
-    cells = [place.after.part(beside.span(1))] if beside else []
+    # An address or a tax number may follow the name, after a comma.
+    beside = regex.match(r" ?:[ \t](([^\t,]+)[^\t]*)", place.after.text)
+    cells = [place.after.part(span) for span in beside.regs[1:]] if beside else []
     cells += itertools.islice(block_under(place, text.lines), _BLOCK_LINES)
     for cell in cells:
-        if named := regex.match(r"(?i:name|nom|naam|nombre|nome)\W+([^\t]+)", whole := cell.line.text[cell.start :]):
+        if named := regex.match(
+            r"(?i:name|nom|naam|nombre|nome|名称)\W+([^\t]+)", whole := cell.line.text[cell.start :]
+        ):
             return _candidate(text, cell.part(named.span(1)), AT_CAPTION)
-        if _is_a_name(text, cell) and not regex.match(r"[^\t]*\t:", whole):
-            return _candidate(text, cell, AT_CAPTION)
+        if is_name(text, cell.text) and not regex.match(r"[^\t]*\t:", whole):
+            return _candidate(text, _company_of(text, cell), AT_CAPTION)
     return None
+
+
+def _company_of(text: PrintedText, name: TextSpan) -> TextSpan:
+    """Return the company in the line under a person's `name`, or else that name."""
+    under = next(block_under(name, text.lines), None)
+    if under and _COMPANY.fullmatch(under.text) and not _COMPANY.search(name.text):
+        return under
+    return name
+
+
+def _address_under(name: TextSpan, lines: Sequence[Line]) -> list[TextSpan]:
+    """Return the cells under `name` down to the one with a postcode, or none if it heads no address."""
+    block = list(itertools.islice(block_under(name, lines), _ADDRESS_LINES))
+    for count, cell in enumerate(block[1:], start=2):
+        if _POSTCODE.search(cell.text):
+            return block[:count]
+    return []
 
 
 def _by_place(text: PrintedText) -> Iterator[Candidate]:
@@ -134,25 +195,33 @@ def _by_place(text: PrintedText) -> Iterator[Candidate]:
     lines = [line for line in text.lines if line.page == text.lines[0].page]
     cells = [cell for line in lines for cell in line.cells()]
     places = [cell.part(match.span()) for cell in cells for match in _COMPANY.finditer(cell.text)]
+    # A Dutch postcode's letters can spell a legal form.
+    places = [each for each in places if not _POSTCODE.match(each.text)]
     # A title, a page's number and a remark in brackets may stand above the name.
     titled = {each.place.cell for each in text.captions if not each.place.before}
     plain = (cell for cell in cells if cell not in titled and not regex.search(r"^\(|\d", cell.text))
-    heads = {cell for cell in plain if _is_a_name(text, cell)}
+    heads = {cell for cell in plain if is_name(text, cell.text)}
     top = next((cell for cell in cells if cell in heads or _COMPANY.match(cell.text)), None)
-    places += [top] if top and not _COMPANY.search(top.text) else []
+    tops = [top] if top else []
+    # Where two addresses stand side by side, being on the left tells nothing of which is the seller's.
+    beside = [cell for cell in cells if top and cell.line is top.line and cell != top and cell in heads]
+    beside = [cell for cell in beside if _address_under(cell, lines)]
+    tops += beside
+    places += [cell for cell in tops if not _COMPANY.search(cell.text)]
     domains = regex.findall(r"(?:@|www\.)([\w-]{3,})", " ".join(line.text for line in lines))
     for key in dict.fromkeys(bare(place.text) for place in places):
-        own = [place for place in places if bare(place.text) == key]
-        at_top = top is not None and own[0].cell == top
+        place = next(each for each in places if bare(each.text) == key)
         signs = (
             len(lines) > 2 * _FOOT_LINES and any(key in bare(line.text) for line in lines[-_FOOT_LINES:]),
             any(_POSTCODE.search(cell.text) and bare(cell.text).startswith(key) for cell in cells),
             any(bare(domain) in key or key.startswith(bare(domain)[:6]) for domain in domains),
         )
-        probability = _AT_THE_TOP * at_top * (1 if _COMPANY.match(own[0].text) else WEAKER) + _FURTHER_SIGN * sum(
-            signs
-        )
-        yield from [_candidate(text, own[0], min(probability, AT_CAPTION))] * bool(probability)
+        probability = _FURTHER_SIGN * sum(signs)
+        if place.cell in tops:
+            probability += _weight_at_top(place)
+        if probability:
+            candidate = _candidate(text, place, min(probability, AT_CAPTION))
+            yield replace(candidate, evidence=Evidence.NONE) if beside and not any(signs) else candidate
 
 
 def _addressees(text: PrintedText) -> Iterator[Candidate]:
@@ -160,17 +229,16 @@ def _addressees(text: PrintedText) -> Iterator[Candidate]:
     lines = [line for line in text.lines if line.page == text.lines[0].page]
     taken: set[TextSpan] = set()
     for cell in (cell for line in lines[: len(lines) // 2 + 1] for cell in line.cells()):
-        block = list(itertools.islice(block_under(cell, lines), 4))
-        if cell not in taken and _is_a_name(text, cell) and any(_POSTCODE.search(each.text) for each in block[1:]):
-            taken.update(block)
-            yield _candidate(text, cell, _AT_THE_TOP * (1 if _COMPANY.match(cell.text) else WEAKER))
+        if cell in taken or not is_name(text, cell.text):
+            continue
+        address = _address_under(cell, lines)
+        if address:
+            taken.update(address)
+            yield _candidate(text, cell, _weight_at_top(cell))
 
 
-def _is_a_name(text: PrintedText, cell: TextSpan) -> bool:
-    is_plain = not regex.search(
-        r"(?i)[:@]|\d{3}|www\.|\badd?res|anschrift|dirección|indirizzo", cell.text
-    ) and regex.search(r"\p{L}{2}", cell.text)
-    return bool(is_plain) and len(cell.words) <= 8 and not text.is_caption(cell)
+def _weight_at_top(name: TextSpan) -> float:
+    return _AT_THE_TOP if _COMPANY.match(name.text) else _AT_THE_TOP * WEAKER
 
 
 def _candidate(text: PrintedText, place: TextSpan, probability: float) -> Candidate:

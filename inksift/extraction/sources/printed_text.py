@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import babel
 import regex
 
+from ...answering.printed import bare
 from ...documents.lines import Line, TextSpan
 from ..amounts import find_amounts, usual_decimal_mark
 from ..captions import Captions
@@ -77,6 +78,11 @@ class PrintedText:
             for each in find_amounts(line.text, self.locale, self.decimal_mark)
             if each.is_money
         ]
+
+    @functools.cached_property
+    def caption_texts(self) -> set[str]:
+        """Return the letters and digits of each of the `captions`, as `bare` gives them."""
+        return {bare(each.place.text) for each in self.captions}
 
     @functools.cached_property
     def priced_lines(self) -> set[Line]:

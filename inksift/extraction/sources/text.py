@@ -1,7 +1,7 @@
 """Candidates from a document's words: values beside or under their captions, and amounts that make a sum."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -25,7 +25,7 @@ IN_A_SUM = 0.35
 # The amount due is usually the total, but a caption that says so comes first.
 _AS_DUE = 0.9
 _PAYING = Term.TOTAL, Term.AMOUNT_DUE, Term.PAID
-_MOST_AMOUNTS, _NEAR_LINES, _NAME_WORDS = 1000, 2, 15
+_MOST_AMOUNTS, _NEAR_LINES, _TAX_TABLE_LINES, _NAME_WORDS = 1000, 2, 5, 15
 # What may stand between a caption and its value without changing the meaning.
 _FILLER = regex.compile(r"\([^()]*\)|[\d.,]+ ?%|\b(?:(?i:n[or]?|in|en|am|on)|[A-Z]{3})\b|\W")
 
@@ -54,6 +54,8 @@ def text_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], rules: Se
     by_term = {spec.term: name for name, spec in specs.items()}
     if Term.TOTAL in by_term and Term.AMOUNT_DUE in by_term:
         found[by_term[Term.TOTAL]] = _totals(*(found.get(by_term.get(term, ""), []) for term in _PAYING))
+    if Term.TOTAL in by_term:
+        found[by_term[Term.TOTAL]] = _doubting_subtotals(text, found[by_term[Term.TOTAL]])
     if Term.TAX in by_term:
         found[by_term[Term.TAX]] += _tax_in_parts(text, by_term[Term.TAX], specs[by_term[Term.TAX]])
     if Term.DATE in by_term and not found[by_term[Term.DATE]]:
@@ -74,6 +76,26 @@ def _totals(totals: list[Candidate], due: list[Candidate], paid: list[Candidate]
     if any(each.value for each in paid):
         return own
     return own + [replace(each, probability=each.probability * _AS_DUE) for each in totals if each not in own]
+
+
+def _doubting_subtotals(text: PrintedText, totals: list[Candidate]) -> list[Candidate]:
+    """
+    Doubt each of the `totals` at a loose caption to which a lesser amount is added on the way to a later one.
+
+    That amount may be a tax or a previous balance, and neither the items' sum nor the model can tell which.
+    """
+    total_tops = {(each.page, each.value): each.box[1] for each in totals if each.box}
+    amounts = defaultdict[int | None, list[tuple[int, Decimal]]](list)
+    for parsed, place in text.amounts:
+        amounts[place.line.page].append((place.box[1], parsed.value))
+
+    def is_subtotal(total: Candidate) -> bool:
+        if total.probability > AT_LOOSE_CAPTION or total.box is None:
+            return False
+        lesser = ((top, value) for top, value in amounts[total.page] if 0 < value < total.value)
+        return any(total.box[1] < top < total_tops.get((total.page, total.value + value), 0) for top, value in lesser)
+
+    return [replace(each, doubts=("a later total adds to it",)) if is_subtotal(each) else each for each in totals]
 
 
 def _tax_in_parts(text: PrintedText, name: str, spec: FieldSpec) -> Iterator[Candidate]:
@@ -161,10 +183,21 @@ def _at_caption(text: PrintedText, caption: Caption, spec: FieldSpec) -> Iterato
     probability = AT_LOOSE_CAPTION if caption.is_loose else AT_CAPTION
     probability *= 1 if caption.stands_alone else WEAKER
     under = [] if _has_words(place.rest_of_cell) else list(block_under(place, text.lines))
+    if caption.is_loose and _heads_items(text, caption, under, spec):
+        under = []
     find = _names_at if spec.type in ("text", "choice") or spec.pattern else _values_at
     for parsed, value, share in find(text, caption, under, spec):
         if not (spec.type == "identifier" and spec.term and is_account_number(value.text + value.rest_of_cell)):
             yield replace(text.candidate(parsed, value, probability * share), caption=place.text)
+
+
+def _heads_items(text: PrintedText, caption: Caption, under: Sequence[TextSpan], spec: FieldSpec) -> bool:
+    """Return whether a `caption` such as "Date" or "Total" heads a column of line items, with the cells `under` it."""
+    if spec.term == Term.DATE:
+        return any(cell.line in text.priced_lines for cell in under[:1])
+    # Where the column runs on into lines of totals, those have captions of their own.
+    lines = {cell.line for cell in under[1:]}
+    return spec.term == Term.TOTAL and any(each.place.line in lines and each.stands_alone for each in text.captions)
 
 
 def _names_at(text: PrintedText, caption: Caption, under: Sequence[TextSpan], spec: FieldSpec) -> Iterator[Found]:
@@ -211,8 +244,10 @@ def _value_in(text: PrintedText, stretch: TextSpan, spec: FieldSpec) -> Found | 
     if not found:
         return None
     own_cell, *further = stretch.line.text[stretch.start : found[0][1].start].split("\t")
-    # Words in a further cell are another value's caption. Only amounts and dates stand out from other words.
-    if any(map(_has_words, further)) or (spec.type not in ("amount", "date") and _has_words(own_cell)):
+    # Words in a further cell are another value's caption, unless they are a quantity's unit.
+    is_anothers = any(_has_words(cell) and not regex.fullmatch(r"[\d.,]+ ?\p{L}+\.?", cell) for cell in further)
+    # Only amounts and dates stand out from other words.
+    if is_anothers or (spec.type not in ("amount", "date") and _has_words(own_cell)):
         return None
     chosen = found[0]
     for each in found[1:] if spec.type == "amount" or spec.range_end else ():
@@ -316,11 +351,17 @@ def _in_sum(
                 name: [replace(amounts[each[name]], probability=share, evidence=Evidence.NONE) for each in sums]
                 for name in names
             }
-            # Two line items add up to a total too, so the parts count only if the last has its caption nearby.
-            captions = (each.place.line for each in text.captions if each.name == names[-1])
-            near = {line for each in captions for line in text.lines_around(each, 4)}
-            taxes = {parsed.value for parsed, place in text.amounts if place.line in near} | {
-                each.value for each in unprinted
-            }
+            # Two line items add up to a total too, so the parts count only if the last stands at or under its caption.
+            taxes = {each.value for each in unprinted} | _amounts_from_captions(text, names[-1])
             return found if any(each[names[-1]] in taxes for each in sums) else {names[0]: found[names[0]]}
     return {}
+
+
+def _amounts_from_captions(text: PrintedText, name: str) -> set[Decimal]:
+    """Return the amounts in the lines with a caption of the field `name`, and in the few lines after those."""
+    lines: set[Line] = set()
+    for caption in text.captions:
+        if caption.name == name:
+            at = text.lines.index(caption.place.line)
+            lines.update(text.lines[at : at + _TAX_TABLE_LINES])
+    return {parsed.value for parsed, place in text.amounts if place.line in lines}
