@@ -163,6 +163,7 @@ def test_the_total_is_what_the_pixels_show(file):
         (["Steel|240.00", "CGST 9%|21.60", "SGST 9%|21.60", "Round off|0.80", "Total|284.00"], "net", 240),
         (["Invoice total|475.00", "Deposit|400.00", "Amount due|75.00"], "total", 475),
         (["Invoice total|475.00", "Deposit|400.00", "Amount due|75.00"], "amount_due", 75),
+        (["Total|218.50", "Includes GST of|28.50"], "tax", Decimal("28.50")),
         (["Potatoes|4.320 KGS|12.00", "Total|12.00"], "currency", None),
         (["Your VAT number:|" + SELLER_VAT, "Total|12.00"], "vat_number", None),
         (["Förfallodatum:|2024-04-18", "Att betala|12,00"], "due_date", datetime.date(2024, 4, 18)),
@@ -197,9 +198,17 @@ def test_the_items_column_does_not_give_its_heading_s_field():
     assert values(extract(laid_out_pdf("\n".join(page))))["date"] is None
 
 
-def test_a_total_that_a_later_one_adds_to_is_flagged_although_the_model_and_the_items_agree():
-    file = short_invoice(*ITEM_LINES, "", "", "", "Total|||400.00", "Levy|||44.00", "Total|||444.00")
-    assert "total" in extract(file, script={"otal": "400.00"})["review"]
+@pytest.mark.parametrize(
+    ("lines", "is_flagged"),
+    [
+        (["Levy|||44.00", "Total|||444.00"], True),
+        (["Charity discount|||-40.00", "Final total|||360.00"], True),
+        (["Deposit|||40.00", "Balance due|||360.00"], False),
+    ],
+)
+def test_a_total_that_turns_into_a_later_one_is_flagged_although_the_model_and_the_items_agree(lines, is_flagged):
+    record = extract(short_invoice(*ITEM_LINES, "", "", "", "Total|||400.00", *lines), script={"otal": "400.00"})
+    assert ("total" in record["review"]) == is_flagged
 
 
 def test_two_items_above_the_tax_s_caption_are_not_the_net_and_the_tax():

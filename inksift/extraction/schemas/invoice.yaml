@@ -133,7 +133,7 @@ fields:
       kwota vat/podatku, dph celkem/spolu, áfa összesen/érték/összege, moms totalt, summa moms,
       alv yhteensä, hesaplanan kdv, сумма ндс, в том числе ндс, 消費税額, 税额]
     loose_captions: [tax, taxes, vat, gst, sales tax, mwst, ust, umsatzsteuer, mehrwertsteuer,
-      zzgl/enthaltene/inkl mwst/ust/umsatzsteuer,
+      includes vat/gst/tax, zzgl/enthaltene/inkl mwst/ust/umsatzsteuer,
       tva, btw, iva, imposta,
       cgst, sgst, igst, utgst, hst, pst, qst, ppn, dph, áfa, moms, mva, alv, kdv, φπα, ндс, 消費税]
   currency:
@@ -183,7 +183,8 @@ helpers:
   paid:
     type: amount
     term: BT-113
-    captions: [paid, payment, amount/total/already paid, payment/payments received/made, less payment/payments/deposit, deposit,
+    captions: [paid, payment, payments, payments credits,
+      amount/total/already paid, payment/payments received/made, less payment/payments/deposit, deposit,
       advance, prepaid, previous/prior/outstanding balance, previous unpaid balance, balance forward,
       anzahlung, anzahlungen, bereits bezahlt/gezahlt, acompte, acomptes, déjà payé/réglé, aanbetaling, reeds betaald,
       anticipo, acconto, zapłacono, zaliczka, záloha, előleg, förskott, 前回請求額, 入金額]

@@ -55,7 +55,8 @@ def text_candidates(text: PrintedText, specs: Mapping[str, FieldSpec], rules: Se
     if Term.TOTAL in by_term and Term.AMOUNT_DUE in by_term:
         found[by_term[Term.TOTAL]] = _totals(*(found.get(by_term.get(term, ""), []) for term in _PAYING))
     if Term.TOTAL in by_term:
-        found[by_term[Term.TOTAL]] = _doubting_subtotals(text, found[by_term[Term.TOTAL]])
+        total = by_term[Term.TOTAL]
+        found[total] = _doubting_subtotals(text, found[total], total, by_term.get(Term.PAID))
     if Term.TAX in by_term:
         found[by_term[Term.TAX]] += _tax_in_parts(text, by_term[Term.TAX], specs[by_term[Term.TAX]])
     if Term.DATE in by_term and not found[by_term[Term.DATE]]:
@@ -78,24 +79,31 @@ def _totals(totals: list[Candidate], due: list[Candidate], paid: list[Candidate]
     return own + [replace(each, probability=each.probability * _AS_DUE) for each in totals if each not in own]
 
 
-def _doubting_subtotals(text: PrintedText, totals: list[Candidate]) -> list[Candidate]:
+def _doubting_subtotals(text: PrintedText, totals: list[Candidate], name: str, paid: str | None) -> list[Candidate]:
     """
-    Doubt each of the `totals` at a loose caption to which a lesser amount is added on the way to a later one.
+    Doubt each of the `totals` at a loose caption that a lesser amount under it turns into a later total.
 
-    That amount may be a tax or a previous balance, and neither the items' sum nor the model can tell which.
+    That amount may be a tax or a discount, or else a deposit or a previous balance, and neither the items' sum nor the
+    model can tell which. `name` is the total's field, and `paid` the field whose captions do tell.
     """
-    total_tops = {(each.page, each.value): each.box[1] for each in totals if each.box}
-    amounts = defaultdict[int | None, list[tuple[int, Decimal]]](list)
+    total_lines = {each.place.line for each in text.captions if each.name == name}
+    paid_lines = {each.place.line for each in text.captions if each.name == paid}
+    total_tops: dict[tuple[int | None, Decimal], int] = {}
+    changes = defaultdict[int | None, list[tuple[int, Decimal]]](list)
     for parsed, place in text.amounts:
-        amounts[place.line.page].append((place.box[1], parsed.value))
+        page, top = place.line.page, place.box[1]
+        if place.line in total_lines:
+            total_tops[page, parsed.value] = top
+        if place.line not in paid_lines:
+            changes[page].append((top, parsed.value))
 
     def is_subtotal(total: Candidate) -> bool:
         if total.probability > AT_LOOSE_CAPTION or total.box is None:
             return False
-        lesser = ((top, value) for top, value in amounts[total.page] if 0 < value < total.value)
+        lesser = ((top, value) for top, value in changes[total.page] if 0 < abs(value) < total.value)
         return any(total.box[1] < top < total_tops.get((total.page, total.value + value), 0) for top, value in lesser)
 
-    return [replace(each, doubts=("a later total adds to it",)) if is_subtotal(each) else each for each in totals]
+    return [replace(each, doubts=("a later total differs",)) if is_subtotal(each) else each for each in totals]
 
 
 def _tax_in_parts(text: PrintedText, name: str, spec: FieldSpec) -> Iterator[Candidate]:
