@@ -64,7 +64,6 @@ def find_on_sheet(sheet, box):
     levelled = corners(box) @ sheet._levelling[:, :2].T + sheet._levelling[:, 2]
     (x0, y0), (x1, y1) = levelled.min(0), levelled.max(0)
     panel = max(sheet._strips, key=lambda each: ((each.ys > y0) & (each.ys < y1)).sum())
-    return [
-        *(panel.left + np.searchsorted(panel.xs, x0), np.searchsorted(panel.ys, y0)),
-        *(panel.left + np.searchsorted(panel.xs, x1), np.searchsorted(panel.ys, y1)),
-    ]
+    left, right = (panel.left + np.searchsorted(panel.xs, [x0, x1])).tolist()
+    top, bottom = np.searchsorted(panel.ys, [y0, y1]).tolist()
+    return [left, top, right, bottom]

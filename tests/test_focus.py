@@ -298,6 +298,34 @@ def test_a_box_is_in_the_pixels_of_the_page_however_it_is_scaled():
     assert small["box"] == pytest.approx(whole["box"], abs=10) and small["page_size"] == [1240, 1754]
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [{"character_map": {"8": "3"}}, {"over": "q 0 0 595 60 re W n BT /F 10 Tf 40 300 Td (Total due 19.00) Tj ET Q"}],
+    ids=["swapped digit", "clipped"],
+)
+def test_figures_that_the_pixels_do_not_show_never_reach_the_model(fault, monkeypatch):
+    text = f"{FILLER}\n\n\nTotal due|86.20"
+    sound, faulty = laid_out_pdf(text), laid_out_pdf(text, **fault)
+    assert "86.20" in excerpt_of(sound, TOTAL) and excerpt_of(faulty, TOTAL) == ""
+    for device in ("cpu", "meta"):
+        qa = focusing(("36.20", 1))
+        monkeypatch.setattr(Looks, "device", torch.device(device))
+        assert qa(faulty, TOTAL)[0]["answer"] == "86.20" and qa.model.shown == [""]
+
+
+def test_without_ocr_a_text_layer_is_taken_at_its_word(monkeypatch):
+    monkeypatch.delattr(recognition, "_engine")
+    assert excerpt_of(INVOICE, TOTAL, ocr=False) == "Total due  86.20"
+    assert focusing()(INVOICE, TOTAL, ocr=False)[0]["answer"] == "86.20"
+
+
+def test_pages_of_repetitive_gibberish_are_ranked_by_their_pixels():
+    parts = "Steel bracket with screws and washers|$20.00\n" * 6
+    shifted = {chr(code): chr(code + 3) for code in range(33, 124)}
+    file = laid_out_pdf(parts, parts, parts + "Total due|86.20", character_map=shifted)
+    assert focusing()(file, TOTAL, max_pages=1)[0]["pages_read"] == [3]
+
+
 def test_a_question_that_finds_nothing_goes_straight_to_the_sheet():
     qa = focusing()
     qa(INVOICE, "Who signed?")

@@ -115,9 +115,7 @@ def answer_in(document: Pages, query: Query, cache: PageCache) -> list[list[Answ
         for question, candidates in zip(query.questions, _candidates(document, query, cache), strict=True)
     ]
     query.check_page_count(document.name, max((len(each.candidates) for each in searches), default=0))
-    # On an accelerator the model reads a whole sheet faster than a CPU recognises its words.
-    recognizes_for_excerpts = document.reader.device.type == "cpu" if query.ocr is None else query.ocr
-    _read_in_turn(document, searches, options, recognizes_for_excerpts)
+    _read_in_turn(document, searches, options, query)
     found = [best_answers(each.answers(), options.top_k, query.min_score, query.min_confidence) for each in searches]
     if not (query.return_box and query.may_recognize(document.reader)):
         return found
@@ -136,8 +134,10 @@ def _candidates(document: Pages, query: Query, cache: PageCache) -> list[list[Ra
     return [shortlist(index, question, document.count, search) for question in query.questions]
 
 
-def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptions, ocr: bool) -> None:
+def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptions, query: Query) -> None:
     """Read the candidate pages in order of rank, each once, for all the questions that may still need it."""
+    # On an accelerator, recognising a whole scan on the CPU would hold the model up.
+    ocr = document.reader.device.type == "cpu" if query.ocr is None else query.ocr
     by_rank = itertools.zip_longest(*(search.candidates for search in searches))
     order = dict.fromkeys(each.number for same_rank in by_rank for each in same_rank if each)
     wanted = (number for number in order if any(search.wants(number) for search in searches))
@@ -148,7 +148,7 @@ def _read_in_turn(document: Pages, searches: list[Search], options: ReadingOptio
 
     def read(chunk: list[tuple[int, list[Search]]]) -> list[tuple[Search, int, PageAnswers | None]]:
         jobs = [_job(number, asking) for number, asking in chunk]
-        results = read_pages(document, jobs, options, ocr)
+        results = read_pages(document, jobs, options, ocr, query.may_recognize(document.reader))
         return [
             (search, number, found)
             for (number, asking), on_page in zip(chunk, results, strict=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import regex
 
 from ..concurrency import in_order
+from ..documents.document import Page
 from ..documents.words import text_of
 from ..readers.reader import Cost, Reading, ReadingOptions
 from ..sifting.excerpt import NARROW, WIDE, Excerpt, Extent, choose_excerpt
@@ -43,6 +44,7 @@ class _Inquiry:
         question: The bare question.
         relevance: The scores of the page's cells for it, if the page has words.
         is_settled: Whether no look is needed beyond the narrow excerpt and those that have been taken.
+        checks_text: Whether the recogniser may hold an excerpt's text against its pixels.
         looks: The result of each look so far.
     """
 
@@ -50,6 +52,7 @@ class _Inquiry:
     question: str
     relevance: Relevance | None
     is_settled: bool
+    checks_text: bool
     looks: list[PageAnswers] = field(default_factory=list)
 
     def add(self, readings: list[Reading], excerpt: Excerpt | None) -> None:
@@ -75,12 +78,18 @@ class _Inquiry:
 
     def next_excerpt(self, extent: Extent) -> Excerpt | None:
         """Return the excerpt of this `extent` if it is worth reading."""
-        if extent is NARROW:
-            return choose_excerpt(self.relevance)
         # A page with so few words is mostly figures, which only its sheet shows.
-        if self.is_settled or len(text_of(self.page.words)) <= extent.letters:
+        if extent is WIDE and (self.is_settled or len(text_of(self.page.words)) <= extent.letters):
             return None
-        return choose_excerpt(self.relevance, extent)
+        excerpt = choose_excerpt(self.relevance, extent)
+        if excerpt is None or not self.checks_text:
+            return excerpt
+        assert self.page.sheet is not None
+        if excerpt.agrees_with(Page(self.page.number, self.page.sheet.image, self.page.size, self.page.words)):
+            return excerpt
+        # Only the sheet, which has no text, can be trusted then, even for a long shot.
+        self.is_settled = False
+        return None
 
     def result(self) -> PageAnswers | None:
         """Return the best look's answers, with the cost of all looks."""
@@ -103,7 +112,7 @@ class _Inquiry:
 
 
 def read_pages(
-    document: Pages, jobs: Sequence[PageJob], options: ReadingOptions, ocr: bool
+    document: Pages, jobs: Sequence[PageJob], options: ReadingOptions, ocr: bool, checks_text: bool
 ) -> list[list[PageAnswers | None]]:
     """
     Answer questions about some pages. Each kind of look is queued for all of them together.
@@ -113,6 +122,7 @@ def read_pages(
         jobs: The pages, each with its questions.
         options: The settings for the reader.
         ocr: Whether the recogniser may read a scan's words for its excerpts.
+        checks_text: Whether it may check the figures that an excerpt takes from a text layer.
 
     Returns:
         For each job and each of its questions, the answers, or `None` if the page is blank or has nothing for a long
@@ -126,7 +136,7 @@ def read_pages(
         for question in job.questions:
             relevance = relevance_of(page.words, question)
             is_long_shot = is_whole and relevance is not None and question in job.long_shots
-            inquiries.append(_Inquiry(page, question, relevance, is_settled=is_long_shot))
+            inquiries.append(_Inquiry(page, question, relevance, is_long_shot, checks_text))
         return is_whole, inquiries
 
     prepared = list(in_order(prepare, jobs, len(jobs)))

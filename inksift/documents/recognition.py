@@ -4,7 +4,8 @@ import functools
 import importlib.resources
 import math
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -13,7 +14,7 @@ from PIL import Image
 
 from ..concurrency import in_order
 from .document import Document, Page
-from .words import Word, box_around, text_of
+from .words import Word, box_around, normalized, text_of
 
 # Lines are found on a copy with this many pixels, which is 85 dpi on A4, and are then read at full resolution.
 DETECTION_PIXELS = 700_000
@@ -78,6 +79,18 @@ def read_box(page: Page, words: Sequence[Word]) -> str:
     margin, paper = pixels.shape[0] // 8, np.median(pixels, axis=(0, 1)).tolist()
     padded = cv2.copyMakeBorder(pixels, 0, 0, margin, margin, cv2.BORDER_CONSTANT, value=paper)
     return str(_engine().recognize_txt([padded]).txts[0])
+
+
+def shows_figures(page: Page, words: Iterable[Word]) -> bool:
+    """Return whether the pixels of `page` show the figures of `words`, whose letters the recogniser may not know."""
+    numbers = (word for word in words if re.search(r"\d", word.text))
+    return all(_digits(read_box(page, [word])) & _digits(word.text) for word in numbers)
+
+
+def _digits(text: str) -> set[str]:
+    """Return the digits of `text`, with and without the letters that the recogniser cannot tell from them."""
+    plain = normalized(text)
+    return {re.sub(r"\D", "", each) for each in (plain, plain.translate(str.maketrans("OoIl", "0011")))}
 
 
 def recognize_words(page: Image.Image) -> tuple[Word, ...] | None:

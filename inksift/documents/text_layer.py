@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import pypdfium2
 
 from .hidden_text import hidden_characters, is_drawn, is_struck_out, strokes
-from .words import Word
+from .words import Word, has_text
 
 # What PDFium reports for a hyphen at the end of a line.
 LINE_END_HYPHENS = "\x02\ufffe"
 # A text is gibberish if under this share of its characters is printable, or of its words can be pronounced.
-_LEGIBLE_SHARE, _FEWEST_WORDS = 0.6, 12
+_LEGIBLE_SHARE = 0.6
 # Painted text that is further than this many degrees from level and from upright is a watermark.
 _SLANT = 15
 
@@ -87,9 +87,11 @@ def _is_gibberish(text: str) -> bool:
     if sum(each.isprintable() and each != "\ufffd" for each in characters) < _LEGIBLE_SHARE * len(characters):
         return True
     letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
-    words = set(re.findall(r"(?<!\w)[A-Za-z]{4,}(?!\w)", letters))
+    latin_words = re.findall(r"(?<!\w)[A-Za-z]{4,}(?!\w)", letters)
+    # A code that is repeated down a table counts once, and a few acronyms amid another script decide nothing.
+    words = set(latin_words)
     pronounced = [word for word in words if not re.search(r"[^aeiouy]{5}|^[^aeiouy]+$|q[^u]", _one_sound(word))]
-    return len(words) >= _FEWEST_WORDS and len(pronounced) < _LEGIBLE_SHARE * len(words)
+    return has_text(" ".join(latin_words)) and len(pronounced) < _LEGIBLE_SHARE * len(words)
 
 
 def _one_sound(word: str) -> str:

@@ -9,8 +9,8 @@ import babel
 
 from ..answering.progress import ProgressTracker
 from ..concurrency import in_order
-from ..documents.document import Document, Page
-from ..documents.recognition import page_words, read_box
+from ..documents.document import Document
+from ..documents.recognition import page_words, read_box, shows_figures
 from ..documents.words import Box, Word, has_text, normalized
 from ..documents.workers import Apply
 from ..sifting.ink import is_blank, page_ink
@@ -124,7 +124,7 @@ def pages_that_disagree(
         words = _run_of_figures(candidate.box, page.words)
         seen = normalized(read_box(page, words))
         has_value = any(each.value == candidate.value for each, _ in find_values(kind, seen, locale, mark))
-        if not (has_value or (all(_is_in(word, candidate.box) for word in words) and _shows_figures(page, words))):
+        if not (has_value or (all(_is_in(word, candidate.box) for word in words) and shows_figures(page, words))):
             found.add(candidate.page)
     return found
 
@@ -140,17 +140,5 @@ def _run_of_figures(box: Sequence[int], words: Sequence[Word]) -> list[Word]:
     return run
 
 
-def _shows_figures(page: Page, words: Sequence[Word]) -> bool:
-    """Return whether the pixels show the figures of `words`, whose letters may be unknown to the recogniser."""
-    numbers = (word for word in words if re.search(r"\d", word.text))
-    return all(_digits(read_box(page, [word])) & _digits(word.text) for word in numbers)
-
-
 def _is_in(word: Word, box: Sequence[int]) -> bool:
     return box[0] <= word.box[0] and word.box[2] <= box[2]
-
-
-def _digits(text: str) -> set[str]:
-    """Return the digits of `text`, with and without the letters that the recogniser cannot tell from them."""
-    plain = normalized(text)
-    return {re.sub(r"\D", "", each) for each in (plain, plain.translate(str.maketrans("OoIl", "0011")))}

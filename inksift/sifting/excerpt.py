@@ -10,7 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ..documents.document import Page
 from ..documents.lines import TextSpan, block_under
+from ..documents.recognition import shows_figures
+from ..documents.words import Word
 from .layout import MOST_STRETCH, Crops, origins
 from .relevance import LONGEST_ENTRY, Relevance
 from .sheet import Sheet, Strip
@@ -71,6 +74,19 @@ class Excerpt:
     others: np.ndarray
     levelling: np.ndarray
     extent: Extent
+
+    def agrees_with(self, page: Page) -> bool:
+        """
+        Return whether the pixels of `page` show the figures that the excerpt takes from its text layer.
+
+        A model copies the text that it is given, also if that is clipped away or comes from a font that swaps digits.
+        """
+        return shows_figures(page, (word for word in page.words if word.is_drawn and self._contains(word)))
+
+    def _contains(self, word: Word) -> bool:
+        centre = self.levelling @ np.reshape(word.box, (2, 2)).mean(0)
+        is_inside = (self.chosen[:, :2] <= centre) & (centre <= self.chosen[:, 2:])
+        return bool(is_inside.all(1).any())
 
 
 def choose_excerpt(relevance: Relevance | None, extent: Extent = NARROW) -> Excerpt | None:

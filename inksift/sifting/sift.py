@@ -77,7 +77,7 @@ def sift(
         print_size: The least height of the page's smaller text on the sheet, in pixels.
         question: If it is given, the sheet has only the lines that it needs. If none stands out, it has them all.
         word_boxes: The page's words, each with its box from 0 to 1000, in place of its text layer and the recogniser.
-        ocr: Whether the text recogniser may read the words of a scan, which an excerpt needs.
+        ocr: Whether the text recogniser may read a scan's words, and check a text layer's figures, for an excerpt.
 
     Returns:
         The [`Sheet`], sized for the crops of the default model.
@@ -103,7 +103,7 @@ def sheet_of(page: Page, print_size: int, question: str | None, ocr: bool) -> Sh
     if question is not None:
         check_question(question)
         excerpt = choose_excerpt(relevance_of(page_words(page, ocr), question))
-        if excerpt is not None:
+        if excerpt is not None and (not ocr or excerpt.agrees_with(page)):
             return draw_excerpt(page.image, page.size, excerpt, crops)
     return sift_page(page.image, print_size, crops).for_page_size(page.size)
 

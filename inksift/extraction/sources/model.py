@@ -89,7 +89,10 @@ class ModelSource:
             PageJob(number, asked := [questions[name] for name in names], asked) for number, names in by_page.items()
         ]
         options = self._options([(question, _form_of(specs[name])) for name, question in questions.items()])
-        found = itertools.chain(*read_pages(self.document, jobs, options, ocr=False)) if jobs else ()
+        # The values that are asked about have been checked against their pixels already.
+        found = (
+            itertools.chain(*read_pages(self.document, jobs, options, ocr=False, checks_text=False)) if jobs else ()
+        )
         pairs = zip(itertools.chain(*by_page.values()), found, strict=True)
         return {name: [(each, _SECOND_OPINION) for each in own.answers[:1]] if own else [] for name, own in pairs}
 
