@@ -43,7 +43,7 @@ def assert_keeps_every_word(page, sheet, slack=3):
         box = box + np.array([-2, -2, 2, 2])
         found = find_on_sheet(sheet, box)
         assert sheet.to_page(found) == pytest.approx(box, abs=slack + 1 / scale_of(sheet, box).min())
-        around = page.image.crop(tuple(box + np.array([-slack, -slack, slack, slack])))
+        around = page.image.crop(np.add(box, [-slack, -slack, slack, slack]).tolist())
         pair = around, sheet.image.crop(tuple(found)).resize(tuple(box[2:] - box[:2]))
         blurred = [cv2.GaussianBlur(np.float32(each.convert("L")), (0, 0), slack**0.5) for each in pair]
         assert cv2.matchTemplate(*blurred, cv2.TM_CCOEFF_NORMED).max() > 0.6
