@@ -211,6 +211,20 @@ def test_a_total_that_turns_into_a_later_one_is_flagged_although_the_model_and_t
     assert ("total" in record["review"]) == is_flagged
 
 
+@pytest.mark.parametrize("sign", ["RM", "kr.", "Rs.", "EUR"])
+@pytest.mark.parametrize("change", ["4.70", "4.70-", "-4.70"])
+def test_a_receipt_s_total_is_found_past_a_column_of_currency_signs_and_borne_out_by_the_change(sign, change):
+    lines = [f"Total|{sign}|5.30", f"Cash|{sign}|10.00", f"Change|{sign}|{change}"]
+    record = extract(short_invoice(*lines), "receipt", {})
+    assert values(record)["total"] == Decimal("5.30") and "total" not in record["review"]
+
+
+def test_amounts_that_add_up_by_chance_against_the_printed_tax_are_no_evidence():
+    card = ["Item|Tax", "Balance before|1.90", "Balance after|31.40", "Top-up|29.50", "Fee|0.50"]
+    record = extract(short_invoice(*card, "Total|30.00", "GST|0.00"), "receipt", {})
+    assert values(record)["total"] == 30
+
+
 def test_two_items_above_the_tax_s_caption_are_not_the_net_and_the_tax():
     lines = ["Accounts|1,440.00", "Return|400.00", "Subtotal|1,840.00", "VAT|not charged"]
     assert values(extract(short_invoice(*lines), "invoice", {}))["tax"] is None

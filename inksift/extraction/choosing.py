@@ -133,7 +133,15 @@ def choose(candidates: Mapping[str, Sequence[Candidate]], rules: Sequence[Rule])
         The choice for each field. A field is left out if none of its candidates has a value.
     """
     tallies = {name: tally for name, own in candidates.items() if (tally := _tally(own))}
-    return {name: _with_sums(name, tallies, rules) for name in tallies}
+    choices = {name: _with_sums(name, tallies, rules) for name in tallies}
+    # Among many amounts, some add up by chance. So a sum is evidence only if the winners satisfy its rule.
+    values = {name: each.value for name, each in choices.items()}
+    sums = [rule for rule in rules if any(side.is_sum for side in rule.alternatives())]
+    summed = {name for each in sums if each.holds(values) for name in each.names}
+    return {
+        name: each if name in summed else replace(each, evidence=each.evidence & ~Evidence.SUM)
+        for name, each in choices.items()
+    }
 
 
 def merged(*found: Mapping[str, Sequence[Candidate]]) -> Candidates:

@@ -38,6 +38,7 @@ helpers:
       gegeben, bar, espèces, contant, efectivo, contanti, お預り]
   change: {type: amount, captions: [change, change due, rückgeld, rendu, wisselgeld, cambio, resto, お釣り, お釣]}
 rules:
-  - total == cash - change
+  # Some tills print the change with a minus.
+  - total == cash - abs(change)
   - total == subtotal + tax or total == subtotal
   - date <= today

@@ -10,7 +10,7 @@ import regex
 
 from ...documents.lines import Line, TextSpan, block_under
 from ..choosing import Candidate, Candidates, Evidence, choose, merged, value_key
-from ..locales import common_currencies
+from ..locales import common_currencies, currency_signs
 from ..rules import Rule
 from ..schema import FieldSpec, Term
 from ..values import Parsed, currency_of, is_account_number, is_checked, parse
@@ -274,7 +274,9 @@ def _is_in_brackets(value: TextSpan, stretch: TextSpan, spec: FieldSpec) -> bool
 
 
 def _has_words(text: str) -> bool:
-    return bool(regex.search(r"\p{L}", _FILLER.sub("", text)))
+    """Return whether `text` has letters other than filler, or a currency that stands apart from its amount."""
+    words = [word for word in text.split() if word.strip(".:") not in currency_signs()]
+    return bool(regex.search(r"\p{L}", _FILLER.sub("", " ".join(words))))
 
 
 def _goes_on(text: PrintedText, value: TextSpan) -> bool:
