@@ -52,9 +52,10 @@ def score_against_time(pooled, bench):
         score, is_plain = outcome["score"]["value"], name.startswith(("stock", "downscale"))
         color = GREY if is_plain else ORANGE if name == "focus" else BLUE
         plot.errorbar(time, score, (outcome["difference"] or {}).get("error"), fmt="o", color=color, elinewidth=0.8)
-        offset = 6, -2 if is_plain else 14
+        # The labels of downscaling stand under its line, and the others to the left of their points.
+        offset, side = ((6, -2), "left") if is_plain else ((-6, 14), "right")
         label = name.removeprefix("downscale to ").replace(", ", "\n")
-        plot.annotate(label, (time, score), offset, textcoords="offset points", color=color, ha="left", va="top")
+        plot.annotate(label, (time, score), offset, textcoords="offset points", color=color, ha=side, va="top")
         plain += [(time, score)] * is_plain
     plot.plot(*zip(*sorted(plain), strict=True), color=GREY, linestyle=":")
     plot.set(xlabel="Mean seconds for a page's first question", ylabel="ANLS", xlim=(0, 1.1 * max(seconds.values())))

@@ -225,6 +225,12 @@ def test_amounts_that_add_up_by_chance_against_the_printed_tax_are_no_evidence()
     assert values(record)["total"] == 30
 
 
+def test_the_sum_that_bears_out_a_total_bears_out_its_currency():
+    lines = ["Subtotal|€400.00", "VAT|€76.00", "Total|€476.00"]
+    record = extract(short_invoice(*lines), "invoice", {})
+    assert values(record)["currency"] == "EUR" and "currency" not in record["review"]
+
+
 def test_two_items_above_the_tax_s_caption_are_not_the_net_and_the_tax():
     lines = ["Accounts|1,440.00", "Return|400.00", "Subtotal|1,840.00", "VAT|not charged"]
     assert values(extract(short_invoice(*lines), "invoice", {}))["tax"] is None

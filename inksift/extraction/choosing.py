@@ -138,10 +138,10 @@ def choose(candidates: Mapping[str, Sequence[Candidate]], rules: Sequence[Rule])
     values = {name: each.value for name, each in choices.items()}
     sums = [rule for rule in rules if any(side.is_sum for side in rule.alternatives())]
     summed = {name for each in sums if each.holds(values) for name in each.names}
-    return {
-        name: each if name in summed else replace(each, evidence=each.evidence & ~Evidence.SUM)
-        for name, each in choices.items()
-    }
+    for name in choices.keys() - summed:
+        tallied = tallies[name].get(value_key(values[name]))
+        choices[name] = replace(choices[name], evidence=tallied.evidence if tallied else Evidence.NONE)
+    return choices
 
 
 def merged(*found: Mapping[str, Sequence[Candidate]]) -> Candidates:
