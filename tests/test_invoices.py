@@ -1,4 +1,4 @@
-"""The sources of a field's value other than the model, and files that hold several documents."""
+"""The fields that a page's words give, and files that hold several documents."""
 
 import datetime
 import string
@@ -15,25 +15,16 @@ from PIL import Image, ImageDraw, ImageFont
 import inksift
 from inksift.answering.printed import find_printed
 from inksift.documents.document import open_document
-from inksift.documents.invoice_xml import MAX_XML_BYTES
 from inksift.documents.words import Word
 from inksift.extraction.row_text import parse_rows, rows_as_text
 from inksift.extraction.schema import load_schema
 from inksift.sifting.ink import page_ink
 from inksift.sifting.panels import find_panels
 
-from .made_up_invoices import CAPTIONS, IBAN, ITEMS, PARTIES, ROWS, SELLER_VAT, VALUES, cii_xml, invoice_page, ubl_xml
-from .scripted_reader import Attentive, Scripted, marked_page
+from .extracting import extract, sources, values
+from .made_up_invoices import CAPTIONS, IBAN, ITEMS, PARTIES, ROWS, SELLER_VAT, VALUES, invoice_page, ubl_xml
+from .scripted_reader import Attentive, marked_page
 from .typed_pdfs import FILLER, laid_out_pdf
-
-XMLS = {"factur-x": cii_xml(), "zugferd-1": cii_xml(is_first=True), "ubl": ubl_xml()}
-
-
-def extract(file, schema="invoice-items", script=None, **kwargs):
-    """Without a `script`, the model reads what is printed."""
-    reader = Attentive(PARTIES) if script is None else Scripted(script)
-    kwargs |= {"compression": "focus"} if script is None else {}
-    return inksift.pipeline(reader, reranker="", num_workers=0).extract(file, schema, **kwargs)
 
 
 def scanned(pdf):
@@ -46,52 +37,6 @@ def short_invoice(*lines, over="", **kwargs):
         "Beispiel Handel GmbH\nLindenweg 1, 12345 Musterstadt\n\nInvoice number:|471102\nInvoice date:|14 March 2024\n"
     )
     return laid_out_pdf("\n".join([head, *lines, "", FILLER[:100]]), over=over, **kwargs)
-
-
-def values(record):
-    return {name: each["value"] for name, each in record["fields"].items()}
-
-
-def sources(record):
-    return {each["source"] for each in record["fields"].values()} - {None}
-
-
-@pytest.mark.parametrize("xml", XMLS.values(), ids=XMLS)
-def test_xml_gives_the_record_bare_or_attached(xml):
-    utf_16 = xml.decode().replace("UTF-8", "UTF-16").encode("utf-16")
-    for file in (xml, utf_16, laid_out_pdf(invoice_page(), attached=[b"<other/>", xml])):
-        record = extract(file, script={})
-        assert (values(record), record["review"], sources(record)) == (VALUES | {"items": ROWS}, [], {"xml"})
-    assert record["fields"]["total"]["box"][0] > 400
-
-
-def test_a_credit_note_is_known_by_its_code_or_its_title():
-    titled = laid_out_pdf(invoice_page().replace("Beträge in", "Gutschrift\nBeträge in"))
-    assert all(values(extract(each))["credit_note"] for each in (cii_xml(kind=381), ubl_xml("CreditNote"), titled))
-    mentioned = invoice_page(items=[*ITEMS, ("Gutschrift", 1, "-5.00")])
-    assert values(extract(laid_out_pdf(mentioned)))["credit_note"] is False
-
-
-def test_a_total_of_the_xml_that_the_page_lacks_is_flagged():
-    record = extract(laid_out_pdf(invoice_page(), attached=[cii_xml(total="9448.71")]))
-    assert "the XML has it, but the pages do not" in record["fields"]["total"]["doubts"]
-
-
-def test_bad_xml_is_refused_alone_and_passed_over_in_a_pdf(tmp_path):
-    (secret := tmp_path / "secret.txt").write_text("secret")
-    doctype = f'<!DOCTYPE Invoice [<!ENTITY x SYSTEM "{secret.as_uri()}">]>'.encode()
-    bad = {
-        "has a DOCTYPE": doctype + ubl_xml().replace(b"471102", b"&x;"),
-        "is damaged": ubl_xml()[:-40],
-        "is larger than the limit": ubl_xml() + b" " * MAX_XML_BYTES,
-    }
-    for cause, xml in bad.items():
-        (file := tmp_path / "bad.xml").write_bytes(xml)
-        with pytest.raises(ValueError, match=f"bad.xml: its XML {cause}"):
-            extract(file)
-        assert sources(extract(laid_out_pdf(invoice_page(), attached=[xml]))) == {"text"}
-    with pytest.raises(ValueError, match="only extract reads it"):
-        inksift.pipeline(Scripted({}))(ubl_xml(), "What is the total?")
 
 
 @pytest.mark.parametrize("locale", CAPTIONS)
@@ -231,6 +176,16 @@ def test_the_sum_that_bears_out_a_total_bears_out_its_currency():
     assert values(record)["currency"] == "EUR" and "currency" not in record["review"]
 
 
+def test_a_tax_that_no_net_completes_is_flagged_although_the_model_agrees():
+    lines = ["Description|Without", "|VAT", "Hosting|3.89", "", "", "", "Total|34.73"]
+    assert "tax" in extract(short_invoice(*lines), "invoice", {"tax": "3.89"})["review"]
+
+
+def test_a_figure_under_a_heading_s_unit_belongs_to_that_heading():
+    lines = ["Rate|Tax (in euros, rounded to the cent)", "Standard||0.30"]
+    assert values(extract(short_invoice("Total|5.30", "", *lines), "invoice", {}))["tax"] == Decimal("0.30")
+
+
 def test_two_items_above_the_tax_s_caption_are_not_the_net_and_the_tax():
     lines = ["Accounts|1,440.00", "Return|400.00", "Subtotal|1,840.00", "VAT|not charged"]
     assert values(extract(short_invoice(*lines), "invoice", {}))["tax"] is None
@@ -297,50 +252,6 @@ def test_a_description_wraps_above_or_below_its_figures(at):
         lines += [*words, ""]
     rows = values(extract(short_invoice(*lines, "Total|||240.00")))["items"]
     assert [row["description"] for row in rows] == ["Carbon filter, pack of two", "Service visit"]
-
-
-@pytest.mark.parametrize(
-    ("xml", "name", "value", "is_flagged"),
-    [
-        (cii_xml(kind=503), "credit_note", True, False),
-        (cii_xml(kind=389), "issuer", VALUES["issuer"], True),
-        (ubl_xml().replace(b"2020 51", b"2020 52"), "iban", "DE02120300000000202052", True),
-        (ubl_xml().replace(IBAN.encode(), b"12345678"), "iban", None, False),
-        (
-            ubl_xml().replace(b"</Invoice>", b"<InvoiceLine><Note>Thanks</Note></InvoiceLine></Invoice>"),
-            "items",
-            ROWS,
-            False,
-        ),
-        (
-            ubl_xml().replace(
-                b"</Legal", b"<PrepaidAmount>1000</PrepaidAmount><PayableAmount>448.71</PayableAmount></Legal"
-            ),
-            "amount_due",
-            Decimal("448.71"),
-            False,
-        ),
-        (
-            cii_xml().replace(
-                b"<SpecifiedTradePaymentTerms>",
-                b"<SpecifiedTradePaymentTerms><DueDateDateTime><DateTimeString>20240311</DateTimeString></DueDateDateTime>"
-                b"<ApplicableTradePaymentDiscountTerms/></SpecifiedTradePaymentTerms><SpecifiedTradePaymentTerms>",
-            ),
-            "due_date",
-            VALUES["due_date"],
-            False,
-        ),
-    ],
-    ids=["code 503", "self-billed", "bad IBAN", "domestic account", "note", "prepaid", "discount's date"],
-)
-def test_what_is_unusual_in_xml(xml, name, value, is_flagged):
-    record = extract(xml, script={})
-    assert (values(record)[name], record["review"]) == (value, [name] * is_flagged)
-
-
-def test_fatturapa_is_refused_by_name():
-    with pytest.raises(ValueError, match="FatturaPA"):
-        extract(b'<p:FatturaElettronica xmlns:p="urn:example"/>')
 
 
 def test_rows_run_over_pages_and_are_checked():

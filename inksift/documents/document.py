@@ -292,7 +292,7 @@ def load_page(source: PageSource, rotate: int | str = 0) -> Image.Image:
 
 def _checked_number(document: Document) -> int:
     if len(document.numbers) > 1:
-        raise ValueError(f"{document.name}: has several pages; say which page, or give one at a time")
+        raise ValueError(f"{document.name}: has several pages, and only one can be read here")
     document.check()
     return document.numbers[0]
 

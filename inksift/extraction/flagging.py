@@ -37,7 +37,7 @@ def record_of(draft: Draft, schema: Schema) -> Record:
 
 
 def _doubted_blanks(draft: Draft, schema: Schema, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield the optional fields that are empty although the document speaks for a value, each with the reason."""
+    """Yield the optional fields that are empty although the document speaks for a value, and those that imply it."""
     blanks = [name for name, spec in schema.fields.items() if spec.optional and values.get(name) is None]
     for name in blanks:
         if draft.text.has_caption(name):
@@ -49,6 +49,9 @@ def _doubted_blanks(draft: Draft, schema: Schema, values: Mapping[str, Any]) -> 
         for part, other in itertools.permutations(parts):
             if part in blanks and values.get(total) is not None and values.get(other) not in (None, 0, values[total]):
                 yield part, f"not found, although {total} and {other} differ"
+                # Either one is missing, or the other is a line item's amount.
+                if other in schema.fields:
+                    yield other, f"no printed {part} completes it to the {total}"
 
 
 def _field(spec: FieldSpec, choice: Choice | None, candidates: Sequence[Candidate]) -> Field:

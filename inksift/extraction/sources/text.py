@@ -190,7 +190,9 @@ def _at_caption(text: PrintedText, caption: Caption, spec: FieldSpec) -> Iterato
         return
     probability = AT_LOOSE_CAPTION if caption.is_loose else AT_CAPTION
     probability *= 1 if caption.stands_alone else WEAKER
-    under = [] if _has_words(place.rest_of_cell) else list(block_under(place, text.lines))
+    # Figures that are aligned on the right may stand under a heading's unit alone, as in "Tax (EUR)".
+    heading = place.cell if caption.stands_alone else place
+    under = [] if _has_words(place.rest_of_cell) else list(block_under(heading, text.lines))
     if caption.is_loose and _heads_items(text, caption, under, spec):
         under = []
     find = _names_at if spec.type in ("text", "choice") or spec.pattern else _values_at
