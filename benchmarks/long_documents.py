@@ -55,7 +55,7 @@ if __name__ == "__main__":
             "Single pages": (text, [(options.questions[0], number) for number in range(5, 70, 15)]),
             "100 pages with text": (text, asked),
             "1,000 pages with text": (lengthened(options.pdf, 1000, Path(folder, "long.pdf")), asked[:1]),
-            "100 scanned pages": (lengthened(options.pdf, 100, Path(folder, "scan.pdf"), as_scan=True), asked[:1]),
+            "100 scanned pages": (lengthened(options.pdf, 100, Path(folder, "scan.pdf"), as_scan=True), asked),
         }
         for name, case in cases.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -37,7 +37,7 @@ def record_of(draft: Draft, schema: Schema) -> Record:
 
 
 def _doubted_blanks(draft: Draft, schema: Schema, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield the optional fields that are empty although the document speaks for a value, and those that imply it."""
+    """Yield each doubtful blank with its reason, and each part of a sum that such a blank leaves unconfirmed."""
     blanks = [name for name, spec in schema.fields.items() if spec.optional and values.get(name) is None]
     for name in blanks:
         if draft.text.has_caption(name):
